@@ -1,0 +1,29 @@
+"""Pages for result folders. Each is one HTML file that works offline, built from the folder alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+__all__ = ["FolderError", "build_page"]
+
+
+class FolderError(ValueError):
+    """The folder is not a whole result that this release can read."""
+
+
+def build_page(folders: Sequence[Path], labels: Sequence[str]) -> str:
+    """The page for one result of any kind, or a comparison of several runs."""
+    from sim_dashboards import comparison, folder, incident, page, plan, run, sweep, validation
+
+    results = [folder.Folder(path, label) for path, label in zip(folders, labels, strict=True)]
+    builders = {"run": run, "sweep": sweep, "incident": incident, "plan": plan, "validation": validation}
+    try:
+        kinds = [result.summary["kind"] for result in results]
+        if len(results) == 1:
+            return page.render(*builders[kinds[0]].blocks(results[0]))
+        if set(kinds) != {"run"}:
+            raise FolderError("Only runs can be compared. Give a sweep, plan or incident on its own.")
+        return page.render(*comparison.blocks(results))
+    except FolderError:
+        raise
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise FolderError(f"{', '.join(labels)}: a file is damaged ({error!r}). Make the run again.") from error

@@ -1,0 +1,48 @@
+"""Several runs on one page."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sim_dashboards import charts, page, timeline, words
+from sim_dashboards.folder import Folder
+from sim_dashboards.page import Page
+from sim_dashboards.run import LATENCIES
+
+
+def _flat(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in section.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, words.value_text(value)[:120]
+
+
+def _with_changes(row: list[Any]) -> list[Any]:
+    label, first, *others = row
+    if not isinstance(first, int | float) or not first:
+        return row
+    return [label, first, *(v if v is None else f"{words.figure(v)} ({v / first - 1:+.1%})" for v in others)]
+
+
+def blocks(runs: Sequence[Folder]) -> Page:
+    named = {f"{n + 1}. {run.path.resolve().name}": run for n, run in enumerate(runs)}
+    settings = [dict(_flat(run.scenario)) for run in runs]
+    keys = dict.fromkeys(key for own in settings for key in own)
+    differing = [[key, *(own.get(key) for own in settings)] for key in keys if len({own.get(key) for own in settings}) > 1]
+    header, rows = words.side_by_side({name: run.summary for name, run in named.items()})
+    verdicts = {name: words.verdict(run.summary) for name, run in named.items()}
+    state = "bad" if any(state == "bad" for state, _ in verdicts.values()) else "plain"
+    engines = {name: (run.record["series"][0], run.summary["num_gpu_blocks"]) for name, run in named.items()}
+    note = "Each run's first replica is shown." * any(run.summary["replicas"] for run in runs)
+    note += " Thinned: merged steps keep their peaks." * any(run.record["series_thinned"] for run in runs)
+    distributions = []
+    for key, label in LATENCIES.items():
+        traces = [t for n, (name, run) in enumerate(named.items()) for t in charts.cdf(name, run.completed[key], charts.series_style(n))]
+        distributions.append(page.chart(key, f"{label} distribution", charts.figure(traces, f"{label} (ms)", "Requests within (%)"), half=True))
+    return "Comparison", [
+        page.banner(state, f"{len(runs)} runs, differing in {len(differing)} settings", *(f"{n}: {v[1]}" for n, v in verdicts.items())),
+        page.table("Settings that differ", ["Key", *named], differing),
+        page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run."),
+        page.chart("time", "Over time", timeline.overlaid(engines), note),
+        *distributions,
+    ]

@@ -1,0 +1,64 @@
+"""The page of an incident: the comparison, and the one chart that tells its story."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from sim_dashboards import charts, page, words
+from sim_dashboards.folder import Folder
+from sim_dashboards.page import Block, Page
+from sim_dashboards.run import clipped, inspector
+
+
+def _curve(summary: dict[str, Any], run: str, key: str, style: str, name: str = "") -> dict[str, Any]:
+    points = [point for point in summary["curve"] if point["run"] == run]
+    x, y = [point["x"] for point in points], [point[key] for point in points]
+    return charts.line(name, x, y, style, mode="lines+markers", showlegend=bool(name))
+
+
+def _acceptance(incident: Folder) -> list[Block | None]:
+    summary, key = incident.summary, "spec_decode_acceptance_rate"
+    data = [_curve(summary, "after", key, "plain", "after the cure"), _curve(summary, "before", key, "bad", "before")]
+    figure = charts.figure(data, "Batch size (concurrent requests)", "Acceptance (%)", 420, yaxis={"range": [0, 102]})
+    size, blocks_used = summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad")
+    if blocks_used["y"] and blocks_used["y"][0] <= size < blocks_used["y"][-1]:
+        charts.mark(figure, float(np.interp(size, blocks_used["y"], blocks_used["x"])), f"block ids pass {size}")
+    note = f"The profile size is {size} blocks. The embedded draft head leans on its cache by design: read the direction, not the size."
+    return [page.chart("story", "Acceptance against batch size", figure, note)]
+
+
+def _garbling(incident: Folder) -> list[Block | None]:
+    before, after = (Folder(incident.path / name, f"{incident.label}/{name}") for name in ("before", "after"))
+    began = {finding["request"]: finding["step"] for finding in words.findings(before.summary)[::-1]}
+    rows = []
+    for request in sorted((r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__)[:8]:
+        pair = [after.texts[request], before.texts[request]]
+        same = len(os.path.commonprefix(pair))
+        cells = [clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in pair]
+        rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
+    story = page.texts("Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked.")
+    step = inspector(before)
+    return [story, step and step | {"title": "The mixed step that broke it"}]
+
+
+def _prefill_limit(incident: Folder) -> list[Block | None]:
+    keys = {"mean_ttft_ms": "Mean TTFT (ms)", "output_throughput": "Output (tokens/s)", "p99_itl_ms": "p99 ITL (ms)"}
+    rows = {label: [_curve(incident.summary, "after", key, "plain")] for key, label in keys.items()}
+    figure = charts.panels(rows, "Prefill limit (requests a step)", 170, type="category")
+    note = "More prefills in a step read the weights fewer times, and make each decoder wait longer for that step."
+    return [page.chart("story", "TTFT, throughput and inter-token latency against the prefill limit", figure, note)]
+
+
+def blocks(incident: Folder) -> Page:
+    summary = incident.summary
+    story = {"stale_draft_cache": _acceptance, "missing_qkv_offset": _garbling, "one_prefill_per_step": _prefill_limit}
+    runs = {label: summary[label] for label in summary["runs"]}
+    firsts = [f"{label}: {words.finding(item)}" for label, run in runs.items() for item in words.findings(run)[:1]]
+    standing = f"{words.setting(summary['before'])}. Timing: {summary['before']['standing']['basis']}."
+    return f"Incident {summary['name']}", [
+        page.banner("plain", summary["seen"], summary["cause"], standing),
+        *story[summary["name"]](incident),
+        page.table("Before and after", *words.side_by_side(runs)),
+        page.lines("First findings", firsts),
+    ]

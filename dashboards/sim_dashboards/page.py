@@ -1,0 +1,54 @@
+"""The parts that every page is made of."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+from plotly.offline import get_plotlyjs
+
+from sim_dashboards import words
+
+Block = dict[str, Any]
+Figure = dict[str, Any]
+Page = tuple[str, list[Block | None]]
+"""A title, and blocks. None stands for a block with no data, which is left out."""
+
+
+def banner(state: str, text: str, *lines: str) -> Block:
+    return {"kind": "banner", "state": state, "text": text, "lines": lines}
+
+
+def tiles(items: Sequence[dict[str, Any]]) -> Block:
+    return {"kind": "tiles", "tiles": items}
+
+
+def lines(title: str, items: Sequence[str], code: bool = False) -> Block | None:
+    return {"kind": "lines", "title": title, "lines": items, "code": code} if items else None
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], note: str = "") -> Block | None:
+    return {"kind": "table", "title": title, "header": header, "rows": rows, "note": note} if rows else None
+
+
+def chart(name: str, title: str, figure: Figure | None, note: str = "", half: bool = False) -> Block | None:
+    return choice(name, title, {"": figure} if figure else {}, note, half)
+
+
+def choice(name: str, title: str, figures: dict[str, Figure], note: str = "", half: bool = False) -> Block | None:
+    """One of several figures at a time, chosen from a list."""
+    shown = [[label, figure] for label, figure in figures.items() if figure["data"]]
+    return {"kind": "chart", "id": name, "title": title, "figures": shown, "note": note, "half": half} if shown else None
+
+
+def texts(title: str, columns: Sequence[str], rows: Sequence[dict[str, Any]], note: str = "") -> Block | None:
+    """Each row has a `request`, and for each column a text as [before, marked, after]."""
+    return {"kind": "texts", "title": title, "header": columns, "rows": rows, "note": note} if rows else None
+
+
+def render(title: str, blocks: Sequence[Block | None]) -> str:
+    environment = Environment(loader=FileSystemLoader(Path(__file__).with_name("assets")), autoescape=True)
+    environment.filters |= {"figure": words.figure, "finding": words.finding}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    shown = [block for block in blocks if block]
+    return environment.get_template("page.html").render(title=title, blocks=shown, plotly=get_plotlyjs())

@@ -1,0 +1,116 @@
+"""The page of a sweep."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from sim_dashboards import charts, page, words
+from sim_dashboards.folder import Folder
+from sim_dashboards.page import Figure, Page
+
+Point = dict[str, Any]
+_MOST_LINES, _TABLE_ROWS = 12, 2000
+_TABLE_METRICS = ("output_throughput", "request_goodput", "p99_ttft_ms", "mean_tpot_ms", "preemptions")
+
+
+def _command(label: str, point: Point) -> str:
+    sets = [f"--set {shlex.quote(f'{key}={_yaml(value)}')}" for key, value in point["settings"].items()]
+    return " ".join(["mixstep run", shlex.quote(str(Path(label, "scenario.yaml"))), *sets])
+
+
+def _yaml(value: Any) -> str:
+    simple = isinstance(value, str) and (value == ".inf" or (value[:1].isalpha() and value.replace("-", "").isalnum()))
+    return value if simple else json.dumps(value)
+
+
+def _label(point: Point, keys: list[str]) -> str:
+    return words.settings({key: point["settings"][key] for key in keys}) if keys else "all"
+
+
+def _value(point: Point, key: str) -> str:
+    return charts.text(words.value_text(point["settings"][key])[-40:])
+
+
+def _mean(point: Point, metric: str) -> float | None:
+    return point["mean"].get(metric) if point["status"] == "ok" else None
+
+
+def _lines(points: list[Point], x: str, others: list[str], metric: str) -> Figure:
+    groups: dict[str, list[Point]] = {}
+    for point in points:
+        groups.setdefault(_label(point, others), []).append(point)
+    data = []
+    for n, (name, own) in enumerate(list(groups.items())[:_MOST_LINES]):
+        style, xs = charts.series_style(n), [_value(point, x) for point in own]
+        banded = [(_value(p, x), p["mean"][metric], p["ci95"][metric]) for p in own if _mean(p, metric) and p["ci95"][metric]]
+        if banded:
+            edge = [(at, mean + half) for at, mean, half in banded] + [(at, mean - half) for at, mean, half in banded[::-1]]
+            look = {"fill": "toself", "fillcolor": style["color"], "opacity": 0.18, "showlegend": False, "hoverinfo": "skip"}
+            data.append(charts.line(name, *map(list, zip(*edge)), {"width": 0}, legendgroup=str(n), **look))
+        commands = [point["command"] for point in own]
+        data.append(charts.line(name, xs, [_mean(p, metric) for p in own], style, mode="lines+markers", customdata=commands, legendgroup=str(n)))
+    order = list(dict.fromkeys(_value(point, x) for point in points))
+    return charts.figure(data, x, words.LABELS[metric], 400, xaxis={"type": "category", "categoryarray": order})
+
+
+def _heat_map(points: list[Point], x: str, others: list[str], metric: str) -> Figure:
+    rows: dict[str, list[Point]] = {}
+    for point in points:
+        rows.setdefault(charts.text(_label(point, others)[-60:]), []).append(point)
+    trace = {
+        "type": "heatmap",
+        "x": [_value(point, x) for point in next(iter(rows.values()))],
+        "y": list(rows),
+        "z": [[_mean(point, metric) for point in row] for row in rows.values()],
+        "customdata": [[point["command"] for point in row] for row in rows.values()],
+        "colorscale": "Cividis",
+        "texttemplate": "%{z:.4~r}" if len(points) <= 150 else "",
+        "hoverongaps": False,
+        "colorbar": {"title": {"text": words.LABELS[metric], "side": "right"}, "thickness": 12},
+    }
+    category = {"type": "category", "showgrid": False}
+    return charts.figure([trace], x, "", min(900, 240 + 24 * len(rows)), xaxis=category, yaxis=dict(category))
+
+
+def _pareto(summary: dict[str, Any], points: list[Point], keys: list[str]) -> Figure:
+    def trace(name: str, chosen: list[Point], style: str, mode: str) -> list[dict[str, Any]]:
+        chosen = [point for point in chosen if "speed_per_user" in point["mean"]]
+        x, y = ([point["mean"][metric] for point in chosen] for metric in ("speed_per_user", "throughput_per_card"))
+        marker = {"size": 9, "symbol": "x" if style == "bad" else "circle", "color": charts.COLOURS[style]}
+        labels, commands = [charts.text(_label(p, keys)) for p in chosen], [p["command"] for p in chosen]
+        return [charts.line(name, x, y, style, mode=mode, marker=marker, hovertext=labels, customdata=commands)] * bool(chosen)
+
+    data = trace("points", [p for p in points if p["status"] == "ok"], "front end", "markers")
+    data += trace("failed a check", [p for p in points if p["status"] == "failed"], "bad", "markers")
+    data += trace("Pareto front", [points[index] for index in summary["pareto_front"]], "plain", "lines+markers")
+    return charts.figure(data, words.LABELS["speed_per_user"], words.LABELS["throughput_per_card"], 400)
+
+
+def blocks(sweep: Folder) -> Page:
+    summary = sweep.summary
+    points = [point | {"command": _command(sweep.label, point)} for point in summary["points"]]
+    keys = list(points[0]["settings"])
+    metrics = [name for name in words.LABELS if any(_mean(point, name) for point in points)]
+    lines, maps = {}, {}
+    if keys:
+        x = max(keys, key=lambda key: len({_value(point, key) for point in points}))
+        others = [key for key in keys if key != x]
+        lines = {words.LABELS[name]: _lines(points, x, others, name) for name in metrics}
+        maps = {words.LABELS[name]: _heat_map(points, x, others, name) for name in metrics if others}
+    shown = [name for name in _TABLE_METRICS if name in metrics]
+    rows = [
+        [*(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()), f"{point['status']} {point['reason']}".strip(), *(point["mean"].get(name) for name in shown), point["command"]]
+        for point in points[:_TABLE_ROWS]
+    ]
+    click = "Click a point for the command that runs it again."
+    bands = f"Bands are 95% confidence intervals over {summary['seeds']} seeds. " * (summary["seeds"] > 1)
+    header = [*(key.rpartition(".")[2] for key in keys), "Status", *(words.LABELS[name] for name in shown), "Command"]
+    return f"Sweep {sweep.label}", [
+        page.banner(*words.sweep_verdict(summary), *summary["notes"]),
+        page.table("Best points", *words.best_points(summary), "A point that fails a check is never named best, or drawn on a line."),
+        page.choice("lines", "Lines", lines, f"{bands}At most {_MOST_LINES} lines are drawn. {click}"),
+        page.choice("heat", "Heat map", maps, click),
+        page.chart("pareto", "Throughput a card against speed a user", _pareto(summary, points, keys), click),
+        page.table("All points", header, rows, "Click a heading to sort." + " results.csv has the rest." * (len(points) > _TABLE_ROWS)),
+    ]

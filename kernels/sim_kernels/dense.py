@@ -1,0 +1,31 @@
+"""Kernels that treat each row alone, and the vision tower."""
+
+import numpy as np
+
+from sim_kernels.arrays import Floats, Ints, cumulative
+
+
+def rms_norm(x: Floats, weight: Floats, eps: float) -> Floats:
+    """Normalise the last axis of x."""
+    mean_square = np.vecdot(x, x)[..., None] / x.shape[-1]
+    result: Floats = x / np.sqrt(mean_square + eps) * weight
+    return result
+
+
+def silu(x: Floats) -> Floats:
+    half = x * 0.5  # by tanh, which cannot overflow
+    result: Floats = half + half * np.tanh(half)
+    return result
+
+
+def gated_mlp(x: Floats, gate_up: Floats, down: Floats) -> Floats:
+    """x [rows, hidden], gate_up [hidden, 2 * ffn], down [ffn, hidden]."""
+    both, ffn = x @ gate_up, len(down)
+    return (silu(both[:, :ffn]) * both[:, ffn:]) @ down
+
+
+def encode_images(pixels: Floats, cells: Ints, patch: Floats, pool: Floats, out: Floats) -> Floats:
+    """Features [sum(cells), hidden] of images packed end to end. Each cell also sees its own image's mean."""
+    embedded = silu(pixels @ patch)
+    means = np.add.reduceat(embedded, cumulative(cells)[:-1]) / cells[:, None].astype(np.float32)
+    return silu(embedded + (means @ pool).repeat(cells, 0)) @ out

@@ -1,0 +1,63 @@
+"""Sampling, the verification of drafts, and n-gram drafts."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_kernels.arrays import Floats, Ints
+
+Probabilities = NDArray[np.float64]
+
+
+def sample(logits: Floats, noise: Floats, temperature: float) -> Ints:
+    """A token for each row of logits [rows, vocab], by Gumbel noise of the same shape."""
+    tokens: Ints = (logits + np.float32(temperature) * noise).argmax(-1)
+    return tokens
+
+
+def probabilities(logits: Floats, temperature: float) -> Probabilities:
+    scaled = (logits - logits.max(-1, keepdims=True)).astype(np.float64) / max(temperature, 1e-9)
+    weights = np.exp(scaled)
+    result: Probabilities = weights / weights.sum(-1, keepdims=True)
+    return result
+
+
+def _leading(accepts: NDArray[np.bool_]) -> int:
+    return [*accepts.tolist(), False].index(False)
+
+
+def verify_match(drafts: Ints, samples: Ints) -> list[int]:
+    """The tokens to emit: drafts [k] while they equal the base's own samples [k + 1], and one more."""
+    return list(samples[: _leading(drafts == samples[:-1]) + 1].tolist())
+
+
+def verify_top_p(drafts: Ints, samples: Ints, base: Probabilities, top_p: float, candidates: int) -> list[int]:
+    """Accept drafts [k] that lie in the top-p set of base [k, vocab]. This shifts the distribution."""
+    likelier = base > base[np.arange(len(drafts)), drafts, None]
+    accepted = _leading(((base * likelier).sum(-1) < top_p) & (likelier.sum(-1) < candidates))
+    return [*drafts[:accepted].tolist(), int(samples[accepted])]
+
+
+def verify_rejection(
+    drafts: Ints, samples: Ints, base: Probabilities, draft: Probabilities, luck: Probabilities, noise: Floats
+) -> list[int]:
+    """Accept each draft with probability base / draft, by uniform `luck` [k].
+
+    The first rejected one is drawn again from what the draft left of the base, by Gumbel `noise` [k, vocab].
+    """
+    rows = np.arange(len(drafts))
+    accepted = _leading(luck * draft[rows, drafts] < base[rows, drafts])
+    token = samples[accepted]
+    if accepted < len(drafts):
+        token = (np.log(np.maximum(base[accepted] - draft[accepted], 1e-300)) + noise[accepted]).argmax()
+    return [*drafts[:accepted].tolist(), int(token)]
+
+
+def ngram_drafts(tokens: Ints, longest: int, k: int) -> Ints:
+    """Up to k tokens that followed the earliest match of the longest suffix of `tokens` that occurs before."""
+    ends = np.flatnonzero(tokens[:-1] == tokens[-1])
+    for back in range(1, min(longest, len(tokens))):
+        longer = ends[(ends >= back) & (tokens[np.maximum(ends - back, 0)] == tokens[-1 - back])]
+        if not len(longer):
+            break
+        ends = longer
+    return tokens[ends[0] + 1 : ends[0] + 1 + k] if len(ends) else tokens[:0]

@@ -1,0 +1,101 @@
+"""Watches a numeric run, and gives its verdict."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from sim.checks import distribution, invariants
+from sim.checks.comparison import Comparison, Verdict
+from sim.checks.findings import Finding
+from sim.engine.request import Batch
+from sim.engine.scheduler import Scheduler
+from sim.executors.evidence import Forward, Transcript
+from sim.models.weights import Model
+from sim.scenario.schema import Scenario
+from sim.workload.spec import RequestSpec
+
+_LISTED_FINDINGS = 200
+_BACKLOG = 8  # finished requests whose evidence may wait in memory
+
+
+class Checker:
+    def __init__(self, scenario: Scenario, model: Model) -> None:
+        self._scenario, self._model = scenario, model
+        self.forwards: list[Forward] = []
+        self.verdicts: dict[int, Verdict] = {}
+        self.findings: list[Finding] = []  # earliest first, after `conclude`
+        self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
+        self._writers: dict[int, dict[int, RequestSpec]] = {}  # by replica: whose prompt each block holds
+        self._now = (0, 0)
+        # numpy lets go of the GIL, so the reference runs on another core while the simulation goes on.
+        self._pool = ThreadPoolExecutor(1)
+        self._pending: list[Future[Verdict]] = []
+
+    def batch(self, replica: int, scheduler: Scheduler, batch: Batch) -> None:
+        self._now = replica, batch.step
+        writers, size = self._writers.setdefault(replica, {}), scheduler.pool.block_size
+        found = [*invariants.conservation(scheduler), *invariants.ownership(scheduler, batch)]
+        found += invariants.budgets(scheduler, batch)
+        for chunk in batch.prefills:
+            found += invariants.prefix_content(chunk.request, writers, size)
+        for request, start, rows, _ in batch.prefills + batch.decodes:
+            writers.update(dict.fromkeys(request.table[start // size : (start + rows) // size + 1], request.spec))
+        self.report(replica, batch.step, found)
+
+    def received(self, replica: int, blocks: Iterable[int], spec: RequestSpec) -> None:
+        """Blocks were filled by a copy from another replica."""
+        self._writers.setdefault(replica, {}).update(dict.fromkeys(blocks, spec))
+
+    def report(self, replica: int, step: int, violations: Iterable[invariants.Violation]) -> None:
+        for check, request, message in violations:
+            self.violations.append(Finding(check, "scheduler", replica, step, request, message, len(self.forwards) - 0.5))
+
+    def kernel_failed(self, message: str) -> None:
+        """A user's kernel raised, or returned something unusable, in the forward now running."""
+        self.violations.append(Finding("kernel", "base", *self._now, None, message, len(self.forwards), kernel="attention"))
+
+    def forward(self, forward: Forward) -> None:
+        self.forwards.append(forward)
+        self.violations += invariants.accesses(forward)
+
+    def finish(self, transcript: Transcript) -> None:
+        self._pending.append(self._pool.submit(Comparison(self._scenario, self._model, transcript).verdict))
+        if len(self._pending) > _BACKLOG:
+            self._pending[-_BACKLOG].result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def conclude(self) -> dict[str, Any]:
+        """The summary's `correctness`."""
+        verdicts = sorted((future.result() for future in self._pending), key=lambda verdict: verdict.request)
+        self.verdicts = {verdict.request: verdict for verdict in verdicts}
+        found = self.violations + [finding for verdict in verdicts for finding in verdict.findings]
+        evidence = [verdict.evidence for verdict in verdicts if verdict.evidence]
+        test = distribution.conclude(evidence) if evidence else None
+        if test and test["differs"] and test["top_p_shift"] is None:
+            message = (
+                f"over {test['tokens']} tokens, the output does not follow the base's distribution: it leans on "
+                f"{test['leans_on']} (evidence 1e{test['log10_evidence']:.0f} to 1)"
+            )
+            last = max((item.last for item in evidence), key=lambda forward: forward.order)
+            found.append(Finding.in_forward(last, "distribution", None, message, stage="verify", kernel="sampling"))
+        firsts: dict[tuple[str, str, int | None], Finding] = {}
+        for finding in sorted(found, key=lambda finding: finding.rank):
+            firsts.setdefault((finding.check, finding.stage, finding.request), finding)
+        self.findings = list(firsts.values())
+        outputs = json.dumps([verdict.token_ids for verdict in verdicts])
+        return {
+            "passed": not self.findings,
+            "checked_requests": len(verdicts),
+            "diverged_requests": sum(verdict.diverged for verdict in verdicts),
+            "max_logit_error": max((error for verdict in verdicts for *_, error in verdict.errors), default=0.0),
+            "max_draft_logit_error": max((verdict.max_draft_error for verdict in verdicts), default=0.0),
+            "near_ties": sum(verdict.near_ties for verdict in verdicts),
+            "output_digest": hashlib.sha256(outputs.encode()).hexdigest(),
+            "distribution": test,
+            "finding_count": len(self.findings),
+            "findings": [finding.summary() for finding in self.findings[:_LISTED_FINDINGS]],
+        }

@@ -1,0 +1,222 @@
+"""Compares one finished request with the reference, and finds the first value that differs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.checks.distribution import Evidence, weigh
+from sim.checks.findings import Finding
+from sim.checks.reference import DenseReference, Trace
+from sim.executors.evidence import Piece, Sighting, Transcript, tap_names
+from sim.executors.sampler import noise_key, temperature_of
+from sim.models.weights import Model
+from sim.scenario.schema import Scenario, Speculation
+from sim_kernels.arrays import Floats, Ints
+from sim_kernels.noise import Stream, gumbel
+
+_NEAR_TIE = 1e-4  # twice what float32 sums in another order can move a logit
+_TAP_TOLERANCE = 3e-4
+_NOT_FINITE = 1e30
+
+
+@dataclass
+class Verdict:
+    request: int
+    token_ids: list[int]
+    reference_ids: list[int]  # what the reference would emit after the same text
+    accepted: list[int]  # by decode round
+    errors: list[tuple[int, int, float]]  # replica, step and largest base logit error
+    max_draft_error: float = 0.0
+    near_ties: int = 0
+    diverged: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    wrong_steps: set[tuple[int, int]] = field(default_factory=set)
+    evidence: Evidence | None = None
+
+
+class _Depth(NamedTuple):
+    """The engine's sightings at one depth, and the reference's row for the first row of each."""
+
+    sightings: list[Sighting]
+    firsts: list[int]
+    trace: Trace
+
+
+def _depths(transcript: Transcript, reference: DenseReference) -> Iterator[_Depth]:
+    by_depth: dict[int, list[Sighting]] = {}
+    for sighting in transcript.sightings:
+        by_depth.setdefault(sighting.forward.depth, []).append(sighting)
+    trace = reference.base()
+    yield _Depth(by_depth[0], [s.start for s in by_depth[0]], trace)
+    if 1 not in by_depth:
+        return
+    trace = reference.first_draft(trace.hidden)
+    yield _Depth(by_depth[1], [s.start for s in by_depth[1]], trace)
+    proposing = [s for s in by_depth[1] if s.logits is not None]
+    anchors = np.array([s.start + len(s.taps) - 1 for s in proposing])
+    hidden = trace.hidden[anchors]
+    for depth in range(2, len(by_depth)):
+        trace = reference.later_draft(anchors, np.array([s.proposal for s in proposing]), hidden)
+        proposing, hidden = by_depth[depth], trace.hidden
+        yield _Depth(proposing, list(range(len(proposing))), trace)
+
+
+class _Logits(NamedTuple):
+    sightings: list[Sighting]  # for each row
+    positions: Ints  # of the token that each row predicts
+    expected: Floats
+    errors: Floats
+
+
+class Comparison:
+    def __init__(self, scenario: Scenario, model: Model, transcript: Transcript) -> None:
+        self._scenario, self._model, self._transcript = scenario, model, transcript
+        self._tolerance, self._temperature = scenario.numerics.logit_tolerance, temperature_of(scenario)
+        self._config = scenario.engine.speculation or Speculation()
+        self._tokens = transcript.tokens[: transcript.known]
+
+    def _reference(self, tapped: bool) -> DenseReference:
+        spare = self._config.num_speculative_tokens
+        return DenseReference(self._model, self._transcript.spec, self._tokens, spare, tapped)
+
+    @np.errstate(all="ignore")
+    def verdict(self) -> Verdict:
+        transcript, reference = self._transcript, self._reference(tapped=False)
+        base, *drafts = (self._logits(depth, reference) for depth in _depths(transcript, reference))
+        errors: dict[tuple[int, int], float] = {}
+        for sighting, error in zip(base.sightings, base.errors.tolist()):
+            step = sighting.forward.replica, sighting.forward.step
+            errors[step] = max(error, errors.get(step, 0))
+        verdict = Verdict(
+            transcript.index,
+            transcript.output,
+            transcript.output,
+            [r.accepted for r in transcript.rounds if not _is_prefill(r.forward.pieces, transcript.index)],
+            [(*step, error) for step, error in errors.items()],
+            max((float(depth.errors.max()) for depth in drafts), default=0.0),
+        )
+        verdict.diverged = bool(base.errors.max() > self._tolerance)
+        self._check_tokens(verdict, base)
+        if verdict.max_draft_error > self._tolerance or base.errors.max() > self._tolerance:
+            self._locate(verdict, [base, *drafts])
+        else:
+            self._check_proposals(verdict, drafts)
+            if self._temperature and not verdict.diverged:
+                noise = self._noise(base.positions)
+                verdict.evidence = weigh(transcript, base.expected, noise, self._temperature, self._config)
+        return verdict
+
+    def _logits(self, depth: _Depth, reference: DenseReference) -> _Logits:
+        sightings, rows, positions, found = [], [], [], []
+        for sighting, first in zip(depth.sightings, depth.firsts):
+            if sighting.logits is not None:
+                found.append(sighting.logits)
+                for row in range(len(sighting.taps) - len(sighting.logits), len(sighting.taps)):
+                    sightings.append(sighting)
+                    rows.append(first + row)
+                    positions.append(sighting.start + row + 1 + (sighting.forward.depth > 0))
+        expected = reference.logits(depth.trace.hidden[rows])
+        errors = np.nan_to_num(np.abs(np.concatenate(found) - expected).max(1), nan=_NOT_FINITE, posinf=_NOT_FINITE)
+        return _Logits(sightings, np.array(positions), expected, errors)
+
+    def _noise(self, positions: Ints) -> Floats:
+        return gumbel(noise_key(self._scenario.seed, Stream.SAMPLE, self._transcript), positions, self._model.vocab_size)
+
+    def _choices(self, logits: _Logits, chosen: Ints) -> tuple[Ints, Floats, Floats]:
+        """The reference's tokens, how far each `chosen` one falls short of it, and how far the runner-up does."""
+        scores = logits.expected + self._temperature * self._noise(logits.positions)
+        second, best = np.partition(scores, -2)[:, -2:].T
+        return scores.argmax(1), best - scores[np.arange(len(chosen)), chosen], best - second
+
+    def _check_tokens(self, verdict: Verdict, base: _Logits) -> None:
+        transcript, config = self._transcript, self._config
+        emitted = self._tokens[base.positions]
+        own, shortfall, margin = self._choices(base, emitted)
+        # Some strategies may emit another token than the base's own sample. Their distribution is tested instead.
+        free = np.zeros(len(emitted), bool)
+        strategy = config.verify_strategy if self._temperature else "target_match"
+        for entry in transcript.rounds:
+            row = entry.position - transcript.spec.input_len
+            if strategy == "rejection":
+                free[row : row + min(entry.accepted + 1, len(entry.drafts))] = True
+            elif strategy == "top_p":
+                for at in range(row, row + entry.accepted):
+                    free[at] = self._in_top_p(base.expected[at], emitted[at])
+            elif entry.drafts[entry.accepted : entry.accepted + 1] == [emitted[row + entry.accepted]]:
+                message = f"a draft equal to the base's own token was rejected at position {entry.position}"
+                verdict.findings.append(self._verify_finding(base.sightings[row], "acceptance", message))
+        wrong = ~free & (shortfall > 2 * self._tolerance)
+        verdict.near_ties = int((~free & ~wrong & ((own != emitted) | (margin < _NEAR_TIE))).sum())
+        verdict.reference_ids = np.where(wrong, own, emitted)[: len(verdict.token_ids)].tolist()
+        if wrong.any() and not verdict.diverged:
+            row = int(wrong.argmax())
+            texts = [repr(self._model.decode([int(token[row])])) for token in (emitted, own)]
+            message = f"output token {row} is {texts[0]}, and the same logits and noise give {texts[1]}"
+            verdict.findings.append(self._verify_finding(base.sightings[row], "tokens", message))
+            verdict.diverged = True
+
+    def _in_top_p(self, logits: Floats, token: int) -> bool:
+        weights = np.exp((logits - logits.max()) / self._temperature)
+        likelier = logits > logits[token] + 2 * self._tolerance
+        within_mass = weights[likelier].sum() / weights.sum() < self._config.top_p + 0.01
+        return bool(within_mass and likelier.sum() < self._config.max_candidate_len)
+
+    def _verify_finding(self, sighting: Sighting, check: str, message: str) -> Finding:
+        index = self._transcript.index
+        return Finding.in_forward(sighting.forward, check, index, message, stage="verify", kernel="sampling")
+
+    def _check_proposals(self, verdict: Verdict, drafts: list[_Logits]) -> None:
+        for logits in drafts:
+            _, shortfall, _ = self._choices(logits, np.array([s.proposal for s in logits.sightings]))
+            if (wrong := shortfall > 2 * self._tolerance).any():
+                forward, message = logits.sightings[wrong.argmax()].forward, "the draft did not propose its own sample"
+                verdict.findings.append(Finding.in_forward(forward, "draft_tokens", verdict.request, message, kernel="sampling"))
+
+    def _locate(self, verdict: Verdict, logits: list[_Logits]) -> None:
+        """Run the reference again with fingerprints, and report the first kernel output that differs."""
+        suspects: list[Finding] = []
+        for depth, found in zip(_depths(self._transcript, self._reference(tapped=True)), logits):
+            base = found is logits[0]
+            if found.errors.max() <= self._tolerance and (base or verdict.max_draft_error <= self._tolerance):
+                continue
+            check, worst = ("logits", found.errors.max()) if base else ("draft_logits", verdict.max_draft_error)
+            effect = f"{'logits' if base else 'draft logits'} differ from the reference by up to {worst:.3g}"
+            suspects += list(self._wrong_taps(depth, verdict, check, effect))[:1]
+            if (over := found.errors > self._tolerance).any():
+                forward = found.sightings[over.argmax()].forward
+                suspects.append(Finding.in_forward(forward, check, verdict.request, effect, kernel="lm_head"))
+        verdict.findings.append(min(suspects, key=lambda finding: finding.order))
+
+    def _wrong_taps(self, depth: _Depth, verdict: Verdict, check: str, effect: str) -> Iterator[Finding]:
+        expected = depth.trace.taps
+        assert expected is not None
+        allowed = _TAP_TOLERANCE * (np.abs(expected) + np.median(np.abs(expected), (0, 2), keepdims=True)) + 1e-6
+        names = tap_names(len(self._model.layers))
+        for sighting, first in zip(depth.sightings, depth.firsts):
+            at = slice(first, first + len(sighting.taps))
+            if not (wrong := ~(np.abs(sighting.taps - expected[at]) <= allowed[at]).all(2)).any():
+                continue
+            forward, tap = sighting.forward, int(wrong.any(0).argmax())
+            verdict.wrong_steps.add((forward.replica, forward.step))
+            (layer, kernel), rows = names[tap], np.flatnonzero(wrong[:, tap])
+            stage, position = forward.stage, sighting.start + rows[0]
+            if tap == forward.depth == 0 and any(i.start <= position < i.end for i in self._transcript.spec.images):
+                stage, kernel = "vision", "image_features"
+            place = kernel if layer is None else f"{kernel} of layer {layer}"
+            yield Finding.in_forward(
+                forward,
+                check,
+                verdict.request,
+                f"{effect}; the first wrong value is in {place}, at position {position}",
+                stage=stage,
+                layer=layer,
+                kernel=kernel,
+                rows=tuple((rows + sighting.first_row).tolist()),
+                positions=tuple((rows + sighting.start).tolist()),
+            )
+
+
+def _is_prefill(pieces: list[Piece], request: int) -> bool:
+    return any(piece.prefill and piece.request == request for piece in pieces)

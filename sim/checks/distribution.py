@@ -1,0 +1,99 @@
+"""A test that emitted tokens follow the base model's distribution.
+
+Each bet tilts the expected distribution along one feature, and multiplies up the likelihood ratios of the tokens
+that came. If sampling is right, every product has mean 1. So by Markov's inequality their average reaches
+1 / FALSE_ALARM_RATE with at most that probability, at any number of tokens.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.executors.evidence import Forward, Transcript
+from sim.executors.sampler import draft_probabilities
+from sim.scenario.schema import Speculation
+from sim_kernels.arrays import Floats, Ints
+from sim_kernels.noise import gumbel
+
+FALSE_ALARM_RATE = 1e-6
+Doubles = NDArray[np.float64]
+FEATURES = ("the base's own odds", "the draft's odds", "the noise that chose the rejected draft")
+_TILTS = np.array([-1.5, -0.5, -0.15, -0.05, 0.05, 0.15, 0.5, 1.5])
+_CANDIDATES = 32  # the likeliest tokens; the rest count as one outcome
+_SHIFT_ROWS, _SHIFT_DRAWS = 48, 2048
+
+
+class Evidence(NamedTuple):
+    tokens: int
+    log_ratios: Doubles  # [features, tilts]
+    last: Forward
+    shifts: list[float]  # under top-p verification: total variation at some verified positions
+
+
+def _bets(odds: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
+    if not len(tokens):
+        return np.zeros(len(_TILTS))
+    rows = np.arange(len(tokens))[:, None]
+    top = np.argpartition(odds, -min(_CANDIDATES, odds.shape[1]))[:, -_CANDIDATES:]
+    odds, feature = odds[rows, top], feature[rows, top]
+    expected = (odds * np.exp(_TILTS[:, None, None] * feature)).sum(-1) + np.maximum(0, 1 - odds.sum(-1))
+    return np.asarray(_TILTS * feature[top == tokens[:, None]].sum() - np.log(expected).sum(-1))
+
+
+def weigh(transcript: Transcript, logits: Floats, noise: Floats, temperature: float, config: Speculation) -> Evidence:
+    """`logits` and `noise` have a row for each emitted token."""
+    first = transcript.spec.input_len
+    tokens = transcript.tokens[first : transcript.known]
+    odds = np.exp((logits - logits.max(1, keepdims=True)).astype(np.float64) / temperature)
+    odds /= odds.sum(1, keepdims=True)
+    drafts, verified, rejected = [], [], []
+    for entry in transcript.rounds:
+        if count := min(entry.accepted + 1, len(entry.drafts)):
+            proposed = np.array(entry.drafts[:count])
+            drafts.append(draft_probabilities(proposed, entry.draft_logits, odds.shape[1], temperature))
+            verified += range(entry.position - first, entry.position - first + count)
+            if entry.accepted < count and config.verify_strategy == "rejection":
+                rejected.append(len(verified) - 1)
+    draft = np.concatenate(drafts) if drafts else odds[:0]
+    redrawn = [verified[n] for n in rejected]
+    rest = np.maximum(odds[redrawn] - draft[rejected], 1e-300)
+    log_ratios = [
+        _bets(odds, np.log(np.maximum(odds, 1e-5)), tokens),
+        _bets(odds[verified], draft, tokens[verified]),
+        _bets(rest / rest.sum(1, keepdims=True), noise[redrawn].astype(np.float64), tokens[redrawn]),
+    ]
+    shifts = []
+    if config.verify_strategy == "top_p":
+        shifts = [_top_p_shift(p, q, config) for p, q in zip(odds[verified][:_SHIFT_ROWS], draft)]
+    return Evidence(len(tokens), np.array(log_ratios), transcript.rounds[-1].forward, shifts)
+
+
+def _top_p_shift(base: Doubles, draft: Doubles, config: Speculation) -> float:
+    """Total variation between the base's odds and what top-p verification emits, by simulated draws."""
+    top = np.argsort(-base - draft)[:12]
+    top = top[np.argsort(-base[top])]
+    base, draft, noise = base[top], draft[top], _SHIFT_NOISE[:, : len(top)]
+    allowed = (base.cumsum() - base < config.top_p) & (np.arange(len(top)) < config.max_candidate_len)
+    own, proposed = ((np.log(np.maximum(odds, 1e-300)) + noise).argmax(1) for odds in (base, draft))
+    counts = [np.bincount(x, minlength=len(top)) for x in (own, np.where(allowed[proposed], proposed, own))]
+    return float(np.abs(counts[0] - counts[1]).sum() / 2 / _SHIFT_DRAWS)
+
+
+_SHIFT_NOISE = gumbel(0, np.arange(_SHIFT_DRAWS), 12)
+
+
+def conclude(evidence: Sequence[Evidence]) -> dict[str, Any]:
+    total = np.sum([item.log_ratios for item in evidence], 0)
+    log_mean = float(np.logaddexp.reduce(total.ravel())) - math.log(total.size)
+    shifts = [shift for item in evidence for shift in item.shifts]
+    return {
+        "tokens": sum(item.tokens for item in evidence),
+        "false_alarm_rate": FALSE_ALARM_RATE,
+        "log10_evidence": round(log_mean / math.log(10), 2),
+        "differs": log_mean >= -math.log(FALSE_ALARM_RATE),
+        "leans_on": FEATURES[int(total.max(1).argmax())],
+        "top_p_shift": round(sum(shifts) / len(shifts), 5) if shifts else None,
+    }

@@ -1,0 +1,124 @@
+"""What must hold at every step, whatever the tokens. Each function yields its violations."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from sim.checks.findings import Finding
+from sim.engine.request import Batch, Request
+from sim.engine.scheduler import Scheduler
+from sim.executors.evidence import Forward
+from sim.workload.spec import RequestSpec, Segment, content
+from sim_kernels.arrays import cumulative
+
+Violation = tuple[str, int | None, str]
+"""The check, the request and what is wrong."""
+
+
+def conservation(scheduler: Scheduler) -> Iterator[Violation]:
+    pool, holders = scheduler.pool, scheduler.running + scheduler.in_transit
+    pinned = {run.key: run.blocks for request in holders for run in request.pinned}
+    held = sum(pinned.values()) + sum(request.blocks - request.public for request in holders)
+    if lost := pool.total - pool.free - pool.cache.evictable - held:
+        yield "blocks_conserved", None, f"{lost} of {pool.total} blocks are neither free, cached nor held"
+    elif pool.ids and (listed := len(pool.ids.returned) + pool.total - pool.ids.issued) != pool.free:
+        yield "blocks_conserved", None, f"the free list has {listed} ids for {pool.free} free blocks"
+    for request in scheduler.encoder.holds:
+        if request not in scheduler.running:
+            yield "encoder_references", request.index, "it is not running, and still refers to the encoder cache"
+
+
+def ownership(scheduler: Scheduler, batch: Batch) -> Iterator[Violation]:
+    """A block that a request may write is in no other table, and not in the prefix cache."""
+    holders = scheduler.running + scheduler.in_transit
+    private = [block for request in holders for block in request.table[request.public :]]
+    public = {block for request in holders for block in request.table[: request.public]}
+    if len(set(private)) < len(private) or not public.isdisjoint(private):
+        block = next(block for block, count in Counter(private).items() if count > 1 or block in public)
+        owners = [request.index for request in holders if block in request.table]
+        yield "single_owner", owners[-1], f"block {block} can be written, and is in the tables of requests {owners}"
+    for request, start, _, _ in batch.prefills + batch.decodes:
+        if start < request.public * scheduler.pool.block_size:
+            yield "single_owner", request.index, f"it writes position {start}, in a block of the prefix cache"
+
+
+def budgets(scheduler: Scheduler, batch: Batch) -> Iterator[Violation]:
+    policy = scheduler.policy
+    charged = sum(chunk.rows if policy.charges_drafts else 1 for chunk in batch.decodes)
+    charged += sum(chunk.rows for chunk in batch.prefills)
+    if batch.prefills and not policy.charges_drafts:  # FastDeploy's last chunk may run on to its image's end
+        request, start, rows, _ = batch.prefills[-1]
+        charged -= sum(min(i.tokens, rows) - 1 for i in request.spec.images if i.end == start + rows)
+    with_images = sum(bool(chunk.request.images_in(chunk.start, chunk.rows)) for chunk in batch.prefills)
+    for name, used, limit in (
+        ("tokens", charged, policy.budget),
+        ("running requests", len(scheduler.running), policy.slots),
+        ("prefills", len(batch.prefills), policy.max_prefills),
+        ("image prefills", with_images, policy.max_image_prefills),
+    ):
+        if used > limit:
+            yield "budget", None, f"the step has {used} {name}, over the limit of {limit}"
+
+
+def _prefix(spec: RequestSpec, tokens: int) -> list[Segment]:
+    segments = []
+    for name, length in content(spec):
+        if tokens > 0:
+            segments.append((name, min(length, tokens)))
+        tokens -= length
+    return segments
+
+
+def prefix_content(request: Request, writers: dict[int, RequestSpec], block_size: int) -> Iterator[Violation]:
+    """Cached blocks were computed from the same content as the request that now takes them."""
+    last_from = {id(writers[block]): n for n, block in enumerate(request.table[: request.public]) if block in writers}
+    for n in last_from.values():
+        block, tokens = request.table[n], (n + 1) * block_size
+        if _prefix(writers[block], tokens) != _prefix(request.spec, tokens):
+            yield "prefix_content", request.index, f"it takes cached block {block}, computed from another prompt or image"
+
+
+def accesses(forward: Forward) -> Iterator[Finding]:
+    """Every row is written to its own slot and no other, and nothing is touched outside the cache."""
+    rows = len(forward.meant_slots)
+    astray = np.flatnonzero(forward.slots[:rows] != forward.meant_slots).tolist()
+    astray += (np.flatnonzero(forward.slots[rows:] >= 0) + rows).tolist()
+    if not (astray or forward.dropped_rows or forward.stray_reads):
+        return
+    offsets = cumulative(np.array([piece.rows for piece in forward.pieces])).tolist()
+    size = f"the {forward.stage} cache has {forward.cache_blocks} blocks"
+    for n, piece in enumerate(forward.pieces):
+        own = range(offsets[n], offsets[n + 1])
+        outside = [block for reader, block in forward.stray_reads if reader == n]
+        if wrong := [row for row in astray if row in own]:
+            slot, meant = forward.slots[wrong[0]], forward.meant_slots[wrong[0]]
+            sent = f"goes to slot {slot}" if slot >= 0 else "is never written"
+            check, message = "slot_mapping", f"the KV of row {wrong[0]} belongs in slot {meant} and {sent}"
+        elif wrong := [row for row in forward.dropped_rows if row in own]:
+            block = f"block {outside[-1]}" if outside else f"slot {forward.slots[wrong[0]]}"
+            check, message = "out_of_range", f"a write to {block} was dropped: {size}"
+        elif outside:
+            check, message = "out_of_range", f"a read of block {outside[0]} gave zeros: {size}"
+        else:
+            continue
+        yield Finding.in_forward(
+            forward,
+            check,
+            piece.request,
+            message,
+            layer=0,
+            kernel="cache_write" if wrong else "attention",
+            rows=tuple(wrong or own),
+            positions=tuple(piece.start + row - own.start for row in wrong or own),
+        )
+    if padding := [row for row in astray if row >= rows]:
+        message = f"padding row {padding[0]} writes to slot {forward.slots[padding[0]]}"
+        yield Finding.in_forward(forward, "slot_mapping", None, message, layer=0, kernel="cache_write", rows=tuple(padding))
+
+
+def at_rest(scheduler: Scheduler) -> Iterator[Violation]:
+    """When no event is left, no request may be, and every block is free or cached."""
+    yield from conservation(scheduler)
+    if left := [*scheduler.running, *scheduler.waiting, *scheduler.arrived]:
+        yield "progress", left[0].index, f"the engine stalled with {len(left)} requests unfinished"

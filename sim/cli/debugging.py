@@ -1,0 +1,98 @@
+"""`explain`, `shrink` and `diagnose`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.cli.output import out_file, progress_bar, say, scenario_from, show, table
+from sim.errors import InputError
+from sim.results import folder
+from sim.results.summary import FORMAT_VERSION
+from sim.scenario import loading
+from sim_dashboards import words
+
+
+def _read_run(path: Path) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+    """A run's findings and its blame. Its scenario, which names the faults, is not read."""
+    summary, record = (folder.read_json(path / name, FORMAT_VERSION) for name in ("summary.json", "record.json"))
+    if not {"correctness", "engine_findings"} <= summary.keys() or "blame" not in record:
+        raise InputError(f"{path}: is not a whole run folder. Make the run again.")
+    if summary["correctness"] is None and not summary["engine_findings"]:
+        raise InputError(f"{path}: ran in timing mode, which checks no values. Run it with --set mode=numeric.")
+    return words.findings(summary), record["blame"]
+
+
+def explain(args: Namespace) -> int:
+    findings, blame = _read_run(Path(args.run))
+    show(args, {"passed": not findings, **(blame or (findings[0] if findings else {}))}, _explanation)
+    return 0
+
+
+def _explanation(blame: dict[str, Any]) -> None:
+    if blame["passed"]:
+        return say("The run passed every check, so there is nothing to explain.")
+    say(words.first_wrong(blame), "bold")
+    say(f"  {blame['message']}")
+    if layout := words.layout_rows(blame):
+        say()
+        table(words.LAYOUT_COLUMNS, layout[:12] if len(layout) <= 12 else [r for n, r in enumerate(layout) if n < 6 or r[-1]])
+    for title, lines in (("The chain", words.chain(blame)), ("In common", words.pattern(blame))):
+        if lines:
+            say()
+            say(title, "bold")
+        for line in lines:
+            say(f"  {line}")
+
+
+def shrink(args: Namespace) -> int:
+    from sim.search.shrink import Shrinker
+
+    run, path = Path(args.run), out_file(args)
+    findings, blame = _read_run(run)
+    if not findings:
+        raise InputError(f"{run}: passed every check, so there is nothing to shrink. Give a failed run.")
+    scenario = loading.load(run / "scenario.yaml")
+    if scenario.numerics.attention and not args.allow_code:
+        raise InputError(f"{run}: its scenario runs Python code from {scenario.numerics.attention}. If you trust it, add --allow-code.")
+    with progress_bar("Shrinking"):
+        shrinker = Shrinker(scenario, findings[0], args.seconds)
+        small = shrinker.shrink([piece["request"] for piece in (blame or {}).get("layout", [])])
+    text = f"# Fails the '{findings[0]['check']}' check in the {findings[0]['stage']} stage.\n{files.to_yaml(small)}"
+    files.write_whole(path, text)
+    count = len(small["workload"]["requests"])
+
+    def report(_: object) -> None:
+        say(f"From {shrinker.requests_before} requests to {count}, in {shrinker.runs} runs.", "bold")
+        print(text)
+
+    document = {"requests_before": shrinker.requests_before, "requests": count, "finding": shrinker.finding}
+    show(args, document | {"runs": shrinker.runs, "scenario": str(path)}, report, path)
+    return 0
+
+
+def diagnose(args: Namespace) -> int:
+    from sim.search import diagnose as search
+
+    scenario = scenario_from(args)
+    with progress_bar("Trying each fault"):
+        document = search.diagnose(scenario, args.symptom, args.jobs)
+    show(args, document, _diagnosis)
+    return 0
+
+
+def _diagnosis(document: dict[str, Any]) -> None:
+    say(document["answer"], "bold")
+    say(f"Simulated {document['simulated']}. Expect the direction of each effect, not its size.", "dim")
+    for fault in document["candidates"]:
+        say()
+        say(f"{fault['name']}: {fault['description']}", "bold")
+        for line in (fault["source"], *fault["evidence"]):
+            say(f"  {line}")
+        others = fault["test_also_clears"]
+        effect = f"It clears this fault, and also {', '.join(others)}." if others else "It clears this fault alone."
+        effect = effect if fault["test_clears_it"] else "It did not wholly clear the fault here, so it cannot settle it."
+        say(f"  To tell: set {words.settings(fault['test'])}. {effect}")
+    if others := document["triggered_without_the_symptom"]:
+        say()
+        say(f"Also triggered, without this symptom: {', '.join(others)}.", "dim")

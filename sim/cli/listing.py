@@ -1,0 +1,106 @@
+"""`init`, `presets` and `faults`."""
+
+import json
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from sim import files
+from sim.cli.output import say, show, table
+from sim.cost.hardware import hardware_presets, load_hardware, shipped_profile
+from sim.cost.shape import load_shape, model_presets
+from sim.scenario.loading import inner_model
+from sim.scenario.schema import Scenario
+
+_STARTER = {
+    "mode": "numeric",
+    "model": "Llama-3.1-8B",
+    "hardware": "h100",
+    "engine.max_num_seqs": 16,
+    "workload.num_prompts": 32,
+    "workload.request_rate": 20,
+    "workload.input_len": [128, 512],
+    "workload.output_len": 64,
+}
+
+
+def _yaml(value: Any) -> str:
+    return ".inf" if value == math.inf else value if isinstance(value, str) else json.dumps(value)
+
+
+def _commented(model: type[BaseModel], prefix: str = "", off: bool = False) -> Iterator[str]:
+    indent = "  " * prefix.count(".")
+    for name, field in model.model_fields.items():
+        inner = inner_model(field.annotation)
+        if inner and name != "requests":
+            optional = field.default is None
+            yield f"{indent}# {name}:" if optional else f"\n{name}:"
+            yield from _commented(inner, f"{prefix}{name}.", optional)
+        else:
+            lead = indent if prefix + name in _STARTER else f"{indent[2:]}#   " if off else f"{indent}# "
+            line = f"{lead}{name}: {_yaml(_STARTER.get(prefix + name, field.default))}"
+            yield f"{line:<40} # {(field.description or '').replace('`', '')}"
+
+
+def init(args: Namespace) -> int:
+    text = "# A mixstep scenario. Run it with: mixstep FILE\n# Keys that are commented out show their defaults.\n"
+    text += "\n".join(_commented(Scenario)) + "\n"
+    if args.schema:
+        schema = Scenario.model_json_schema()
+        del schema["$defs"]["Workload"]["properties"]["request_rate"]["default"]  # JSON has no infinity
+        text = files.to_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema})
+    elif args.json:
+        text = files.to_json({name: value for name, value in files.parse(text, "init").items() if value})
+    sys.stdout.write(text)
+    return 0
+
+
+def presets(args: Namespace) -> int:
+    shapes = [(load_shape(name), preset["source"]) for name, preset in model_presets().items()]
+    models = [
+        {"name": s.name, "params": s.params, "kv_bytes_per_token": 2 * s.kv_values() * s.layers}
+        | {"vision": s.vision is not None, "source": source}
+        for s, source in shapes
+    ]
+    cards = [
+        load_hardware(name).model_dump() | {"calibrated": bool(fit := shipped_profile(name).fitted_to), "fitted_to": fit}
+        for name in hardware_presets()
+    ]
+    show(args, {"models": models, "hardware": cards}, _presets_report)
+    return 0
+
+
+def _presets_report(document: dict[str, Any]) -> None:
+    table(
+        ["Model", "Parameters, B", "KV, KiB/token", "Images", "Source"],
+        ([m["name"], m["params"] / 1e9, m["kv_bytes_per_token"] / 1024, "yes" * m["vision"], m["source"]] for m in document["models"]),
+    )
+    say()
+    table(
+        ["Hardware", "GB", "GB/s", "TFLOPS", "Source", "Calibrated on"],
+        (
+            [c["name"], c["memory_gb"], c["bandwidth_gb_s"], c["tflops"], c["source"], c["fitted_to"] or "uncalibrated"]
+            for c in document["hardware"]
+        ),
+    )
+
+
+def faults(args: Namespace) -> int:
+    from sim.faults.catalogue import FAULTS
+
+    def report(listed: list[dict[str, str]]) -> None:
+        for fault in listed:
+            say(fault["name"], "bold")
+            say(f"  {fault['description']}")
+            say(f"  {fault['source']}   mixstep {fault['scenario']}", "dim", wrap=False)
+
+    listed = [
+        {"name": f.name, "description": f.description, "source": f.source, "scenario": str(f.scenario)}
+        for f in FAULTS.values()
+    ]
+    show(args, listed, report)
+    return 0

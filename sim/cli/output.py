@@ -1,0 +1,103 @@
+"""What commands share: the scenario from their flags, progress, and printing."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.errors import InputError
+from sim.results import folder
+from sim.scenario import loading
+from sim.scenario.schema import Scenario
+
+
+def scenario_from(args: Namespace) -> Scenario:
+    return loading.load(args.scenario, loading.parse_assignments(args.set))
+
+
+def out_folder(args: Namespace, name: str) -> Path:
+    path = Path(args.out) if args.out else folder.default_path(name)
+    folder.check_free(path, args.force)
+    return path
+
+
+def out_file(args: Namespace) -> Path:
+    path = Path(args.out)
+    folder.check_usable(path.parent)
+    if path.is_dir() or (path.exists() and not args.force):
+        raise InputError(f"--out {path}: already exists. Choose another file{', or add --force' * path.is_file()}.")
+    return path
+
+
+@contextmanager
+def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int], None] | None]:
+    """A bar on a terminal. Elsewhere nothing, or with `lines` a line for each tenth."""
+    if not sys.stderr.isatty():
+
+        def tenths(done: int, total: int) -> None:
+            if 10 * done // total > 10 * (done - 1) // total:
+                print(f"{what}: {done}/{total}", file=sys.stderr)
+
+        yield tenths if lines else None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=None)
+
+        def update(done: int, total: int) -> None:
+            if done % (total // 500 + 1) == 0:
+                bar.update(task, completed=done, total=total)
+
+        yield update
+
+
+def show(args: Namespace, document: Any, report: Callable[[Any], None], path: Path | None = None) -> None:
+    """Print the result as JSON or for people, say where it was saved, and open its page if asked."""
+    if args.json:
+        sys.stdout.write(files.to_json(document))
+    else:
+        report(document)
+    if path is not None:
+        page = path / "dashboard.html" if (path / "dashboard.html").exists() else path
+        print(f"Saved: {page}", file=sys.stderr if args.json else sys.stdout)
+        if getattr(args, "open", False) and page.suffix == ".html":
+            import webbrowser
+
+            webbrowser.open(page.resolve().as_uri())
+
+
+def _console() -> Any:
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 110)
+
+
+def _printable(text: object) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    return "".join(c if c.isprintable() else " " for c in str(text)).encode(encoding, "replace").decode(encoding)
+
+
+def say(text: str = "", style: str | None = None, wrap: bool = True) -> None:
+    _console().print(_printable(text), style=style, soft_wrap=not wrap)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Table
+
+    from sim_dashboards.words import figure
+
+    rows = list(rows)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for n, name in enumerate(header):
+        numeric = any(isinstance(row[n], int | float) for row in rows)
+        grid.add_column(_printable(name), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(_printable(figure(cell)) for cell in row))
+    _console().print(grid)

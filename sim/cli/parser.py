@@ -1,0 +1,97 @@
+"""Commands and their flags."""
+
+import argparse
+import os
+from typing import Any
+
+import sim
+from sim.errors import suggest
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "--set": {"action": "append", "default": [], "metavar": "KEY=VALUE", "help": "override a scenario key; may repeat"},
+    "--out": {"metavar": "DIR", "help": "the folder for results (default: a new one under runs/)"},
+    "--force": {"action": "store_true", "help": "replace finished results at --out"},
+    "--no-dashboard": {"action": "store_true", "help": "skip the page"},
+    "--open": {"action": "store_true", "help": "open the page in a browser"},
+    "--json": {"action": "store_true", "help": "print the result as one JSON document"},
+    "--jobs": {"type": int, "metavar": "N", "help": "local processes (default: one a core)"},
+    "--cluster": {"metavar": "ADDRESS", "help": "run on this Dask scheduler"},
+}
+_RESULTS = "--set --out --force --no-dashboard --open --json"
+
+
+def _build() -> tuple[argparse.ArgumentParser, list[str]]:
+    parser = argparse.ArgumentParser(
+        prog="mixstep",
+        description="Simulate an LLM serving engine whose tokens are real. With no command, runs a checked demo.",
+        epilog="Exit status: 0 done and correct, 1 a correctness check failed, 2 bad input.",
+    )
+    parser.add_argument("--version", action="version", version=f"mixstep {sim.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, handler: str, flags: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        sub.set_defaults(handler=handler)
+        for flag in flags.split():
+            sub.add_argument(flag, **_SHARED[flag])
+        return sub
+
+    sub = command("run", "running:run", _RESULTS, "run one scenario (the default command)")
+    sub.add_argument("scenario", nargs="?", help="a YAML, JSON or TOML file; with none, the demo")
+    sub = command("init", "listing:init", "--json", "print a commented scenario to start from")
+    sub.add_argument("--schema", action="store_true", help="print the scenario's JSON Schema instead")
+    sub = command("incident", "running:incident", _RESULTS, "run an incident before and after its cure")
+    sub.add_argument("name", help="stale_draft_cache, missing_qkv_offset or one_prefill_per_step")
+    command("presets", "listing:presets", "--json", "list models and hardware")
+    command("faults", "listing:faults", "--json", "list the faults that can be switched on")
+    sub = command("explain", "debugging:explain", "--json", "say where a failed run first went wrong")
+    sub.add_argument("run", help="a run folder")
+    sub = command("shrink", "debugging:shrink", "--force --json", "find a small scenario that fails the same check")
+    sub.add_argument("run", help="a failed run's folder")
+    sub.add_argument("--out", required=True, metavar="FILE", help="the scenario to write")
+    sub.add_argument("--seconds", type=float, default=120, help="stop looking after this long (default: 120)")
+    sub.add_argument("--allow-code", action="store_true", help="load the Python file that the run's scenario names")
+    sub = command("diagnose", "debugging:diagnose", "--set --json --jobs", "list known faults that give a symptom")
+    sub.add_argument("scenario")
+    sub.add_argument("--symptom", required=True, choices=("low-acceptance", "garbled", "stall", "leak"))
+    _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json", "test your own kernel"))
+    sub = command("dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs")
+    sub.add_argument("runs", nargs="+", metavar="RUN")
+    sub.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run's own folder)")
+    sub = command("sweep", "searching:sweep", f"{_RESULTS} --jobs --cluster", "run a grid; the same command resumes")
+    sub.add_argument("scenario")
+    sub = command("plan", "searching:plan", f"{_RESULTS} --jobs --cluster", "find the cheapest way to meet an SLO")
+    sub.add_argument("scenario")
+    sub = command("calibrate", "measuring:calibrate", "--set --force --json --jobs", "fit a cost profile to measurements")
+    sub.add_argument("--out", required=True, metavar="FILE", help="the profile to write")
+    for fitting in (sub, command("validate", "measuring:validate", f"{_RESULTS} --jobs", "score predictions against measurements")):
+        fitting.add_argument("scenario")
+        fitting.add_argument("data", nargs="+", help="benchmark results, sweep CSVs or folders with requests.jsonl")
+    return parser, list(commands.choices)
+
+
+def _kernel_flags(sub: argparse.ArgumentParser) -> None:
+    def sizes(text: str) -> list[int]:
+        return [int(size) for size in text.split(",")]
+
+    sub.add_argument("kernel", metavar="FILE.py:FUNC", help="or module:FUNC")
+    sub.add_argument("--op", choices=("attention", "cache_write", "fused"), default="attention")
+    sub.add_argument("--rope", choices=("halves", "interleaved"), default="halves")
+    sub.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    sub.add_argument("--convention", choices=("paddle", "flash-attn", "flashinfer", "flashinfer-hnd"), default="paddle")
+    sub.add_argument("--tensors", choices=("numpy", "torch", "paddle"), default="numpy", help="what the kernel takes")
+    sub.add_argument("--device", default="cpu", help="where torch or Paddle tensors go, such as cuda:0 or xpu:0")
+    sub.add_argument("--head-sizes", type=sizes, metavar="64,128", help="only these; other cases are skipped")
+    sub.add_argument("--block-sizes", type=sizes, metavar="16,64", help="only these; other cases are skipped")
+    sub.add_argument("--case", action="append", metavar="ID", help="only this case; may repeat")
+    sub.add_argument("--timeout", type=float, default=10, metavar="S", help="for one call (default: 10)")
+    sub.add_argument("--out", metavar="DIR", help="the folder for a reproducer (default: a new one under runs/)")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser, commands = _build()
+    if not argv or argv[0] not in (*commands, "-h", "--help", "--version"):
+        if argv and argv[0].replace("-", "").isalpha() and argv[0][0] != "-" and not os.path.exists(argv[0]):
+            parser.exit(2, f"error: '{argv[0]}' is neither a command nor a file. {suggest(argv[0], commands)}\n")
+        argv = ["run", *argv]
+    return parser.parse_args(argv)

@@ -1,0 +1,96 @@
+"""`run`, `incident` and `dashboard`."""
+
+import functools
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
+from sim.errors import InputError
+from sim.results.result import Result
+from sim.results.summary import passed
+from sim.scenario import loading
+from sim.setup import resolve
+from sim.simulation import Simulation
+from sim_dashboards import words
+
+
+def run(args: Namespace) -> int:
+    # With --set and no file, keys apply to the defaults: the demo's own settings would come as a surprise.
+    demo = args.scenario is None and not args.set
+    scenario = loading.load(files.configs_folder() / "demo.yaml") if demo else scenario_from(args)
+    path = out_folder(args, "demo" if demo else Path(args.scenario or "run").stem)
+    simulation = Simulation(resolve(scenario))
+    with progress_bar("Requests") as progress:
+        result = Result(simulation.run(progress))
+    result.save(path, force=args.force, dashboard=not args.no_dashboard)
+    show(args, result.summary, functools.partial(_report, result, path), path)
+    return 0 if result.passed else 1
+
+
+def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
+    state, verdict = words.verdict(summary)
+    say(verdict, {"good": "bold green", "bad": "bold red", "plain": "bold"}[state])
+    for finding in words.findings(summary)[:3]:
+        say(f"  {words.finding(finding)}")
+    if state == "bad" and summary["correctness"]:
+        say(f"  Next: mixstep explain {path}", wrap=False)
+    say(words.setting(summary))
+    say(f"Timing: {summary['standing']['basis']}.", "dim")
+    say(
+        f"{summary['completed']:,} completed and {summary['rejected']:,} rejected in {summary['duration']:,.2f} s: "
+        f"{summary['output_throughput']:,.0f} output tokens/s, {summary['request_throughput']:,.2f} requests/s"
+    )
+    statistics = ("mean", "median", "p90", "p99")
+    names = {"TTFT": "ttft", "TPOT": "tpot", "ITL": "itl", "End to end": "e2el"}
+    table(["ms", *statistics], ([label, *(summary[f"{s}_{name}_ms"] for s in statistics)] for label, name in names.items()))
+    for line in words.facts(summary):
+        say(line)
+    for note in words.notes(summary):
+        say(f"Note: {note}", "yellow")
+    wrong = {finding["request"] for finding in words.findings(summary)}
+    if sample := max(result.outputs, key=lambda line: (line["request"] in wrong, bool(line["text"])), default=None):
+        say(f"Request {sample['request']} wrote: {sample['text'][:160]}", "italic")
+
+
+def incident(args: Namespace) -> int:
+    from sim.search.incidents import find_incident, run_incident
+
+    name = find_incident(args.name)
+    path = out_folder(args, name)
+    with progress_bar(name):
+        summary = run_incident(name, loading.parse_assignments(args.set), path, args.force, not args.no_dashboard)
+    show(args, summary, _incident_report, path)
+    return 0 if passed(summary["after"]) else 1
+
+
+def _incident_report(summary: dict[str, Any]) -> None:
+    say(summary["seen"], "bold")
+    say(summary["cause"])
+    say(words.setting(summary["before"]), "dim")
+    table(*words.side_by_side({label: summary[label] for label in summary["runs"]}))
+    for label in summary["runs"]:
+        for finding in words.findings(summary[label])[:1]:
+            say(f"First finding, {label}: {words.finding(finding)}")
+
+
+def dashboard(args: Namespace) -> int:
+    from sim.results import folder
+    from sim_dashboards import FolderError, build_page
+
+    runs = [Path(run) for run in args.runs]
+    page = Path(args.out or (runs[0] if len(runs) == 1 else folder.default_path("comparison")))
+    page = page if page.suffix == ".html" else page / "dashboard.html"
+    folder.check_usable(page.parent)
+    try:
+        html = build_page(runs, args.runs)
+    except FolderError as error:
+        raise InputError(str(error)) from None
+    if page.exists() and not args.force:
+        with page.open("rb") as stream:
+            if b'content="mixstep"' not in stream.read(400):
+                raise InputError(f"--out {page}: is not a mixstep page. Choose another file, or add --force.")
+    files.write_whole(page, html)
+    show(args, {"page": str(page)}, lambda _: None, page)
+    return 0

@@ -1,0 +1,78 @@
+"""`sweep` and `plan`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
+from sim.errors import InputError, log
+from sim.results import folder
+from sim.scenario import loading
+from sim_dashboards import words
+
+
+def sweep(args: Namespace) -> int:
+    from sim.search.sweep import run_sweep
+
+    scenario = scenario_from(args)
+    path = Path(args.out or Path("runs", f"{Path(args.scenario).stem}-sweep"))
+    with progress_bar("Runs", lines=True) as progress:
+        result = run_sweep(scenario, path, args.jobs, args.cluster, args.force, not args.no_dashboard, progress)
+    if result.reused:
+        log.info(f"{result.reused} of {len(result.rows)} runs were already stored, and were not repeated.")
+    statuses = {row["status"] for row in result.rows}
+    if statuses == {"impossible"}:
+        raise InputError(f"No point of the sweep can run. The first says: {result.rows[0]['reason']}")
+    show(args, result.summary, _sweep_report, path)
+    return int("failed" in statuses)
+
+
+def _sweep_report(summary: dict[str, Any]) -> None:
+    points = summary["points"]
+    say(words.sweep_verdict(summary)[1], "bold")
+    for point in [point for point in points if point["status"] != "ok"][:5]:
+        say(f"  {point['status']}: {words.settings(point['settings'])}: {point['reason']}")
+    if summary["best"]:
+        table(*words.best_points(summary))
+    if summary["pareto_front"]:
+        say()
+        names = ("throughput_per_card", "speed_per_user")
+        front = [points[index] for index in summary["pareto_front"]]
+        rows = ([words.settings(point["settings"]), *(point["mean"][name] for name in names)] for point in front)
+        table(["Pareto front", *(words.LABELS[name] for name in names)], rows)
+    for note in summary["notes"]:
+        say(f"Note: {note}", "yellow")
+
+
+def plan(args: Namespace) -> int:
+    from sim.search.plan import Planner
+    from sim.search.workers import Workers
+
+    scenario, path = scenario_from(args), out_folder(args, f"{Path(args.scenario).stem}-plan")
+    with progress_bar("Planning"), Workers(args.jobs, args.cluster, loading.files_named(scenario)) as workers:
+        summary = Planner(scenario, workers).plan()
+    texts = {}
+    if proposed := summary["proposed"]:
+        chosen = loading.override(scenario, proposed["settings"] | {"mode": "timing"})
+        texts = {
+            "engine.yaml": files.to_yaml(summary["engine_config"]),
+            "launch.sh": f"# Start each replica with:\n{summary['launch']}\n",
+            "benchmark.sh": f"# One replica's share of the load, at the workload's mean lengths.\n{summary['benchmark']}\n",
+            "scenario.yaml": files.to_yaml(loading.given_keys(chosen)),
+        }
+    folder.save_report(path, args.force, summary, texts, not args.no_dashboard)
+    show(args, summary, _plan_report, path)
+    return 0
+
+
+def _plan_report(summary: dict[str, Any]) -> None:
+    say(words.plan_verdict(summary)[1], "bold")
+    table(*words.plan_table(summary))
+    for line in words.plan_facts(summary):
+        say(line)
+    for assumption in summary["assumptions"]:
+        say(f"Assumed: {assumption}", "yellow")
+    if summary["proposed"]:
+        say(f"Launch: {summary['launch']}", wrap=False)
+        say(f"Confirm: {summary['benchmark']}", wrap=False)

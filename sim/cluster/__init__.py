@@ -1,0 +1,1 @@
+"""Several replicas: routers, and KV transfer between prefill and decode."""

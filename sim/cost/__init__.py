@@ -1,0 +1,1 @@
+"""The clock: model shapes, hardware, KV capacity and step time."""

@@ -1,0 +1,92 @@
+"""Cards, and the coefficients that turn their peaks into step times."""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from sim import files
+from sim.cost.shape import PRESETS
+from sim.errors import InputError, brief, suggest
+from sim.scenario.loading import validated
+from sim.scenario.schema import Cards, Section, key
+
+PROFILE_VERSION = 1
+Rate = Annotated[float, Field(ge=1e-3, le=1e9)]
+Efficiency = Annotated[float, Field(ge=1e-3, le=1.5)]
+Overhead = Annotated[float, Field(ge=0, le=1e7)]
+
+
+class Coefficients(Section):
+    bandwidth_efficiency: Efficiency = key(0.85, "Share of peak bandwidth when reading weights.")
+    kv_efficiency: Efficiency = key(0.85, "Share of peak bandwidth when reading KV.")
+    compute_efficiency: Efficiency = key(0.65, "Share of the 16-bit peak in matrix products.")
+    compute_8bit_efficiency: Efficiency = key(0.55, "Share of the 8-bit peak, quantising the inputs included.")
+    attention_efficiency: Efficiency = key(0.5, "Share of the 16-bit peak in attention.")
+    link_efficiency: Efficiency = key(0.75, "Share of the link's bandwidth in collectives.")
+    all_reduce_us: Overhead = key(8.0, "Latency of a collective, for each doubling of the cards.")
+    layer_us: Overhead = key(30.0, "Small kernels and gaps in a layer.")
+    step_us: Overhead = key(1000.0, "Host time a step.")
+    sequence_us: Overhead = key(30.0, "Host time for each sequence that samples.")
+    draft_us: Overhead = key(200.0, "Preparing and sampling one draft forward.")
+    frontend_ms: Overhead = key(10.0, "From sending a request to the engine's queue.")
+
+
+class Profile(Section):
+    """A calibration file."""
+
+    format_version: int = PROFILE_VERSION
+    fitted_to: str = ""
+    hardware: str = ""
+    coefficients: Coefficients = Field(default_factory=Coefficients)
+    host_time_hidden: bool = False  # the measured engine scheduled asynchronously
+    unfixed: list[str] = []  # noqa: RUF012
+    tpot_error: Overhead | None = None  # median relative errors on held-out measurements
+    ttft_error: Overhead | None = None
+
+
+class Hardware(Section):
+    name: str = key("", "Defaults to the file's name.")
+    source: str = key("", "Where the figures come from.")
+    memory_gb: Rate = key(..., "Usable memory, in 10^9 bytes.")
+    bandwidth_gb_s: Rate = key(..., "Peak memory bandwidth.")
+    tflops: Rate = key(..., "Dense 16-bit peak.")
+    tflops_fp8: Rate | None = key(None, "Dense FP8 peak, if it has one.")
+    tflops_int8: Rate | None = key(None, "Dense INT8 peak, if it has one.")
+    link_gb_s: Rate = key(32.0, "One way, between cards of a node.")
+    network_gb_s: Rate = key(50.0, "One way, from a node to the others.")
+    cards_per_node: Cards = key(8, "Cards that the link joins.")
+    mixed_query_tile: Cards = key(1, "Query rows that vLLM's attention pads a decoder to beside longer ones.")
+    xpu: bool = key(False, "FastDeploy's token budget then defaults to `max_model_len`.")
+
+
+@functools.cache
+def hardware_presets() -> dict[str, dict[str, Any]]:
+    return dict(files.read_packaged(PRESETS / "hardware.yaml"))
+
+
+def load_hardware(name: str) -> Hardware:
+    if (path := Path(name)).is_absolute():
+        return validated(Hardware, {"name": path.stem} | files.read_mapping(path), name)
+    if (preset := name.lower().removesuffix("_sxm")) in hardware_presets():
+        return Hardware(name=preset, **hardware_presets()[preset])
+    raise InputError(f"hardware: no preset or file is called {brief(name)}. {suggest(name, hardware_presets())}")
+
+
+@functools.cache
+def _shipped() -> dict[str, dict[str, Any]]:
+    return dict(files.read_packaged(PRESETS / "coefficients.yaml"))
+
+
+def shipped_profile(hardware: str) -> Profile:
+    """The coefficients fitted for this preset, over the H100's, which stand in for any that were not."""
+    fallback = _shipped()["h100"]["coefficients"]
+    own = _shipped().get(hardware.lower().removesuffix("_sxm"), {})
+    return Profile.model_validate(own | {"coefficients": fallback | own.get("coefficients", {})})
+
+
+def load_profile(path: Path) -> Profile:
+    data = files.read_mapping(path)
+    files.check_version(path, data.get("format_version"), PROFILE_VERSION)
+    return validated(Profile, data, str(path))

@@ -1,0 +1,1 @@
+h100: {fitted_to: prototype, coefficients: {}}

@@ -1,0 +1,20 @@
+# memory_gb is what a process can use, in 10^9 bytes. Rates are dense peaks; links are one way.
+a100: {source: NVIDIA data sheet (SXM 80 GB), memory_gb: 85.0, bandwidth_gb_s: 2039, tflops: 312, tflops_int8: 624,
+  link_gb_s: 300, network_gb_s: 200, mixed_query_tile: 64}
+h100: &h100 {source: NVIDIA data sheet (SXM), memory_gb: 85.0, bandwidth_gb_s: 3350, tflops: 989, tflops_fp8: 1979,
+  tflops_int8: 1979, link_gb_s: 450, network_gb_s: 400}
+h200: {<<: *h100, memory_gb: 150.1, bandwidth_gb_s: 4800}
+h800: {<<: *h100, link_gb_s: 200}
+h20: {source: published third-party figures, memory_gb: 102.0, bandwidth_gb_s: 4000, tflops: 148, tflops_fp8: 296,
+  tflops_int8: 296, link_gb_s: 450, network_gb_s: 200}
+b200: {source: NVIDIA data sheet (HGX), memory_gb: 191.5, bandwidth_gb_s: 7700, tflops: 2250, tflops_fp8: 4500,
+  tflops_int8: 4500, link_gb_s: 900, network_gb_s: 400}
+mi300x: {source: AMD data sheet, memory_gb: 206.1, bandwidth_gb_s: 5300, tflops: 1307, tflops_fp8: 2615,
+  tflops_int8: 2615, link_gb_s: 448, network_gb_s: 400}
+p800: {source: one third-party table; other reports differ, memory_gb: 96, bandwidth_gb_s: 2400, tflops: 345,
+  link_gb_s: 200, network_gb_s: 100, xpu: true}
+rtx4090: {source: NVIDIA data sheet; PCIe link as LLMServingSim assumes, memory_gb: 25.25, bandwidth_gb_s: 1008,
+  tflops: 165, tflops_fp8: 330, tflops_int8: 660, link_gb_s: 16, network_gb_s: 12.5, mixed_query_tile: 64}
+rtxpro6000: {source: NVIDIA data sheet (Server); PCIe link as LLMServingSim assumes, memory_gb: 102.0,
+  bandwidth_gb_s: 1597, tflops: 468, tflops_fp8: 936, tflops_int8: 936, link_gb_s: 16, network_gb_s: 50,
+  mixed_query_tile: 64}

@@ -1,0 +1,182 @@
+"""Step time from measured operator tables. Collectives, the vision tower and host time stay analytic."""
+
+import csv
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.cost.analytic import AnalyticCost, Times, times
+from sim.cost.deployment import Deployment
+from sim.cost.hardware import Coefficients
+from sim.errors import InputError
+from sim.workload import values
+from sim.workload.table import plain, read_table
+
+_ONCE_A_STEP = ("embedding", "final_layernorm")
+_MLP = ("gate_up_proj", "act_fn", "down_proj")
+_ATTENTION_AXES = ("prefill_chunk", "kv_prefill", "n_decode", "kv_decode")
+
+
+class Grid:
+    """Linear interpolation, one axis after another, over a grid that may be ragged. Past the end it extrapolates."""
+
+    def __init__(self, points: Iterable[Sequence[float]]) -> None:
+        groups: dict[float, list[Sequence[float]]] = {}
+        for first, *rest in points:
+            groups.setdefault(first, []).append(rest)
+        self.axis = sorted(groups)
+        self.inner = [groups[x][0][0] if len(groups[x][0]) == 1 else Grid(groups[x]) for x in self.axis]
+
+    def __call__(self, x: float, *rest: float) -> float:
+        def at(index: int) -> float:
+            inner = self.inner[index]
+            return inner(*rest) if isinstance(inner, Grid) else inner
+
+        axis = self.axis
+        high = min(bisect_left(axis, x), len(axis) - 1)
+        if high == 0 or axis[high] == x:
+            return at(high)
+        # Neighbouring measurements are noisy, so extrapolate from a point about half as far out.
+        low = high - 1 if x < axis[high] else min(high - 1, bisect_left(axis, axis[high] / 2))
+        near, far = at(low), at(high)
+        rise = far - near if x < axis[high] else max(0.0, far - near)
+        return far + rise * (x - axis[high]) / (axis[high] - axis[low])
+
+
+def _rows(path: Path, *columns: str) -> Iterator[list[Any]]:
+    """The named columns and the time in nanoseconds. All but `layer` are numbers."""
+    keys = [plain(name) for name in (*columns, "time_us")]
+    with files.open_text(path) as stream:
+        table = read_table(path, stream, lambda names: names >= set(keys))
+        rows = list(table.rows)
+    if not rows:
+        raise InputError(f"{path}: expected rows under the columns {', '.join(columns)}, time_us.")
+    for line, row in rows:
+        try:
+            cells = [row[k].strip() if k == "layer" else float(row[k].replace(",", ".")) for k in keys]
+            if not all(isinstance(cell, str) or 0 <= cell < 1e12 for cell in cells):
+                raise values.BadValue("out of range")
+        except (KeyError, ValueError, AttributeError, csv.Error):
+            raise InputError(f"{path}, line {line}: give a number, 0 or more, in each column.") from None
+        yield [*cells[:-1], cells[-1] * 1e3]
+
+
+def _by_operator(path: Path, axis: str) -> dict[str, Grid]:
+    points: dict[str, list[list[float]]] = {}
+    for name, *point in _rows(path, "layer", axis):
+        points.setdefault(name, []).append(point)
+    return {name: Grid(rows) for name, rows in points.items()}
+
+
+class Tables:
+    """A folder of kernel times for one layer on one card."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.meta = files.read_mapping(folder / "meta.yaml") if (folder / "meta.yaml").exists() else {}
+        self.dense = _by_operator(folder / "dense.csv", "tokens")
+        self.per_sequence = _by_operator(folder / "per_sequence.csv", "sequences")
+        attention = list(_rows(folder / "attention.csv", *_ATTENTION_AXES))
+        self.attention = Grid(attention)
+        self.attention_limits = [max(column) for column in zip(*attention)]
+        moe = folder / "moe.csv"
+        self.moe = Grid(_rows(moe, "tokens", "activated_experts")) if moe.exists() else None
+
+    def skew(self, tp: int) -> float:
+        """The profiler's own fit of how unequal contexts slow decode attention, where it made one."""
+        try:
+            per_tp = self.meta["skew_fit"]["per_tp"]
+            alpha = float((per_tp.get(tp) or per_tp[str(tp)])["alpha_default"])
+        except (KeyError, TypeError, ValueError, AttributeError):
+            return 0.0
+        return alpha if 0 <= alpha <= 1 else 0.0
+
+
+class TableCost(AnalyticCost):
+    def __init__(
+        self, tables: Tables, deployment: Deployment, coefficients: Coefficients, padding: Sequence[int]
+    ) -> None:
+        super().__init__(deployment, coefficients, padding, query_tile=1)
+        self.tables, self.skew = tables, tables.skew(deployment.tp)
+        self._outside: dict[str, float] = {}
+        self._notes: list[str] = []
+        model, folder = deployment.model, tables.folder
+        if (match := re.search(r"tp(\d+)$", folder.name)) and int(match[1]) != deployment.tp:
+            raise InputError(f"profile: {folder} was measured at tensor_parallel_size {match[1]}. Set that.")
+        if model.moe_layers and tables.moe is None:
+            raise InputError(f"profile: {folder} has no moe.csv, which {model.name} needs. Use its own tables.")
+        if model.layers > model.moe_layers and not tables.dense.keys() & set(_MLP):
+            raise InputError(f"profile: {folder} times no dense MLP, which {model.name} has. Use its own tables.")
+        for kind, name in (("model", model.name), ("hardware", deployment.hardware.name)):
+            if (measured := tables.meta.get(kind)) and plain(name) not in plain(measured):
+                self._notes.append(f"The operator tables were measured on {measured}, not {name}.")
+        quantised = deployment.precision.weight_bytes != 2 or deployment.kv_bytes != 2
+        if quantised and tables.meta.get("variant") == "bf16":
+            self._notes.append("The operator tables are for bf16; quantisation changes only KV capacity.")
+
+    def _check_range(self, axis: str, value: float, limit: float) -> None:
+        if value > limit:
+            self._outside[axis] = limit
+
+    def _look_up(self, grid: Grid, axis: str, value: int) -> float:
+        self._check_range(axis, value, grid.axis[-1])
+        return grid(value)
+
+    @staticmethod
+    def _split_like(analytic: Times, measured_ns: float) -> Times:
+        """A table gives only a total, so the analytic model says how much of it is reading weights."""
+        weights = measured_ns * analytic[0] / analytic[:2].sum()
+        return times(weights, measured_ns - weights)
+
+    def embedding(self, tokens: int) -> Times:
+        grids = [grid for name, grid in self.tables.dense.items() if name in _ONCE_A_STEP]
+        return times(compute=sum(self._look_up(grid, "tokens", tokens) for grid in grids))
+
+    def layer(self, tokens: int, moe: bool) -> Times:
+        total = sum(
+            self._look_up(grid, "tokens", tokens) * (2 if name == "layernorm" else 1)
+            for name, grid in self.tables.dense.items()
+            if name not in _ONCE_A_STEP and not (moe and name in _MLP)
+        )
+        if moe and self.tables.moe:
+            deployment = self.deployment
+            if deployment.expert_parallel:  # a card holds whole experts, and takes its share of all tokens
+                total += self.tables.moe(max(1.0, tokens / deployment.tp), self.experts_read(tokens))
+            else:
+                total += self.tables.moe(tokens, self.experts_read(tokens) * deployment.tp)
+        return self._split_like(super().layer(tokens, moe), total)
+
+    def head(self, rows: int, vocab: int) -> Times:
+        total = sum(self._look_up(grid, "sequences", rows) for grid in self.tables.per_sequence.values())
+        return self._split_like(super().head(rows, vocab), total * vocab / self.model.vocab)
+
+    def decode_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
+        return [fixed_ns + self._decode_only_ns(decoders, context) for context in contexts]
+
+    def _decode_only_ns(self, decoders: int, context: int) -> int:
+        return int(self._decode_layers * self.tables.attention(0, 0, decoders, context / decoders))
+
+    def attention_ns(
+        self, decoders: int, rows: int, context: int, prefills: Sequence[tuple[int, int]]
+    ) -> tuple[int, int]:
+        decode_ns = self._decode_only_ns(decoders, context) if decoders else 0
+        if not prefills:
+            return decode_ns, 0
+        # The tables hold one chunk a step. Several are priced as one with as many pairs of query and key.
+        chunk = math.sqrt(sum(count**2 for _, count in prefills))
+        cached = sum(self.reach(cached) * count for cached, count in prefills) / chunk
+        point = (chunk, cached, decoders, context / max(decoders, 1))
+        for axis, value, limit in zip(_ATTENTION_AXES[:2], point, self.tables.attention_limits):
+            self._check_range(axis, value, limit)
+        return decode_ns, max(0, int(self._prefill_layers * self.tables.attention(*point)) - decode_ns)
+
+    def notes(self, decoders: int, context: int) -> list[str]:
+        # Decode steps are priced ahead of time, so their range is checked here, on what really ran.
+        for axis, value, limit in zip(_ATTENTION_AXES[2:], (decoders, context), self.tables.attention_limits[2:]):
+            self._check_range(axis, value, limit)
+        ends = ", ".join(f"{axis} {limit:,.0f}" for axis, limit in sorted(self._outside.items()))
+        return self._notes + [f"Warning: the operator tables end at {ends}; times beyond are extrapolated."] * bool(ends)

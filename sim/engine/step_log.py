@@ -1,0 +1,179 @@
+"""What a replica's steps add up to, in memory that does not grow with their number."""
+
+import math
+from collections import Counter
+from operator import mul
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.engine.request import Batch, Limit
+from sim.engine.scheduler import Scheduler
+
+Ints = NDArray[np.int64]
+_FLUSH_ROWS = 4096
+_SERIES_POINTS = 3000
+_SAMPLED_STEPS = 1000
+_BIN_RATIO = math.log(1.001)
+
+# When points of a series merge, these add up and those keep their peak.
+SUMMED = ("steps", "busy_ns", "output_tokens", "preemptions", "rounds", "drafted", "accepted")
+PEAKS = ("end_ns", "prefill_tokens", "image_tokens", "decode_tokens", "draft_tokens", "running", "queue", "blocks")
+
+
+class Gaps:
+    """Inter-token gaps: exact sums, and a histogram with bins 0.1% wide."""
+
+    def __init__(self) -> None:
+        self.count = self.total = self.squares = 0
+        self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
+
+    def add(self, gaps_ns: list[int], counts: list[int]) -> None:
+        weighted = list(map(mul, gaps_ns, counts))
+        self.count += sum(counts)
+        self.total += sum(weighted)
+        self.squares += sum(map(mul, weighted, gaps_ns))
+        bins = np.log(np.array(gaps_ns, np.float64).clip(1, 2.0**62)) / _BIN_RATIO
+        self._bins += np.bincount(bins.astype(np.int64), counts, len(self._bins))
+
+    def percentile_ns(self, percent: float) -> float:
+        rank = (self.count - 1) * percent / 100
+        bins = np.searchsorted(self._bins.cumsum(), [math.floor(rank), math.ceil(rank)], "right")
+        low, high = np.exp((bins + 0.5) * _BIN_RATIO).tolist()
+        return float(low + (high - low) * (rank % 1))
+
+
+class StepLog:
+    def __init__(self, draft_tokens: int, gaps: Gaps, keep_every_step: bool) -> None:
+        self.gaps, self._keep_all = gaps, keep_every_step
+        self.steps = self.mixed_steps = self.peak_prefills = self.peak_decoders = self.preemptions = 0
+        self.peak_blocks = self.busy_ns = self.vision_ns = self.prefill_attention_ns = 0
+        self.limit_ns = [0] * len(Limit)
+        self.by_tokens: Counter[int] = Counter()  # steps, by each size that sets a part of their price
+        self.by_rows: Counter[int] = Counter()
+        self.by_seqs: Counter[int] = Counter()
+        self.rounds_by_accepted = np.zeros(draft_tokens + 1, np.int64)
+        self.drafted = 0
+        self.accepted_now = 0  # in the step being recorded
+        self.by_batch: dict[int, list[int]] = {}  # decoders: drafted, accepted
+        self.sample: list[tuple[Batch, int, int, int]] = []  # with its start, end and number of steps
+        self.thinned = False
+        self._series = np.zeros((len(SUMMED) + len(PEAKS), 0), np.int64)
+        self._rows: list[int] = []
+        self._pending = self._recorded = 0
+        self._stride = 1
+        self._gaps_ns: list[int] = []
+        self._gap_counts: list[int] = []
+
+    def count_round(self, drafted: int, accepted: int) -> None:
+        self.rounds_by_accepted[accepted] += 1
+        self.drafted += drafted
+        self.accepted_now += accepted
+
+    def count_rounds(self, accepted: Ints) -> None:
+        """Rounds with a full draft each."""
+        self.rounds_by_accepted += np.bincount(accepted, minlength=len(self.rounds_by_accepted))
+        self.drafted += len(accepted) * (len(self.rounds_by_accepted) - 1)
+
+    def record(
+        self,
+        batch: Batch,
+        start_ns: int,
+        end_ns: int,
+        durations: list[int],
+        shape: tuple[int, ...],
+        scheduler: Scheduler,
+    ) -> None:
+        """A step, or a run of them, just committed. Stamps the requests that emitted."""
+        _, prefills, decodes, together, _, preempted, limit = batch
+        steps, image_tokens = len(durations), 0
+        if together:
+            self._gaps_ns += durations
+            self._gap_counts += [together] * steps
+        for request, start, rows, samples in prefills + decodes:
+            if request.spec.images:
+                image_tokens += sum(
+                    min(i.end, start + rows) - max(i.start, start) for i in request.images_in(start, rows)
+                )
+            if samples:
+                if request.generated == 1:
+                    request.first_token_ns = end_ns
+                else:
+                    self._gaps_ns.append(end_ns - request.last_token_ns)
+                    self._gap_counts.append(1)
+                request.last_token_ns = end_ns
+        pool = scheduler.pool
+        self._rows += shape
+        self._rows += (
+            start_ns,
+            end_ns,
+            steps,
+            image_tokens,
+            self.accepted_now,
+            len(preempted),
+            limit,
+            scheduler.policy.slots - len(scheduler.free_slots),
+            len(scheduler.arrived) + len(scheduler.waiting),
+            pool.total - pool.free - pool.cache.evictable,
+        )
+        if self._recorded % self._stride == 0:
+            self.sample.append((batch, start_ns, end_ns, steps))
+            if len(self.sample) > _SAMPLED_STEPS and not self._keep_all:
+                self.sample, self._stride = self.sample[::2], 2 * self._stride
+        self._recorded += 1
+        self._pending += 1
+        if self._pending == _FLUSH_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        self.gaps.add(self._gaps_ns, self._gap_counts)
+        self._gaps_ns, self._gap_counts = [], []
+        if not self._pending:
+            return
+        columns = np.array(self._rows, np.int64).reshape(self._pending, -1).T
+        self._rows, self._pending = [], 0
+        decoders, rows, prefills, prefill_tokens, last_chunks, vision_ns, prefill_ns = columns[:7]
+        start, end, steps, image_tokens, accepted, preempted, limit, running, queue, blocks = columns[7:]
+        busy, drafted = end - start, (rows - decoders) * steps
+        self.steps += int(steps.sum())
+        self.mixed_steps += int(((prefills > 0) & (decoders > 0)).sum())
+        self.peak_prefills = max(self.peak_prefills, int(prefills.max()))
+        self.peak_decoders = max(self.peak_decoders, int(decoders.max()))
+        self.peak_blocks = max(self.peak_blocks, int(blocks.max()))
+        self.preemptions += int(preempted.sum())
+        self.busy_ns += int(busy.sum())
+        self.vision_ns += int(vision_ns.sum())
+        self.prefill_attention_ns += int(prefill_ns.sum())
+        for reason, ns in _totals(limit, busy).items():
+            self.limit_ns[reason] += ns
+        self.by_tokens.update(_totals(rows + prefill_tokens, steps))
+        self.by_rows.update(_totals(rows + last_chunks, steps))
+        self.by_seqs.update(_totals(decoders + last_chunks, steps))
+        for column, values in enumerate((drafted, accepted)):
+            for size, total in _totals(decoders[drafted > 0], values[drafted > 0]).items():
+                self.by_batch.setdefault(size, [0, 0])[column] += total
+        summed = [steps, busy, decoders * steps + last_chunks + accepted, preempted, decoders * steps, drafted, accepted]
+        peaks = [end, prefill_tokens - image_tokens, image_tokens, decoders, rows - decoders, running, queue, blocks]
+        self._series = np.hstack([self._series, np.array(summed + peaks)])
+        if self._series.shape[1] > _SERIES_POINTS:
+            self._thin()
+
+    def _thin(self) -> None:
+        """Merge the points in each bucket of time. Widths are powers of two, so old buckets nest in new ones."""
+        ends = self._series[len(SUMMED)]
+        buckets = ends >> (int(ends[-1]) // _SERIES_POINTS).bit_length()
+        firsts = np.flatnonzero(np.diff(buckets, prepend=-1))
+        summed, peaks = self._series[: len(SUMMED)], self._series[len(SUMMED) :]
+        self._series = np.vstack([np.add.reduceat(summed, firsts, 1), np.maximum.reduceat(peaks, firsts, 1)])
+        self.thinned = True
+
+    def series(self) -> dict[str, Any]:
+        return dict(zip(SUMMED + PEAKS, self._series.tolist()))
+
+
+def _totals(keys: Ints, values: Ints) -> dict[int, int]:
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    totals = np.zeros(len(distinct), np.int64)
+    np.add.at(totals, inverse, values)
+    return dict(zip(distinct.tolist(), totals.tolist()))

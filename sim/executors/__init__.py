@@ -1,0 +1,1 @@
+"""What runs a batch: numpy kernels, or nothing but acceptance draws."""

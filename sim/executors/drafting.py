@@ -1,0 +1,83 @@
+"""The MTP stage. At position i the draft takes token i + 1 and the base's hidden state at i."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.executors.evidence import Piece, Sighting, Transcript
+from sim.executors.parts import NumericParts
+from sim.executors.runner import Layout, Pass, Runner
+from sim.executors.sampler import Sampler
+from sim.models.weights import Model
+from sim_kernels.arrays import Floats, Ints
+from sim_kernels.cache_write import slot_mapping
+from sim_kernels.dense import rms_norm
+from sim_kernels.device import KvCache
+
+
+class Kept(NamedTuple):
+    """The rows of a base piece that survived verification."""
+
+    piece: Piece
+    transcript: Transcript
+    hidden: Floats
+    samples: bool
+
+
+class MtpDrafter:
+    def __init__(self, model: Model, k: int, parts: NumericParts, runner: Runner, sampler: Sampler) -> None:
+        assert model.draft is not None
+        self._model, self._head, self._k = model, model.draft, k
+        self._parts, self._runner, self._sampler = parts, runner, sampler
+
+    def run(self, step: int, cache: KvCache, kept: list[Kept]) -> None:
+        """Write the draft's KV for the kept rows, and leave k proposals with each request that sampled."""
+        parts, block_size = self._parts, cache.block_size
+        pieces, transcripts = [row.piece for row in kept], [row.transcript for row in kept]
+        hidden = np.concatenate([row.hidden for row in kept])
+        proposing = [n for n, row in enumerate(kept) if row.samples]
+        for n in proposing:
+            transcripts[n].drafts, transcripts[n].draft_logits = self._k, []
+        for depth in range(1, self._k + 1):
+            layout = Layout(pieces, block_size)
+            tokens = np.concatenate([t.tokens[p.start + 1 : p.start + p.rows + 1] for p, t in zip(pieces, transcripts)])
+            positions = np.concatenate([parts.chunk_positions(t, p) for p, t in zip(pieces, transcripts)])
+            table, lengths = layout.table, layout.starts + layout.rows
+            if depth == 1:
+                slots = parts.first_draft_slots(self._runner.write_slots(layout, block_size), pieces, self._k)
+            else:
+                owners = parts.later_draft_owners(len(pieces), self._k)
+                table, lengths = table[owners], lengths[owners]
+                index = parts.later_draft_index(layout.index, positions)[owners]
+                slots = slot_mapping(table, layout.owner, index, block_size)
+            x, residual = self._join(tokens, hidden)
+            given = Pass(step, depth, layout, x, residual, positions, table, lengths, slots, embedded=x)
+            hidden = self._propose(cache, given, transcripts, proposing)
+            if not proposing:
+                return
+            transcripts = [transcripts[n] for n in proposing]
+            pieces = [Piece(p.request, p.start + p.rows, 1, False, p.table) for p in (pieces[n] for n in proposing)]
+            proposing = list(range(len(pieces)))
+
+    def _join(self, tokens: Ints, hidden: Floats) -> tuple[Floats, Floats]:
+        head, eps, embedded = self._head, self._model.eps, self._model.embedding[tokens]
+        both = [rms_norm(embedded, head.embedding_norm, eps), rms_norm(hidden, head.hidden_norm, eps)]
+        return np.concatenate(both, 1) @ head.join, embedded
+
+    def _propose(self, cache: KvCache, given: Pass, transcripts: list[Transcript], proposing: list[int]) -> Floats:
+        """Run one forward. Returns the last hidden state of each proposing request."""
+        layout = given.layout
+        hidden, taps, forward = self._runner.forward([self._head.layer], cache, given)
+        hidden = hidden[layout.offsets[1:][proposing] - 1]
+        logits = self._runner.logits(hidden)
+        at = (layout.starts + layout.rows)[proposing] + 1
+        proposals = self._sampler.sample(logits, [transcripts[n] for n in proposing], np.ones_like(at), at).tolist()
+        place = {n: row for row, n in enumerate(proposing)}
+        for n, (piece, transcript, first) in enumerate(zip(layout.pieces, transcripts, layout.offsets.tolist())):
+            sighting = Sighting(forward, first, piece.start, taps[first : first + piece.rows], None)
+            if (row := place.get(n)) is not None:
+                transcript.tokens[at[row]] = proposals[row]
+                transcript.draft_logits.append(logits[row])
+                sighting = Sighting(*sighting[:4], logits[row : row + 1], proposals[row])
+            transcript.sightings.append(sighting)
+        return hidden

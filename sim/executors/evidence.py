@@ -1,0 +1,102 @@
+"""What the numeric executor leaves for the checks: who wrote where, and a fingerprint of each kernel's output."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from sim.workload.spec import RequestSpec
+from sim_kernels.arrays import Floats, Ints
+from sim_kernels.noise import uniform
+
+INPUT_KERNELS = ("embedding", "regroup", "positions")
+LAYER_KERNELS = ("rms_norm", "qkv_projection", "rope", "cache_write", "attention", "mlp")
+
+
+def tap_names(layers: int) -> list[tuple[int | None, str]]:
+    """The layer and kernel of each fingerprint, in the order in which a forward computes them."""
+    inputs: list[tuple[int | None, str]] = [(None, kernel) for kernel in INPUT_KERNELS]
+    return inputs + [(layer, kernel) for layer in range(layers) for kernel in LAYER_KERNELS]
+
+
+@functools.cache
+def _directions(width: int) -> Floats:
+    return ((uniform(1, np.arange(2 * width)) - 0.5) * (12 / width) ** 0.5).astype(np.float32).reshape(width, 2)
+
+
+def fingerprint(x: Floats) -> Floats:
+    """[rows, 2]: each row along two fixed random directions."""
+    flat = x.reshape(len(x), -1)
+    return flat @ _directions(flat.shape[1])
+
+
+class Piece(NamedTuple):
+    """One request's rows in a forward, as the scheduler meant them."""
+
+    request: int
+    start: int
+    rows: int
+    prefill: bool
+    table: Sequence[int]
+
+
+class Forward(NamedTuple):
+    order: int  # among all forwards of the run
+    replica: int
+    step: int
+    stage: str
+    depth: int  # 0 for the base, from 1 for the draft
+    pieces: list[Piece]  # in packed order
+    meant_slots: Ints
+    slots: Ints  # that its rows were sent to, padding rows included
+    dropped_rows: list[int]  # writes out of range
+    stray_reads: list[tuple[int, int]]  # piece and block, out of range
+    cache_blocks: int
+
+
+class Sighting(NamedTuple):
+    """The rows of a piece that belong to the request's final text, or to a draft that it proposed."""
+
+    forward: Forward
+    first_row: int
+    start: int
+    taps: Floats  # [rows, taps, 2]
+    logits: Floats | None  # of its last rows
+    proposal: int = -1
+
+
+class Round(NamedTuple):
+    """A verification. Its first emitted token is at `position`."""
+
+    forward: Forward
+    position: int
+    drafts: list[int]
+    draft_logits: list[Floats]  # empty for n-gram drafts
+    accepted: int
+
+
+@dataclass
+class Transcript:
+    """A request's tokens, and the evidence on how they were made."""
+
+    index: int
+    spec: RequestSpec
+    tokens: Ints  # the prompt, all that was emitted, then the drafts
+    positions: Ints  # [tokens, 3]
+    known: int  # tokens that are not drafts
+    drafts: int = 0
+    draft_logits: list[Floats] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def output(self) -> list[int]:
+        return list(self.tokens[self.spec.input_len : self.known][: self.spec.output_len].tolist())
+
+
+class Witness(Protocol):
+    def forward(self, forward: Forward) -> None: ...
+
+    def finish(self, transcript: Transcript) -> None: ...

@@ -1,0 +1,80 @@
+"""The parts of the numeric executor that can be replaced, each in its healthy form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sim.executors.evidence import Piece, Transcript
+from sim.workload.spec import RequestSpec
+from sim_kernels.arrays import Floats, Ints
+from sim_kernels.attention import paged_attention
+from sim_kernels.cache_write import NO_SLOT, WritePaths, slot_mapping
+from sim_kernels.device import KvCache
+from sim_kernels.noise import Stream
+from sim_kernels.regroup import regroup_order
+
+
+def resize_caches(base: KvCache, draft: KvCache, blocks: int) -> None:
+    base.blocks = draft.blocks = blocks
+
+
+def request_positions(spec: RequestSpec, length: int) -> Ints:
+    """[length, 3]. Text is (p, p, p), an image cell (s, s + row, s + column), and what follows takes the maximum + 1."""
+    positions = np.arange(length)[:, None].repeat(3, 1)
+    for image in spec.images:
+        cells = positions[image.start : image.end]
+        rows, columns = np.divmod(np.arange(image.tokens), image.columns)
+        origin = cells[0, 0]
+        cells[:] = origin + np.stack([0 * rows, rows, columns], 1)
+        positions[image.end :] += cells.max() + 1 - (origin + image.tokens)
+    return positions
+
+
+def chunk_tokens(transcript: Transcript, piece: Piece) -> Ints:
+    return transcript.tokens[piece.start : piece.start + piece.rows]
+
+
+def chunk_positions(transcript: Transcript, piece: Piece) -> Ints:
+    return transcript.positions[piece.start : piece.start + piece.rows]
+
+
+def join_features(by_prefill: list[Floats]) -> Floats:
+    """The step's image features in packed order, from each prefill's own."""
+    return np.concatenate(by_prefill)
+
+
+def padding_slots(rows: int, cache: KvCache) -> Ints:
+    return np.full(rows, NO_SLOT)
+
+
+def first_draft_slots(slots: Ints, pieces: list[Piece], k: int) -> Ints:
+    """Every emitted token's draft KV is written again, now from the base's own hidden state."""
+    return slots
+
+
+def later_draft_owners(requests: int, k: int) -> Ints:
+    """The request of each row, in draft forwards after the first. They have one row each."""
+    return np.arange(requests)
+
+
+def later_draft_index(index: Ints, positions: Ints) -> Ints:
+    """Where those rows go in their requests' caches."""
+    return index
+
+
+@dataclass(frozen=True)
+class NumericParts:
+    resize_caches: Callable[[KvCache, KvCache, int], None] = resize_caches
+    chunk_tokens: Callable[[Transcript, Piece], Ints] = chunk_tokens
+    chunk_positions: Callable[[Transcript, Piece], Ints] = chunk_positions
+    join_features: Callable[[list[Floats]], Floats] = join_features
+    regroup_order: Callable[[Ints, Ints], Ints] = regroup_order
+    decode_slots: Callable[[Ints, Ints, Ints, int], Ints] = slot_mapping
+    padding_slots: Callable[[int, KvCache], Ints] = padding_slots
+    write_paths: WritePaths = field(default_factory=WritePaths)
+    attention: Callable[..., Floats] = paged_attention
+    first_draft_slots: Callable[[Ints, list[Piece], int], Ints] = first_draft_slots
+    later_draft_owners: Callable[[int, int], Ints] = later_draft_owners
+    later_draft_index: Callable[[Ints, Ints], Ints] = later_draft_index
+    resample_stream: Stream = Stream.RESAMPLE

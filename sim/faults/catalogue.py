@@ -1,0 +1,172 @@
+"""Every fault: its mistake, its source, and the part that it replaces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.engine.parts import EngineParts
+from sim.errors import InputError, brief, suggest
+from sim.executors.parts import NumericParts
+from sim.faults import engine, numeric
+from sim_kernels.cache_write import WritePaths, write_prefill
+from sim_kernels.noise import Stream
+
+_FASTDEPLOY = "https://github.com/PaddlePaddle/FastDeploy"
+_VLLM = "https://github.com/vllm-project/vllm"
+_TENSORRT = "https://github.com/NVIDIA/TensorRT-LLM"
+_SGLANG = "https://github.com/sgl-project/sglang"
+_UNCONFIRMED = " The cause is the reporter's; no merged fix confirms it."
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    description: str
+    source: str
+    part: str
+    replacement: Any
+
+    @property
+    def changes_values(self) -> bool:
+        return self.part not in ("pool", "encoder_cache")
+
+    @property
+    def scenario(self) -> Path:
+        return files.configs_folder() / "faults" / f"{self.name}.yaml"
+
+
+_FAULTS = (
+    Fault(
+        "stale_draft_cache",
+        "The draft cache keeps its profile-time size when the base cache is resized.",
+        f"{_FASTDEPLOY}/pull/5521",
+        "resize_caches",
+        numeric.resize_base_only,
+    ),
+    Fault(
+        "missing_qkv_offset",
+        "Multi-token decode reads qkv from row 0, not from behind the prefill rows.",
+        f"{_FASTDEPLOY}/pull/5384",
+        "write_paths",
+        WritePaths(multi_decode=write_prefill),
+    ),
+    Fault(
+        "image_features_overwritten",
+        "Each prefill of a step overwrites the one buffer of image features.",
+        f"{_FASTDEPLOY}/pull/6072",
+        "join_features",
+        numeric.one_feature_buffer,
+    ),
+    Fault(
+        "one_token_prefill_as_decode",
+        "Regrouping takes any one-row sequence for a decode, while the lengths keep it among the prefills. "
+        "An analogue of the original.",
+        f"{_FASTDEPLOY}/pull/8065",
+        "regroup_order",
+        numeric.regroup_by_row_count,
+    ),
+    Fault(
+        "slot_block_size_mismatch",
+        "Decode works out cache slots with twice the block size that prefill uses.",
+        f"{_VLLM}-gaudi/pull/1323",
+        "decode_slots",
+        numeric.slots_with_doubled_blocks,
+    ),
+    Fault(
+        "padding_slot_wraps",
+        "Padding rows write to slot -1, which wraps to the cache's last." + _UNCONFIRMED,
+        f"{_VLLM}/issues/43810",
+        "padding_slots",
+        numeric.wrapped_padding_slots,
+    ),
+    Fault(
+        "draft_rows_mismapped",
+        "Later draft forwards reuse the map from rows to requests that was made for k + 1 rows each.",
+        f"{_TENSORRT}/pull/16925",
+        "later_draft_owners",
+        numeric.owners_of_the_verify_layout,
+    ),
+    Fault(
+        "last_draft_kv_unwritten",
+        "When every draft is accepted, the draft KV of the last one is read and never written. "
+        "An analogue of the original.",
+        f"{_TENSORRT}/pull/5285",
+        "first_draft_slots",
+        numeric.slots_without_the_last_draft,
+    ),
+    Fault(
+        "draft_blocks_leak",
+        "Blocks reserved for drafts, beyond the tokens that were kept, are never freed.",
+        f"{_SGLANG}/pull/26972",
+        "pool",
+        engine.PoolThatForgetsDraftSlots,
+    ),
+    Fault(
+        "image_not_in_prefix_key",
+        "Prefix keys hold an image's placeholders and not its digest.",
+        f"{_TENSORRT}/pull/12306",
+        "prefix_content",
+        engine.content_without_digests,
+    ),
+    Fault(
+        "chunk_positions_misaligned",
+        "Three-axis positions are not cut to the chunk, so each chunk starts again at the first.",
+        f"{_VLLM}/pull/10388",
+        "chunk_positions",
+        numeric.positions_from_the_start,
+    ),
+    Fault(
+        "draft_slot_from_position",
+        "Later draft forwards take their cache slot from the time axis, which lags after an image." + _UNCONFIRMED,
+        f"{_VLLM}/pull/54716",
+        "later_draft_index",
+        numeric.index_from_the_time_axis,
+    ),
+    Fault(
+        "recompute_positions_short",
+        "Recompute of an image request covers its output, and its positions cover only the prompt.",
+        f"{_SGLANG}/pull/13700",
+        "chunk_positions",
+        numeric.positions_of_the_prompt_only,
+    ),
+    Fault(
+        "recompute_as_decode",
+        "Recomputed rows past the prompt's end are fed as decodes are, with the latest token. "
+        "An analogue of the original.",
+        f"{_VLLM}-gaudi/pull/524",
+        "chunk_tokens",
+        numeric.last_token_past_the_prompt,
+    ),
+    Fault(
+        "resample_reuses_noise",
+        "After a rejection, the new token is drawn with the noise that chose the draft.",
+        f"{_VLLM}/pull/54282",
+        "resample_stream",
+        Stream.SAMPLE,
+    ),
+    Fault(
+        "encoder_cache_starves",
+        "A request that fails admission keeps its references to the encoder cache.",
+        f"{_VLLM}/pull/31857",
+        "encoder_cache",
+        engine.EncoderCacheThatKeepsReferences,
+    ),
+)
+FAULTS = {fault.name: fault for fault in _FAULTS}
+
+
+def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[EngineParts, NumericParts]:
+    """The engine's parts, with those of the named faults swapped in."""
+    chosen: dict[str, Fault] = {}
+    for name in names:
+        if (fault := FAULTS.get(name)) is None:
+            raise InputError(f"faults: no fault is called {brief(name)}. {suggest(name, FAULTS)}")
+        if fault.changes_values and not numeric_mode:
+            raise InputError(f"faults: {name} changes values, and timing mode computes none. Set mode: numeric.")
+        if (other := chosen.setdefault(fault.part, fault)) is not fault:
+            raise InputError(f"faults: {other.name} and {name} replace the same part. Keep one.")
+    swaps = {part: fault.replacement for part, fault in chosen.items()}
+    for_engine = {field.name: swaps.pop(field.name) for field in fields(EngineParts) if field.name in swaps}
+    return EngineParts(**for_engine), NumericParts(**swaps)

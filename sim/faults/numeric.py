@@ -1,0 +1,69 @@
+"""Wrong parts for the numeric executor. `sim/executors/parts.py` has the healthy ones."""
+
+import numpy as np
+
+from sim.executors.evidence import Piece, Transcript
+from sim_kernels.arrays import Floats, Ints, cumulative
+from sim_kernels.cache_write import NO_SLOT, slot_mapping
+from sim_kernels.device import KvCache
+from sim_kernels.regroup import regroup_order
+
+
+def resize_base_only(base: KvCache, draft: KvCache, blocks: int) -> None:
+    base.blocks = blocks
+
+
+def one_feature_buffer(by_prefill: list[Floats]) -> Floats:
+    buffer = np.zeros_like(np.concatenate(by_prefill))
+    for features in by_prefill:
+        buffer[: len(features)] = features
+    return buffer
+
+
+def regroup_by_row_count(seq_lens_encoder: Ints, seq_lens_this_time: Ints) -> Ints:
+    return regroup_order(np.where(seq_lens_this_time == 1, 0, seq_lens_encoder), seq_lens_this_time)
+
+
+def slots_with_doubled_blocks(block_table: Ints, sequence: Ints, index: Ints, block_size: int) -> Ints:
+    return slot_mapping(block_table, sequence, index, 2 * block_size)
+
+
+def wrapped_padding_slots(rows: int, cache: KvCache) -> Ints:
+    return np.full(rows, NO_SLOT % (cache.blocks * cache.block_size))
+
+
+def owners_of_the_verify_layout(requests: int, k: int) -> Ints:
+    return np.arange(requests).repeat(k + 1)[:requests]
+
+
+def slots_without_the_last_draft(slots: Ints, pieces: list[Piece], k: int) -> Ints:
+    """Takes the last draft's KV as written by the round that proposed it, which never fed that token back."""
+    slots = slots.copy()
+    for first, piece in zip(cumulative(np.array([piece.rows for piece in pieces])), pieces):
+        if not piece.prefill and piece.rows == k + 1:
+            slots[first + k - 1] = NO_SLOT
+    return slots
+
+
+def positions_from_the_start(transcript: Transcript, piece: Piece) -> Ints:
+    start = 0 if piece.prefill and transcript.spec.images else piece.start
+    return transcript.positions[start : start + piece.rows]
+
+
+def index_from_the_time_axis(index: Ints, positions: Ints) -> Ints:
+    return positions[:, 0]
+
+
+def positions_of_the_prompt_only(transcript: Transcript, piece: Piece) -> Ints:
+    positions = transcript.positions[piece.start : piece.start + piece.rows].copy()
+    if piece.prefill and transcript.spec.images:
+        positions[max(0, transcript.spec.input_len - piece.start) :] = 0
+    return positions
+
+
+def last_token_past_the_prompt(transcript: Transcript, piece: Piece) -> Ints:
+    """A decoder's input is its latest token, so recomputed rows that are taken for decodes all get that one."""
+    tokens = transcript.tokens[piece.start : piece.start + piece.rows].copy()
+    if piece.prefill:
+        tokens[max(0, transcript.spec.input_len - piece.start) :] = transcript.tokens[transcript.known - 1]
+    return tokens

@@ -1,0 +1,143 @@
+"""Reading users' files, and writing ours whole or not at all."""
+
+import codecs
+import gzip
+import io
+import json
+import os
+import re
+import tomllib
+import zlib
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from sim import limits
+from sim.errors import InputError
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Open UTF-8 or UTF-16 text, gzipped or not. A failure to read it becomes an `InputError`."""
+    try:
+        with path.open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            yield io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", errors="replace")
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path.") from None
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot be read ({reason}). Give a whole, readable text file.") from None
+
+
+def read_text(path: Path, limit: int = limits.CONFIG_BYTES) -> str:
+    with open_text(path) as stream:
+        text = stream.read(limit + 1)
+    if len(text) > limit:
+        raise InputError(f"{path}: larger than the limit of {limit // 2**20} MiB. Is it the right file?")
+    return text
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, which YAML would settle in silence, and reads 1e3 as a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def parse(text: str, source: str, syntax: str = ".yaml") -> Any:
+    """Parse YAML, or JSON or TOML if `syntax` is that suffix."""
+    try:
+        if syntax == ".json":
+            document = json.loads(text)
+        elif syntax == ".toml":
+            document = tomllib.loads(text)
+        else:
+            document = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: {error.problem}. Mend the YAML there.") from None
+    except RecursionError:
+        raise InputError(_too_deep(source)) from None
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError) as error:
+        raise InputError(f"{source}: {' '.join(str(error).split())}. Mend the syntax there.") from None
+    _check_size(document, source)
+    return document
+
+
+def _too_deep(source: str) -> str:
+    return f"{source}: nested deeper than the limit of {limits.CONFIG_DEPTH} levels. Flatten it."
+
+
+def _check_size(document: Any, source: str) -> None:
+    """YAML aliases can make a short file endless, so count what it expands to."""
+    level, count = [document], 0
+    for _ in range(limits.CONFIG_DEPTH):
+        groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        count += sum(map(len, groups))
+        if count > limits.CONFIG_VALUES:
+            raise InputError(f"{source}: holds more than the limit of {limits.CONFIG_VALUES:,} values.")
+        if not (level := [value for group in groups for value in group]):
+            return
+    raise InputError(_too_deep(source))
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A YAML, JSON or TOML file that holds keys and values. An empty file is an empty mapping."""
+    document = parse(read_text(path), str(path), path.suffix.lower())
+    if not isinstance(document, dict | None):
+        raise InputError(f"{path}: expected keys and values, such as 'key: value'. Is it the right file?")
+    return document or {}
+
+
+def read_packaged(path: Path) -> Any:
+    """A YAML file that ships with the package, by the fast parser where there is one."""
+    return yaml.load(path.read_text("utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def to_yaml(document: Any) -> str:
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+
+
+def to_json(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace `path` in one step, so a reader never sees half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, "utf-8", errors="replace", newline="")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not isinstance(found, int):
+        raise InputError(f"{path}: has no format_version, so mixstep did not write it. Check the path.")
+    if found > supported:
+        raise InputError(f"{path}: format_version {found} is newer than {supported}. Upgrade mixstep.")
+
+
+def configs_folder() -> Path:
+    """The shipped scenarios: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"

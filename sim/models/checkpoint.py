@@ -1,0 +1,155 @@
+"""Llama- and Qwen-style safetensors checkpoints, from a folder or the Hugging Face hub. Needs no torch."""
+
+import functools
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim import files, limits
+from sim.cost.shape import load_shape
+from sim.errors import InputError, brief
+from sim.models.weights import Layer, Model
+from sim_kernels.arrays import Floats
+
+_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+
+
+@functools.lru_cache(maxsize=1)
+def load_checkpoint(name: str) -> Model:
+    try:
+        import ml_dtypes  # noqa: F401 - teaches numpy bfloat16
+        from safetensors import safe_open
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise InputError("numerics.model: checkpoints need an extra. Run: pip install '.[checkpoints]'") from None
+    folder = _fetch(name, ["config.json"])
+    config = files.read_mapping(folder / "config.json")
+    _refuse_unsupported(config, name)
+    shape = load_shape(str(folder))
+    if shape.window_layers and shape.window < shape.context:
+        raise InputError(f"numerics.model: {name} uses a sliding window, which the kernels lack. Use another.")
+    if 4 * shape.params > limits.NUMERIC_BYTES:
+        raise InputError(
+            f"numerics.model: {name} takes {4 * shape.params / 2**30:.0f} GiB in float32, over the limit of "
+            f"{limits.NUMERIC_BYTES >> 30} GiB. Use a smaller one; `model` still sets the timing."
+        )
+    _fetch(name, ["*.safetensors", "tokenizer.json"])
+    shards = sorted(folder.glob("*.safetensors"))
+    if not shards or not (folder / "tokenizer.json").exists():
+        raise InputError(f"numerics.model: {name} needs *.safetensors and tokenizer.json. Save it in that form.")
+    with ExitStack() as stack:
+        try:
+            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            tensors = _Tensors(name, [stack.enter_context(safe_open(shard, "np")) for shard in shards])
+        except Exception as error:  # both libraries raise plain exceptions
+            raise InputError(f"numerics.model: {name} cannot be read ({error}). Fetch it again.") from None
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        embedding = tensors.take("model.embed_tokens.weight", shape.vocab, shape.hidden)
+        tied = shape.tied_head and "lm_head.weight" not in tensors.left
+        sizes = (shape.hidden, shape.q_heads, shape.kv_heads, shape.head_dim, shape.ffn)
+        model = Model(
+            name=Path(name).name if Path(name).is_absolute() else name,
+            embedding=embedding,
+            layers=[tensors.layer(f"model.layers.{n}.", *sizes) for n in range(shape.layers)],
+            final_norm=tensors.take("model.norm.weight", shape.hidden),
+            head=(embedding if tied else tensors.take("lm_head.weight", shape.vocab, shape.hidden)).T,
+            q_heads=shape.q_heads,
+            kv_heads=shape.kv_heads,
+            eps=float(config.get("rms_norm_eps", 1e-6)),
+            inv_freq=_inv_freq(config, shape.head_dim),
+            rope_axes=np.zeros(shape.head_dim // 2, np.int64),
+            encode=lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
+            decode=lambda tokens: tokenizer.decode(list(tokens), skip_special_tokens=False),
+        )
+    if unused := [tensor for tensor in tensors.left if "rotary_emb" not in tensor]:
+        raise InputError(f"numerics.model: {name} has weights that the kernels lack, such as {unused[0]}.")
+    return model
+
+
+def _fetch(name: str, patterns: list[str]) -> Path:
+    if Path(name).is_absolute():
+        return Path(name)
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except Exception as error:  # the hub's errors share no base
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"numerics.model: {brief(name)} is no folder, and the hub did not give it ({reason}). "
+            "Give 'embedded', a checkpoint's folder or its hub name."
+        ) from None
+
+
+def _rope(config: dict[str, Any]) -> dict[str, Any]:
+    given = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    defaults = {"rope_theta": config.get("rope_theta", 1e4), "rope_type": given.get("type", "default")}
+    return defaults | {"partial_rotary_factor": config.get("partial_rotary_factor", 1), **given}
+
+
+def _refuse_unsupported(config: dict[str, Any], name: str) -> None:
+    rope = _rope(config)
+    features = {
+        f"the architecture {config.get('model_type')!r}": config.get("model_type") not in _MODEL_TYPES,
+        "quantised weights": config.get("quantization_config"),
+        f"the activation {config.get('hidden_act')!r}": config.get("hidden_act", "silu") not in ("silu", "swish"),
+        f"{rope['rope_type']} RoPE scaling": rope["rope_type"] not in ("default", "linear", "llama3"),
+        "partial rotary embedding": rope["partial_rotary_factor"] != 1,
+        "interleaved RoPE": config.get("rope_interleaved"),
+    }
+    if feature := next((feature for feature, used in features.items() if used), None):
+        raise InputError(
+            f"numerics.model: {name} uses {feature}, which the kernels lack. "
+            f"Use a plain {', '.join(_MODEL_TYPES)} checkpoint."
+        )
+
+
+def _inv_freq(config: dict[str, Any], head_dim: int) -> NDArray[np.float64]:
+    rope = _rope(config)
+    plain = float(rope["rope_theta"]) ** (-np.arange(0, head_dim, 2) / head_dim)
+    kept: Any = rope["rope_type"] == "default"
+    if rope["rope_type"] == "llama3":  # slow rotations are stretched, fast ones kept, and the rest blended
+        turns = plain * rope["original_max_position_embeddings"] / (2 * np.pi)
+        kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+    return np.asarray(plain * (kept + (1 - kept) / rope.get("factor", 1)), np.float64)
+
+
+class _Tensors:
+    def __init__(self, name: str, shards: list[Any]) -> None:
+        self.name = name
+        self.left = {tensor: shard for shard in shards for tensor in shard.keys()}  # noqa: SIM118
+
+    def take(self, tensor: str, *shape: int) -> Floats:
+        if tensor not in self.left:
+            raise InputError(f"numerics.model: {self.name} lacks {tensor}. Fetch all of its shards.")
+        shard = self.left.pop(tensor)
+        found = shard.get_slice(tensor)
+        if tuple(found.get_shape()) != shape or found.get_dtype() not in ("F32", "F16", "BF16", "F64"):
+            raise InputError(
+                f"numerics.model: {tensor} of {self.name} is {found.get_dtype()} {found.get_shape()}, and its "
+                f"config.json means floats {list(shape)}. Use an unquantised checkpoint with its own config."
+            )
+        return np.asarray(shard.get_tensor(tensor), np.float32)
+
+    def layer(self, prefix: str, hidden: int, q_heads: int, kv_heads: int, head_dim: int, ffn: int) -> Layer:
+        attention, heads = f"{prefix}self_attn.", {"q": q_heads, "k": kv_heads, "v": kv_heads}
+        bias = norm = None
+        if f"{attention}q_proj.bias" in self.left:
+            bias = np.concatenate([self.take(f"{attention}{p}_proj.bias", n * head_dim) for p, n in heads.items()])
+        if f"{attention}q_norm.weight" in self.left:
+            norm = np.vstack([np.tile(self.take(f"{attention}{p}_norm.weight", head_dim), (heads[p], 1)) for p in "qk"])
+        qkv = [self.take(f"{attention}{p}_proj.weight", n * head_dim, hidden) for p, n in heads.items()]
+        return Layer(
+            attention_norm=self.take(f"{prefix}input_layernorm.weight", hidden),
+            qkv=np.vstack(qkv).T,
+            out=self.take(f"{attention}o_proj.weight", hidden, q_heads * head_dim).T,
+            mlp_norm=self.take(f"{prefix}post_attention_layernorm.weight", hidden),
+            gate_up=np.vstack([self.take(f"{prefix}mlp.{p}_proj.weight", ffn, hidden) for p in ("gate", "up")]).T,
+            down=self.take(f"{prefix}mlp.down_proj.weight", hidden, ffn).T,
+            qkv_bias=bias,
+            qk_norm=norm,
+        )

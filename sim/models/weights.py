@@ -1,0 +1,64 @@
+"""A Llama-style model as plain arrays. Matrices are [inputs, outputs]."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_kernels.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: Floats
+    qkv: Floats
+    out: Floats
+    mlp_norm: Floats
+    gate_up: Floats
+    down: Floats
+    qkv_bias: Floats | None = None
+    qk_norm: Floats | None = None  # [q_heads + kv_heads, head_dim]
+
+
+@dataclass(frozen=True)
+class DraftHead:
+    """An MTP layer. Its residual carries the embedding alone, so the hidden state arrives only by attention."""
+
+    embedding_norm: Floats
+    hidden_norm: Floats
+    join: Floats
+    layer: Layer
+
+
+@dataclass(frozen=True)
+class Tower:
+    patch: Floats
+    pool: Floats
+    out: Floats
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    embedding: Floats
+    layers: list[Layer]
+    final_norm: Floats
+    head: Floats
+    q_heads: int
+    kv_heads: int
+    eps: float
+    inv_freq: NDArray[np.float64]
+    rope_axes: Ints
+    encode: Callable[[str], Sequence[int]]
+    decode: Callable[[Sequence[int]], str]
+    draft: DraftHead | None = None
+    tower: Tower | None = None
+
+    @property
+    def head_dim(self) -> int:
+        return 2 * len(self.inv_freq)
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.embedding)

@@ -1,0 +1,111 @@
+"""What numeric mode adds to a simulation: a model, its executors, and the checker that watches them."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from sim import limits
+from sim.checks.checker import Checker
+from sim.engine.encoder_cache import EncoderCache
+from sim.engine.replica import Replica
+from sim.engine.request import Request
+from sim.errors import InputError, log
+from sim.executors.numeric import NumericExecutor, Shared
+from sim.executors.parts import NumericParts
+from sim.models import load_model
+from sim.models.weights import Model
+from sim.setup import Setup
+from sim.usercode import load_function
+from sim_kernels.arrays import Floats
+
+_WARN_MINUTES = 5
+_SMALL_MODEL_WIDTH = 256  # below it, BLAS threads only spin
+
+
+class NumericRun:
+    def __init__(self, setup: Setup, parts: NumericParts, requests: Sequence[Request]) -> None:
+        scenario = setup.scenario
+        self.model = model = load_model(scenario.numerics.model)
+        if setup.deployment.draft_method == "mtp" and model.draft is None:
+            raise InputError(f"numerics.model: {model.name} has no MTP head. Set engine.speculative_config.method: ngram.")
+        if model.tower is None and any(request.spec.images for request in requests):
+            raise InputError(f"numerics.model: {model.name} has no vision tower. Use the embedded model for images.")
+        _check_size(setup, model, [request for request in requests if not request.reason])
+        self.checker = Checker(scenario, model)
+        if target := scenario.numerics.attention:
+            log.warning(f"numerics.attention: loading and running Python code from {target}.")
+            parts = replace(parts, attention=functools.partial(self._guarded, load_function(target)))
+        self._shared = Shared(scenario, model, parts, self.checker, {})
+        self._executors: dict[int, NumericExecutor] = {}
+
+    def _guarded(self, kernel: Callable[..., Any], q: Floats, *caches: Floats, **lengths: Any) -> Floats:
+        try:
+            with redirect_stdout(sys.stderr):
+                out = np.asarray(kernel(q.copy(), *caches, **lengths), np.float32)
+            if out.shape == q.shape:
+                return out
+            self.checker.kernel_failed(f"the kernel returned shape {out.shape} for q of shape {q.shape}")
+        except Exception as error:
+            self.checker.kernel_failed(f"the kernel raised {type(error).__name__}: {error}")
+        return np.zeros_like(q)
+
+    def executor(self, replica: int, encoder: EncoderCache) -> NumericExecutor:
+        self._executors[replica] = NumericExecutor(self._shared, replica, encoder)
+        return self._executors[replica]
+
+    def watch(self, replica: Replica) -> None:
+        replica.on_batch = functools.partial(self.checker.batch, replica.index, replica.scheduler)
+
+    def copy_kv(self, source: Replica, stand_in: Request, target: Replica, request: Request) -> None:
+        blocks = source.scheduler.policy.blocks_for(stand_in.computed)
+        self._executors[target.index].receive(request.table[:blocks], self._executors[source.index], stand_in.table[:blocks])
+        self.checker.received(target.index, request.table[:blocks], request.spec)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        threads = 1 if self.model.embedding.shape[1] < _SMALL_MODEL_WIDTH else None
+        try:
+            with threadpool_limits(threads, "blas"), np.errstate(all="ignore"):  # a NaN is for the checks to report
+                yield
+        finally:
+            self.checker.close()
+
+
+def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
+    """Rough CPU time for requests of these input and output lengths, on the slow side."""
+    layers = len(model.layers) + 1
+    params = sum(array.size for layer in model.layers for array in (layer.qkv, layer.gate_up, layer.down))
+    pair_s = layers * model.q_heads * (3e-9 + model.head_dim * 6e-11)
+    key_s = layers * model.kv_heads * model.head_dim * 3e-9
+    token_s = layers * 1e-4 + params * 2e-10
+    return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)
+
+
+def _check_size(setup: Setup, model: Model, requests: Sequence[Request]) -> None:
+    scenario, engine = setup.scenario, setup.scenario.engine
+    assert engine.block_size and engine.max_num_seqs
+    lengths = [(request.spec.input_len, request.spec.output_len) for request in requests]
+    cure = "Set workload.limit to run fewer requests, or mode: timing"
+    if (minutes := estimate_seconds(model, lengths) / 60) > _WARN_MINUTES:
+        span = f"{minutes / 60:,.1f} hours" if minutes > 60 else f"{minutes:.0f} minutes"
+        message = f"mode: a numeric run of these {len(lengths):,} requests would take about {span}. {cure}"
+        if minutes > scenario.numerics.max_minutes:
+            raise InputError(f"{message}. To run it all, raise numerics.max_minutes.")
+        log.warning(f"{message}.")
+    engines = (scenario.cluster.replicas + scenario.cluster.prefill_replicas) * engine.data_parallel_size
+    sizes = sorted((a + b + 3 * engine.block_size for a, b in lengths), reverse=True)
+    at_once = engine.max_num_seqs * engines
+    slots = min(sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), engines * setup.blocks * engine.block_size)
+    logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size
+    size = 4 * (slots * 2 * (len(model.layers) + 1) * model.kv_heads * model.head_dim + logits)
+    if size > limits.NUMERIC_BYTES:
+        raise InputError(
+            f"mode: this numeric run would hold {size / 2**30:.0f} GiB of KV and logits, over the limit of "
+            f"{limits.NUMERIC_BYTES >> 30} GiB. {cure}, or lower engine.num_gpu_blocks_override."
+        )

@@ -1,0 +1,1 @@
+"""What a run leaves: its summary, its record and its folder."""

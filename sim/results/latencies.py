@@ -1,0 +1,43 @@
+"""Each request's latencies, as columns. They are NaN where a request has none."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.engine.request import Request
+from sim.scenario.schema import Slo
+
+Doubles = NDArray[np.float64]
+
+
+class Latencies:
+    def __init__(self, requests: Sequence[Request], slo: Slo) -> None:
+        def column(name: str) -> NDArray[np.int64]:
+            return np.fromiter((getattr(request, name) or 0 for request in requests), np.int64, len(requests))
+
+        self.completed = np.array([not request.reason for request in requests])
+        self.input_len, self.output_len = np.array([(r.spec.input_len, r.spec.output_len) for r in requests]).T
+        self.cached_tokens, self.preemptions, self.replica = map(column, ("cached_tokens", "preemptions", "replica"))
+        self.sent_ns, self.end_ns = column("sent_ns"), column("last_token_ns")
+        queued, scheduled, first = map(column, ("queued_ns", "scheduled_ns", "first_token_ns"))
+        decoded = np.where(self.output_len > 1, self.output_len - 1, np.nan)
+        spans_ns = {
+            "queue_ms": scheduled - queued,
+            "ttft_ms": first - self.sent_ns,
+            "tpot_ms": (self.end_ns - first) / decoded,
+            "e2el_ms": self.end_ns - self.sent_ns,
+            "frontend_ms": queued - self.sent_ns,
+        }
+        self.ms: dict[str, Doubles] = {name: np.where(self.completed, ns / 1e6, np.nan) for name, ns in spans_ns.items()}
+        self.within = {name: self.completed & ~(self.ms[name] > bound) for name, bound in slo.bounds.items()}
+        self.meets_slo = np.logical_and.reduce([self.completed, *self.within.values()])
+
+
+def statistics(name: str, values: Doubles) -> dict[str, float | None]:
+    values = values[~np.isnan(values)]
+    keys = [f"{statistic}_{name}" for statistic in ("mean", "median", "std", "p90", "p99")]
+    if not len(values):
+        return dict.fromkeys(keys)
+    median, p90, p99 = np.percentile(values, [50, 90, 99]).tolist()
+    return dict(zip(keys, (float(values.mean()), median, float(values.std()), p90, p99)))

@@ -1,0 +1,109 @@
+"""What `sim.run` returns."""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sim import files
+from sim.results import folder
+from sim.results.latencies import Latencies
+from sim.results.summary import passed, summarise
+from sim.scenario.schema import Scenario
+from sim.simulation import Simulation
+
+
+class Result:
+    """A finished run. `summary` is what `--json` prints, and `scenario` has every default filled in."""
+
+    def __init__(self, run: Simulation) -> None:
+        self.simulation = run
+        self.scenario: Scenario = run.setup.scenario
+        self.latencies = Latencies(run.requests, self.scenario.slo)
+        self.summary: dict[str, Any] = summarise(run, self.latencies)
+
+    @property
+    def passed(self) -> bool:
+        """False if any check failed."""
+        return passed(self.summary)
+
+    @property
+    def requests(self) -> list[dict[str, Any]]:
+        """The rows of `requests.csv`."""
+        columns = self._columns(slice(None))
+        return [dict(zip(columns, row)) for row in zip(*columns.values())]
+
+    @functools.cached_property
+    def outputs(self) -> list[dict[str, Any]]:
+        """The lines of `outputs.jsonl`; none in timing mode."""
+        if (numeric := self.simulation.numeric) is None:
+            return []
+        verdicts = numeric.checker.verdicts
+        tokens = [verdicts[r.index].token_ids if r.index in verdicts else [] for r in self.simulation.requests]
+        return [{"request": n, "token_ids": ids, "text": numeric.model.decode(ids)} for n, ids in enumerate(tokens)]
+
+    @property
+    def accepted(self) -> list[list[int]]:
+        """A numeric run's accepted drafts by request and round, for `sim.run(..., accepted=...)` to replay."""
+        verdicts = self.simulation.numeric.checker.verdicts if self.simulation.numeric else {}
+        return [verdicts[r.index].accepted if r.index in verdicts else [] for r in self.simulation.requests]
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False, dashboard: bool = True) -> Path:
+        """Write the run folder, whole or not at all. `force` replaces a finished run there."""
+        with folder.writing(Path(path), force) as staging:
+            self._write(staging)
+            if dashboard:
+                folder.add_dashboard(staging, Path(path))
+        return Path(path)
+
+    @functools.cached_property
+    def _record(self) -> dict[str, Any]:
+        from sim.results.record import build_record
+
+        return build_record(self.simulation)
+
+    def _write(self, staging: Path) -> None:
+        files.write_whole(staging / "summary.json", files.to_json(self.summary))
+        files.write_whole(staging / "scenario.yaml", files.to_yaml(self.scenario.model_dump()))
+        files.write_whole(staging / "record.json", json.dumps(self._record, separators=(",", ":")))
+        with (staging / "requests.csv").open("w", encoding="utf-8", newline="") as stream:
+            folder.write_csv(stream, list(self._columns(slice(0))), self._rows())
+        if self.outputs:
+            files.write_whole(staging / "outputs.jsonl", "".join(json.dumps(line) + "\n" for line in self.outputs))
+
+    def _rows(self) -> Iterator[tuple[Any, ...]]:
+        for start in range(0, len(self.simulation.requests), 8192):
+            yield from zip(*self._columns(slice(start, start + 8192)).values())
+
+    def _columns(self, at: slice) -> dict[str, list[Any]]:
+        requests, latencies = self.simulation.requests[at], self.latencies
+        has_slo = bool(self.scenario.slo.bounds)
+        return {
+            "request": [request.index for request in requests],
+            "status": ["rejected" if request.reason else "completed" for request in requests],
+            "input_len": latencies.input_len[at].tolist(),
+            "output_len": latencies.output_len[at].tolist(),
+            "arrival_s": (latencies.sent_ns[at] / 1e9).tolist(),
+            **{name: [ms if ms == ms else None for ms in values[at].tolist()] for name, values in latencies.ms.items()},
+            "cached_tokens": latencies.cached_tokens[at].tolist(),
+            "preemptions": latencies.preemptions[at].tolist(),
+            "images": [len(request.spec.images) for request in requests],
+            "replica": [request.replica if request.replica >= 0 else None for request in requests],
+            "meets_slo": latencies.meets_slo[at].tolist() if has_slo else [None] * len(requests),
+            "reason": [request.reason for request in requests],
+        }
+
+    def __repr__(self) -> str:
+        figures = {name: self.summary[name] for name in ("completed", "output_throughput", "mean_ttft_ms")}
+        return f"Result(passed={self.passed}, {', '.join(f'{k}={v}' for k, v in figures.items())})"
+
+    def _repr_html_(self) -> str:
+        """The dashboard, for notebooks."""
+        import html
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as scratch:
+            page = (self.save(Path(scratch) / "run") / "dashboard.html").read_text("utf-8")
+        return f'<iframe srcdoc="{html.escape(page)}" style="width:100%;height:900px;border:0"></iframe>'

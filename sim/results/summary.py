@@ -1,0 +1,153 @@
+"""A run's figures, named and defined as `vllm bench serve` has them."""
+
+import math
+from collections import Counter
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from sim.engine.request import Limit
+from sim.engine.step_log import Gaps, StepLog
+from sim.results.latencies import Latencies, statistics
+from sim.simulation import Simulation
+
+FORMAT_VERSION = 1
+_PARTS = ("weights", "compute", "communication", "overhead", "draft")
+
+
+def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
+    setup, scenario, done = run.setup, run.setup.scenario, latencies.completed
+    deployment, logs = setup.deployment, [replica.log for replica in run.replicas]
+    completed, prompt, output = (int(x.sum()) for x in (done, latencies.input_len[done], latencies.output_len[done]))
+    duration = int(latencies.end_ns[done].max() - latencies.sent_ns.min()) / 1e9 if completed else 0.0
+    rate = 1 / duration if duration else 0.0
+    good, has_slo = int(latencies.meets_slo.sum()), bool(scenario.slo.bounds)
+    limit_ns = {limit.name.lower(): sum(log.limit_ns[limit] for log in logs) for limit in Limit}
+    busy_ns = sum(limit_ns.values())
+    held_back = {name: ns for name, ns in limit_ns.items() if name != "none" and ns > 0.05 * busy_ns}
+    overloaded = _overloaded(run, latencies)
+    longest = int((latencies.input_len + latencies.output_len)[done].max(initial=0))
+    notes = [*setup.notes, *setup.cost.notes(max(log.peak_decoders for log in logs), longest)]
+    if overloaded:
+        notes.append("Overloaded: the queue grew without bound, so latencies grow with the length of the workload.")
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": "run",
+        "mode": scenario.mode,
+        "served_model": deployment.model.name,
+        "numeric_model": run.numeric.model.name if run.numeric else None,
+        "hardware": deployment.hardware.name,
+        "scheduler": scenario.engine.scheduler,
+        "cards": len(logs) * deployment.tp,
+        "completed": completed,
+        "rejected": len(done) - completed,
+        "duration": duration,
+        "total_input_tokens": prompt,
+        "total_output_tokens": output,
+        "request_throughput": completed * rate,
+        "output_throughput": output * rate,
+        "total_token_throughput": (prompt + output) * rate,
+        "request_goodput": good * rate if has_slo else None,
+        "slo_attainment": good / len(done) if has_slo else None,
+        **statistics("ttft_ms", latencies.ms["ttft_ms"]),
+        **statistics("tpot_ms", latencies.ms["tpot_ms"]),
+        **_gap_statistics(run.gaps),
+        **statistics("e2el_ms", latencies.ms["e2el_ms"]),
+        "mean_queue_ms": statistics("", latencies.ms["queue_ms"])["mean_"],
+        **_acceptance(logs, scenario.engine.scheduler == "fastdeploy"),
+        "steps": sum(log.steps for log in logs),
+        "mixed_steps": sum(log.mixed_steps for log in logs),
+        "peak_prefills_per_step": max(log.peak_prefills for log in logs),
+        "preemptions": sum(log.preemptions for log in logs),
+        "num_gpu_blocks": setup.blocks,
+        "profile_blocks": setup.profile_blocks,
+        "peak_used_blocks": max(log.peak_blocks for log in logs),
+        "prefix_cache_hit_rate": int(latencies.cached_tokens[done].sum()) / max(prompt, 1),
+        "limited_by": max(held_back, key=held_back.__getitem__, default="none"),
+        "overloaded": overloaded,
+        "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
+        "time_shares": {name: ns / max(busy_ns, 1) for name, ns in _time_by_part(run, logs).items()},
+        "standing": setup.standing,
+        "rejections": dict(Counter(request.reason for request in run.requests if request.reason)),
+        "notes": notes,
+        "replicas": _replicas(run, latencies, rate) if len(logs) > 1 else [],
+        "engine_findings": run.engine_findings,
+        "correctness": run.correctness,
+    }
+
+
+def findings_of(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    return list((summary.get("correctness") or {}).get("findings") or summary.get("engine_findings") or [])
+
+
+def passed(summary: dict[str, Any]) -> bool:
+    return not findings_of(summary)
+
+
+def _gap_statistics(gaps: Gaps) -> dict[str, float | None]:
+    keys = list(statistics("itl_ms", np.empty(0)))
+    if not gaps.count:
+        return dict.fromkeys(keys)
+    deviation = math.sqrt(gaps.count * gaps.squares - gaps.total**2) / gaps.count
+    ns = (gaps.total / gaps.count, gaps.percentile_ns(50), deviation, gaps.percentile_ns(90), gaps.percentile_ns(99))
+    return {key: value / 1e6 for key, value in zip(keys, ns)}
+
+
+def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> dict[str, Any]:
+    by_accepted = np.sum([log.rounds_by_accepted for log in logs], 0)
+    reaching = by_accepted[::-1].cumsum()[::-1].tolist()  # rounds with at least this many accepted
+    rounds, accepted, drafted = reaching[0], sum(reaching[1:]), sum(log.drafted for log in logs)
+    logged = rounds and as_fastdeploy_logs
+    return {
+        "spec_decode_acceptance_rate": 100 * accepted / drafted if rounds else None,
+        "spec_decode_acceptance_length": 1 + accepted / rounds if rounds else None,
+        "spec_decode_per_position_acceptance_rates": [n / rounds for n in reaching[1:]] if rounds else None,
+        "fastdeploy_accept_ratio": accepted / (rounds + accepted) if logged else None,
+        "fastdeploy_accept_ratio_per_head": [b / a if a else 0.0 for a, b in pairwise(reaching)] if logged else None,
+    }
+
+
+def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
+    cost, ns = run.setup.cost, Counter(dict.fromkeys(_PARTS, 0))
+    for log in logs:
+        for price_of, steps in ((cost.by_tokens, log.by_tokens), (cost.by_rows, log.by_rows), (cost.by_seqs, log.by_seqs)):
+            for size, count in steps.items():
+                ns.update({part: count * getattr(price_of(size), part) for part in _PARTS})
+        ns.update(compute=log.prefill_attention_ns, vision=log.vision_ns)
+    decode_attention = sum(log.busy_ns for log in logs) - ns.total()
+    by_draft = round(decode_attention * cost.draft_attention_share)
+    ns.update(draft=by_draft, kv_reads=decode_attention - by_draft)
+    return {part: ns[part] for part in ("weights", "kv_reads", "compute", "communication", "vision", "draft", "overhead")}
+
+
+def _overloaded(run: Simulation, latencies: Latencies) -> bool:
+    """In an open loop, the wait rises through every quarter of the arrivals, by over 5% of their span."""
+    done = latencies.completed
+    waits, sent_ms = (latencies.ms["frontend_ms"] + latencies.ms["queue_ms"])[done], latencies.sent_ns[done] / 1e6
+    if run.workload.max_concurrency or len(waits) < 16 or sent_ms[0] == sent_ms[-1]:
+        return False
+    means = [quarter.mean() for quarter in np.array_split(waits, 4)]
+    return all(a < b for a, b in pairwise(means)) and bool(means[-1] - means[0] > 0.05 * (sent_ms[-1] - sent_ms[0]))
+
+
+def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[dict[str, Any]]:
+    split, rows = run.setup.scenario.cluster.prefill_replicas > 0, []
+    for replica in run.replicas:
+        own, log = latencies.completed & (latencies.replica == replica.index), replica.log
+        rows.append(
+            {
+                "replica": replica.index,
+                "role": "prefill" if replica.scheduler.reserve_prompts else "decode" if split else "both",
+                "completed": int(own.sum()),
+                "output_throughput": int(latencies.output_len[own].sum()) * rate,
+                "p99_ttft_ms": statistics("", latencies.ms["ttft_ms"][own])["p99_"],
+                "mean_tpot_ms": statistics("", latencies.ms["tpot_ms"][own])["mean_"],
+                "prefix_cache_hit_rate": int(latencies.cached_tokens[own].sum()) / max(1, int(latencies.input_len[own].sum())),
+                "busy": log.busy_ns / 1e9 * rate,
+                "steps": log.steps,
+                "mixed_steps": log.mixed_steps,
+                "preemptions": log.preemptions,
+            }
+        )
+    return rows

@@ -1,0 +1,1 @@
+"""Scenarios: the schema, loading, and engines' own config files."""

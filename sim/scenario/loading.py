@@ -1,0 +1,205 @@
+"""From a file and overrides to a checked `Scenario` whose paths are absolute."""
+
+import copy
+import os
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from sim import files
+from sim.errors import InputError, brief, suggest
+from sim.scenario.schema import Scenario
+
+M = TypeVar("M", bound=BaseModel)
+
+PATH_KEYS = ("profile", "engine.file", "workload.trace", "workload.prompts")
+NAME_OR_PATH_KEYS = ("model", "hardware", "numerics.model")
+CODE_KEY = "numerics.attention"
+
+
+def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a YAML, JSON or TOML scenario; `overrides` maps dotted keys to values."""
+    data: dict[str, Any] = {}
+    if path is not None:
+        file = Path(path)
+        file = file / "scenario.yaml" if (file / "scenario.yaml").is_file() else file
+        data = _anchored("", files.read_mapping(file), file.parent)
+    return build(data, overrides or {}, str(path or "scenario"))
+
+
+def from_mapping(data: Mapping[str, Any]) -> Scenario:
+    return build(_anchored("", dict(data), Path()), {}, "scenario")
+
+
+def override(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
+    """A copy of `scenario` with dotted keys set. Relative paths start at the working folder."""
+    return build(given_keys(scenario), overrides, "scenario")
+
+
+def given_keys(section: BaseModel) -> dict[str, Any]:
+    """The keys that were set, at any depth. Unset ones must stay so: they follow the engine or its file."""
+    given = {}
+    for name, value in section:
+        if isinstance(value, BaseModel):
+            if (inner := given_keys(value)) or name in section.model_fields_set:
+                given[name] = inner
+        elif name in section.model_fields_set:
+            given[name] = section.model_dump(include={name})[name]
+    return given
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """The arguments of `--set`, with values read as YAML."""
+    overrides = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set engine.max_num_seqs=64.")
+        overrides[name.strip()] = files.parse(value, f"--set {name}")
+    return overrides
+
+
+def files_named(scenario: Scenario) -> list[Path]:
+    """Every file that the scenario, or any point of its sweep or plan, reads."""
+    found: set[str] = set()
+
+    def visit(dotted: str, value: Any) -> None:
+        if isinstance(value, dict):
+            for name, inner in value.items():
+                visit(f"{dotted}.{name}".lstrip("."), inner)
+        elif isinstance(value, str) and dotted in (*PATH_KEYS, *NAME_OR_PATH_KEYS, CODE_KEY) and os.path.isabs(value):
+            found.add(value.rpartition(":")[0] if dotted == CODE_KEY else value)
+
+    visit("", given_keys(scenario))
+    for dotted, values in [*scenario.sweep.grid.items(), *scenario.plan.search.items()]:
+        for value in values:
+            visit(dotted, value)
+    if os.path.isdir(scenario.model):  # only its shape is read, never its weights
+        found = found - {scenario.model} | {os.path.join(scenario.model, "config.json"), scenario.numerics.model}
+    paths = [path for name in found if os.path.isabs(name) for path in (Path(name), *Path(name).glob("*"))]
+    return sorted({path for path in paths if os.path.isfile(path)})
+
+
+def get_key(scenario: Scenario, dotted: str) -> Any:
+    value: Any = scenario
+    for name in dotted.split("."):
+        value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+    return value
+
+
+def check_key(dotted: str, where: str) -> None:
+    """Refuse a dotted key that no scenario has."""
+    if dotted not in (known := list(all_keys(Scenario))) and not dotted.startswith("workload.columns."):
+        raise InputError(f"{where}: unknown key '{dotted}'. {suggest(dotted, known)}")
+
+
+def all_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        if inner := inner_model(field.annotation):
+            yield from all_keys(inner, f"{prefix}{name}.")
+
+
+def inner_model(annotation: Any) -> type[BaseModel] | None:
+    if typing.get_origin(annotation) is None:
+        return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
+    return next(filter(None, map(inner_model, typing.get_args(annotation))), None)
+
+
+def build(data: dict[str, Any], overrides: Mapping[str, Any], source: str, setter: str = "--set") -> Scenario:
+    """`source` and `setter` say, in messages, where `data` and `overrides` came from."""
+    data = copy.deepcopy(data)
+    for dotted, value in overrides.items():
+        _assign(data, dotted, _anchored(dotted, value, Path()))
+    return validated(Scenario, data, source, dict.fromkeys(overrides, setter))
+
+
+def _assign(data: dict[str, Any], dotted: str, value: Any) -> None:
+    *parents, last = _split(dotted)
+    for name in parents:
+        if isinstance(text := data.get(name), str) and name == "speculative_config":
+            data[name] = files.parse(text, name)
+        if not isinstance(data.get(name), dict):
+            data[name] = {}
+        data = data[name]
+    data[last] = value
+
+
+def _split(dotted: str) -> list[str]:
+    """The keys of a grid hold dots of their own."""
+    return dotted.split(".", 2 if dotted.startswith(("sweep.grid.", "plan.search.")) else -1)
+
+
+def _anchored(dotted: str, value: Any, folder: Path) -> Any:
+    """`value` with every path in it made absolute."""
+    if dotted.startswith(("sweep.grid.", "plan.search.")):
+        values = value if isinstance(value, list) else [value]
+        return [_anchored(_split(dotted)[2], item, folder) for item in values]
+    if isinstance(value, dict):
+        return {k: _anchored(f"{dotted}.{k}".lstrip("."), v, folder) for k, v in value.items()}
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or not value or "\0" in value:
+        return value
+    absolute = os.path.abspath(folder / os.path.expanduser(value))
+    if dotted == "engine.file" and is_launch_line(value):
+        return value
+    if dotted in PATH_KEYS or (dotted == CODE_KEY and value.rpartition(":")[0].endswith(".py")):
+        return absolute
+    if dotted in NAME_OR_PATH_KEYS and _is_path(value, absolute):
+        return absolute
+    return value
+
+
+def _is_path(value: str, absolute: str) -> bool:
+    """A folder that shares a preset's name, such as a run called h100, is not meant."""
+    written_as_path = value.endswith((".json", ".yaml", ".yml", ".toml")) or value.startswith((".", "~"))
+    return written_as_path or os.path.isfile(absolute) or os.path.isfile(os.path.join(absolute, "config.json"))
+
+
+def is_launch_line(text: str) -> bool:
+    return text.lstrip().startswith("--") or any(f"{space}--" in text for space in " \t\n")
+
+
+def validated(model: type[M], data: Any, source: str, setters: Mapping[str, str] | None = None) -> M:
+    """`data` as `model`, or an `InputError` with a line for each bad key."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        problems: dict[str, str] = {}
+        for error in failure.errors():
+            dotted, problem = _describe(model, error)
+            origins = (by for name, by in (setters or {}).items() if f"{name}.".startswith(f"{dotted}."))
+            problems.setdefault(dotted, f"{next(origins, source)}: {problem}")
+        raise InputError("\n".join(list(problems.values())[:5])) from None
+
+
+def _describe(root: type[BaseModel], error: Mapping[str, Any]) -> tuple[str, str]:
+    names: list[str] = []
+    model: type[BaseModel] | None = root
+    siblings: list[str] = []
+    for part in error["loc"]:
+        if model is not None and isinstance(part, str):
+            siblings = list(model.model_fields)
+            field = model.model_fields.get(part)
+            model = inner_model(field.annotation) if field else None
+        elif isinstance(part, str) and ("[" in part or part.startswith("constrained")):
+            continue  # pydantic's name for a branch of a union
+        names.append(str(part))
+    dotted = ".".join(names)
+    if error["type"] == "extra_forbidden":
+        elsewhere = [name for name in all_keys(root) if name.endswith(f".{names[-1]}") or name == names[-1]]
+        hint = suggest(names[-1], siblings)
+        if elsewhere:
+            hint = f"Did you mean '{elsewhere[0]}'? Nest it under its heading."
+        return dotted, f"unknown key '{dotted}'. {hint}"
+    if error["type"] == "missing":
+        return dotted, f"{dotted} is missing. Add it."
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if error["type"] == "model_type":
+        message = "should be keys and values"
+    found = "" if isinstance(error["input"], dict) else f" (found {brief(error['input'])})"
+    return dotted, f"{dotted}: {message}{found}."

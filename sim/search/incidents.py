@@ -1,0 +1,112 @@
+"""The three incidents, each run before and after its cure."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sim import files
+from sim.errors import InputError, suggest
+from sim.results import folder
+from sim.results.result import Result
+from sim.results.summary import FORMAT_VERSION
+from sim.scenario import loading
+from sim.scenario.schema import Scenario
+from sim.search.tasks import Task
+from sim.search.workers import Workers
+from sim.setup import resolve
+from sim.simulation import Simulation
+
+Overrides = dict[str, Any]
+
+
+def _prefill_limit(limit: int) -> Overrides:
+    return {"engine.max_prefill_batch": limit, "engine.max_prefills_per_step": limit}
+
+
+def _by_concurrency(scenario: Scenario) -> list[tuple[str, int, Overrides]]:
+    sizes = [size for size in (2, 4, 8, 12, 20, 32, 64) if size <= (scenario.engine.max_num_seqs or 8)]
+    return [
+        (name, size, cure | {"workload.max_concurrency": size, "workload.limit": max(size, 12)})
+        for name, cure in (("before", {}), ("after", {"faults": []}))
+        for size in sizes
+    ]
+
+
+def _by_prefill_limit(scenario: Scenario) -> list[tuple[str, int, Overrides]]:
+    return [("after", limit, _prefill_limit(limit) | {"mode": "timing", "faults": []}) for limit in (1, 2, 4, 8, 16)]
+
+
+class Incident(NamedTuple):
+    aliases: tuple[str, ...]
+    seen: str
+    cause: str
+    runs: dict[str, Overrides]  # besides "before", which is the scenario as it stands
+    curve: Callable[[Scenario], list[tuple[str, int, Overrides]]]
+
+
+INCIDENTS = {
+    "stale_draft_cache": Incident(
+        ("5521",),
+        "With MTP, acceptance was low, and fell as the batch grew.",
+        "The base cache was resized after profiling and the draft cache was not. Cure: resize both.",
+        {"after": {"faults": []}},
+        _by_concurrency,
+    ),
+    "missing_qkv_offset": Incident(
+        ("5384",),
+        "With MTP, text was garbled at high batch.",
+        "In a mixed step, multi-token decode read qkv from row 0. Cure: start behind the prefill rows.",
+        {"after": {"faults": []}},
+        lambda scenario: [],
+    ),
+    "one_prefill_per_step": Incident(
+        ("6072", "image_features_overwritten"),
+        "Only one request could prefill in a step.",
+        "Two limits hid a feature buffer that each prefill overwrote. Cure: join the features, and lift both.",
+        {"limits lifted only": _prefill_limit(8), "after": _prefill_limit(8) | {"faults": []}},
+        _by_prefill_limit,
+    ),
+}
+
+
+def find_incident(name: str) -> str:
+    wanted = name.lower().replace("-", "_")
+    for known, incident in INCIDENTS.items():
+        if wanted in (known, *incident.aliases):
+            return known
+    raise InputError(f"incident: none is called '{name}'. {suggest(name, INCIDENTS)}")
+
+
+def run_incident(name: str, overrides: Mapping[str, Any], out: Path, force: bool, dashboard: bool) -> dict[str, Any]:
+    incident = INCIDENTS[name]
+    scenario = loading.load(files.configs_folder() / "incidents" / f"{name}.yaml", overrides)
+    folder.check_free(out, force)
+    curve = incident.curve(scenario)
+    results = {
+        label: Result(Simulation(resolve(loading.override(scenario, changes))).run())
+        for label, changes in ({"before": {}} | incident.runs).items()
+    }
+    with Workers() as workers:
+        outcomes = workers.run([Task(loading.given_keys(scenario), changes) for _, _, changes in curve])
+    figures = ("spec_decode_acceptance_rate", "peak_used_blocks", "output_throughput", "mean_ttft_ms", "p99_itl_ms")
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "kind": "incident",
+        "name": name,
+        "seen": incident.seen,
+        "cause": incident.cause,
+        "runs": list(results),
+        **{label: result.summary for label, result in results.items()},
+        "curve": [
+            {"run": label, "x": x} | {key: outcome["summary"][key] for key in figures}
+            for (label, x, _), outcome in zip(curve, outcomes)
+            if "summary" in outcome
+        ],
+    }
+    with folder.writing(out, force) as staging:
+        files.write_whole(staging / "summary.json", files.to_json(summary))
+        for label in ("before", "after"):
+            results[label].save(staging / label, dashboard=False)
+        if dashboard:
+            folder.add_dashboard(staging, out)
+    return summary

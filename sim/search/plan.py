@@ -1,0 +1,194 @@
+"""The cheapest deployment that meets an SLO, and the highest load that a deployment can take.
+
+The search assumes one thing: more replicas never make attainment worse. So one failing run rules out every smaller
+count of the same setting, and nothing is run that could not be cheaper than the best so far.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from sim.cost.hardware import load_hardware
+from sim.errors import InputError, suggest
+from sim.results.summary import FORMAT_VERSION, passed
+from sim.scenario import engine_file, loading
+from sim.scenario.schema import Scenario
+from sim.search.launch import launch_files
+from sim.search.points import plain
+from sim.search.sweep import grid_points
+from sim.search.tasks import Outcome, Task
+from sim.search.workers import Workers
+from sim.setup import resolve
+
+_REPLICAS = "cluster.replicas"
+_DEFAULT_SEARCH = {_REPLICAS: list(range(1, 65))}
+_WAVE = 4  # settings probed at once; fixed, so that the answer does not depend on the workers
+_FRESH_SEEDS = (1001, 1002, 1003)
+_LOAD_PRECISION, _LOAD_RANGE = 1.04, 4096.0
+_FIGURES = ("p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "output_throughput", "slo_attainment", "limited_by")
+
+
+@dataclass
+class _Choice:
+    settings: dict[str, Any]
+    cards: int
+    price: float | None  # of an hour
+
+    @property
+    def cost(self) -> float:
+        return self.cards if self.price is None else self.price
+
+
+class Planner:
+    def __init__(self, scenario: Scenario, workers: Workers) -> None:
+        if not scenario.slo.bounds:
+            raise InputError("slo: plan needs a bound. Set one, as in --set slo.ttft_ms=2000.")
+        self._scenario = loading.override(scenario, {"mode": "timing", "faults": []})
+        self._given = {k: v for k, v in loading.given_keys(self._scenario).items() if k not in ("sweep", "plan")}
+        self._workers, self._target = workers, scenario.slo.attainment
+        self._prices = {name.lower(): price for name, price in scenario.plan.prices.items()}
+        self._outcomes: dict[str, Outcome] = {}
+        self._assumptions: dict[str, None] = {}
+
+    def _run(self, settings: list[dict[str, Any]]) -> list[Outcome]:
+        new = {repr(s): s for s in settings if repr(s) not in self._outcomes}
+        self._outcomes |= dict(zip(new, self._workers.run([Task(self._given, s) for s in new.values()])))
+        return [self._outcomes[repr(s)] for s in settings]
+
+    def _attainment(self, outcome: Outcome) -> float:
+        return outcome["summary"]["slo_attainment"] if "summary" in outcome and passed(outcome["summary"]) else -1.0
+
+    def _meets(self, outcome: Outcome) -> bool:
+        return self._attainment(outcome) >= self._target
+
+    def _choice(self, settings: dict[str, Any], searched: bool = True) -> _Choice:
+        scenario = loading.build(self._given, settings, "scenario", "plan.search")
+        engine, cluster = engine_file.merged(scenario.engine), scenario.cluster
+        if searched and engine.speculation and not engine.speculation.acceptance_keys:
+            self._assumptions["Speculation is off: no acceptance figures were given, and defaults cannot justify it."] = None
+            settings = settings | {"engine.speculative_config.num_speculative_tokens": 0}
+        cards = (cluster.replicas + cluster.prefill_replicas) * engine.tensor_parallel_size * engine.data_parallel_size
+        card = load_hardware(scenario.hardware).name.lower()
+        if searched and self._prices and card not in self._prices:
+            raise InputError(f"plan.prices: has no price for {card}. {suggest(card, self._prices)} Or add it.")
+        return _Choice(settings, cards, cards * self._prices[card] if card in self._prices else None)
+
+    def _search(self, ladders: list[list[_Choice]]) -> _Choice | None:
+        """Each ladder is one setting at rising replica counts."""
+        best: _Choice | None = None
+        proven = [False] * len(ladders)  # the rung above what is left of the ladder is known to meet
+        ladders = [list(ladder) for ladder in ladders]
+        while True:
+            ladders = [[c for c in ladder if best is None or c.cost < best.cost] for ladder in ladders]
+            live = [n for n, ladder in enumerate(ladders) if ladder]
+            if not (wave := sorted(live, key=lambda n: (not proven[n], ladders[n][0].cost))[:_WAVE]):
+                return best
+            rungs = [len(ladders[n]) // 2 if proven[n] else len(ladders[n]) - 1 for n in wave]
+            if any(proven[n] for n in wave):  # lower the bar first, so that the others need one run each
+                wave, rungs = wave[:1], rungs[:1]
+            probes = [ladders[n][rung] for n, rung in zip(wave, rungs)]
+            for n, rung, choice, outcome in zip(wave, rungs, probes, self._run([c.settings for c in probes])):
+                if self._meets(outcome):
+                    best = choice if best is None or choice.cost < best.cost else best
+                    ladders[n], proven[n] = ladders[n][:rung], True
+                else:
+                    ladders[n] = ladders[n][rung + 1 :]
+
+    def _fresh(self, choice: _Choice) -> list[Outcome]:
+        return self._run([choice.settings | {"seed": self._scenario.seed + seed} for seed in _FRESH_SEEDS])
+
+    def _describe(self, choice: _Choice) -> dict[str, Any]:
+        (outcome,) = self._run([choice.settings])
+        described = {"settings": plain(choice.settings), "cards": choice.cards, "price_per_hour": choice.price}
+        if "reason" in outcome:
+            return described | {"verdict": "misses", "why": outcome["reason"]}
+        summary, slo, target = outcome["summary"], outcome["slo"], self._target
+        sure = "meets" if slo["if_slower"] >= target else "misses" if slo["if_faster"] < target else None
+        tokens_an_hour = 3600 * summary["output_throughput"]
+        bound = min(slo["by_bound"], key=slo["by_bound"].get)
+        why = f"{slo['by_bound'][bound]:.1%} of requests are within slo.{bound}, and {target:.1%} must meet every bound"
+        why += "".join(f"; {count} were rejected because {reason}" for reason, count in summary["rejections"].items())
+        why += f"; the engine is held back by: {summary['limited_by']}" * (summary["limited_by"] != "none")
+        return described | {
+            "verdict": sure or "within the model's error",
+            "cost_per_million_output_tokens": choice.price and tokens_an_hour and 1e6 * choice.price / tokens_an_hour,
+            **{name: summary[name] for name in (*_FIGURES, "standing", "notes")},
+            "worst_minute": slo["worst_minute"],
+            "blocking_bound": None if self._meets(outcome) else bound,
+            "why": None if self._meets(outcome) else f"{why}.",
+        }
+
+    def _highest_load(self, choice: _Choice) -> dict[str, Any] | None:
+        """Found by doubling and then bisecting: in clients for a closed loop, else in requests a second."""
+        workload = self._scenario.workload
+        (outcome,) = self._run([choice.settings])
+        if "reason" in outcome:
+            return None
+        rate = outcome["slo"]["offered_rate"]
+
+        def at(factor: float) -> dict[str, Any]:
+            if workload.max_concurrency:
+                return {"workload.max_concurrency": max(1, round(workload.max_concurrency * factor))}
+            return {"workload.time_scale": workload.time_scale / factor} if rate else {"workload.request_rate": factor}
+
+        low, high, factor = 0.0, math.inf, 1.0
+        while high > low * _LOAD_PRECISION and 1 / _LOAD_RANGE <= factor <= _LOAD_RANGE:
+            (outcome,) = self._run([choice.settings | (at(factor) if factor != 1 or not rate else {})])
+            low, high = (factor, high) if self._meets(outcome) else (low, factor)
+            factor = 4 * low if math.isinf(high) else math.sqrt(low * high) or high / 4
+        load = at(low)["workload.max_concurrency"] if workload.max_concurrency and low else low * (rate or 1)
+        unit = "clients" if workload.max_concurrency else "requests/s"
+        return {"load": load, "unit": unit, "times_given": low if rate else None, "too_few_requests": math.isinf(high)}
+
+    def plan(self) -> dict[str, Any]:
+        points = grid_points(self._scenario.plan.search or _DEFAULT_SEARCH, "plan.search")
+        by_setting: dict[str, dict[int, _Choice]] = {}
+        for choice in map(self._choice, points):
+            rest = repr({key: value for key, value in choice.settings.items() if key != _REPLICAS})
+            by_setting.setdefault(rest, {})[choice.cards] = choice
+        ladders = [[rungs[cards] for cards in sorted(rungs)] for rungs in by_setting.values()]
+        tops, unlucky = [ladder[-1] for ladder in ladders], []
+        while (best := self._search(ladders)) is not None:
+            fresh = [self._attainment(outcome) for outcome in self._fresh(best)]
+            if sum(fresh) / len(fresh) >= self._target:
+                break
+            unlucky.append(plain(best.settings))
+            ladders = [[c for c in ladder if best not in ladder or c.cost > best.cost] for ladder in ladders]
+        searched = len(self._outcomes)
+        today = self._choice({}, searched=False)
+        report = {
+            "format_version": FORMAT_VERSION,
+            "kind": "plan",
+            "slo": self._scenario.slo.model_dump(),
+            "points": len(points),
+            "search_runs": searched,
+            "failed_on_fresh_seeds": unlucky,
+            "today": self._describe(today) | {"highest_load": self._highest_load(today)},
+        }
+        if best is None:
+            outcomes = self._run([top.settings for top in tops])
+            nearest = max(zip(tops, outcomes), key=lambda pair: self._attainment(pair[1]))[0]
+            if all("reason" in outcome for outcome in outcomes):
+                raise InputError(f"No choice in plan.search can run. The first says: {outcomes[0]['reason']}")
+            report |= {"verdict": "misses", "proposed": None, "nearest": self._describe(nearest)}
+        else:
+            report |= self._proposal(best, fresh)
+        return report | {"assumptions": list(self._assumptions)}
+
+    def _proposal(self, best: _Choice, fresh: list[float]) -> dict[str, Any]:
+        proposed = self._describe(best) | {"highest_load": self._highest_load(best), "fresh_seed_attainment": fresh}
+        if min(outcome["slo"]["if_slower"] for outcome in self._fresh(best)) < self._target:
+            proposed["verdict"] = "within the model's error"
+        setup = resolve(loading.override(self._scenario, best.settings))
+        replicas, standing = setup.scenario.cluster.replicas, setup.standing
+        launch = launch_files(setup, self._run([best.settings])[0])
+        lines = [
+            f"Step times are {standing['basis']}. The verdict allows {standing['ttft_error']:.0%} on TTFT and "
+            f"{standing['tpot_error']:.0%} on TPOT and end-to-end time.",
+            "More replicas are taken never to lower attainment.",
+            *proposed["notes"],
+            *launch.pop("notes"),
+        ]
+        self._assumptions |= dict.fromkeys(lines)
+        fewer = self._describe(self._choice(best.settings | {_REPLICAS: replicas - 1})) if replicas > 1 else None
+        return {"verdict": proposed["verdict"], "proposed": proposed, "one_replica_fewer": fewer, **launch}

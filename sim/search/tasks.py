@@ -1,0 +1,91 @@
+"""One run of many, as plain data in and out, so that any process or machine can do it."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sim.cost.hardware import Profile
+from sim.errors import InputError, log
+from sim.results.result import Result
+from sim.scenario import loading
+from sim.scenario.schema import Scenario
+from sim.setup import Setup, resolve
+from sim.simulation import Simulation, build_workload
+from sim.workload.build import Requests
+
+Outcome = dict[str, Any]
+"""`summary`, `slo` and `warnings`; or `reason`, if the point cannot run."""
+_last_workload: dict[object, Requests] = {}
+
+
+class Task(NamedTuple):
+    scenario: dict[str, Any]  # its given keys
+    overrides: dict[str, Any]
+    profile: dict[str, Any] | None = None
+
+
+def run_task(task: Task) -> Outcome:
+    with _captured_log() as warnings:
+        try:
+            scenario = loading.build(task.scenario, task.overrides, "scenario", "point")
+            setup = resolve(scenario, Profile.model_validate(task.profile) if task.profile else None)
+            result = Result(Simulation(setup, _workload(scenario)).run())
+        except InputError as error:
+            return {"reason": " ".join(str(error).split())}
+    return {"summary": result.summary, "slo": _slo_detail(result, setup), "warnings": warnings}
+
+
+def _workload(scenario: Scenario) -> Requests:
+    """Points mostly share their workload, so a worker reads a trace once."""
+    path = scenario.workload.trace or scenario.workload.prompts
+    if not path or not os.path.isfile(path):
+        return build_workload(scenario)
+    key = (scenario.seed, scenario.numerics.model, repr(scenario.workload), os.stat(path).st_mtime_ns)
+    if key not in _last_workload:
+        _last_workload.clear()
+        _last_workload[key] = build_workload(scenario)
+    return _last_workload[key]
+
+
+def _slo_detail(result: Result, setup: Setup) -> dict[str, Any] | None:
+    """What a plan needs beyond the summary."""
+    latencies, bounds = result.latencies, result.scenario.slo.bounds
+    if not bounds:
+        return None
+    errors = {name: setup.standing["ttft_error" if name == "ttft_ms" else "tpot_error"] for name in bounds}
+
+    def attainment(direction: int) -> float:
+        missed = [latencies.ms[name] * (1 + errors[name]) ** direction > ms for name, ms in bounds.items()]
+        return float((latencies.completed & ~np.any(missed, 0)).mean())
+
+    minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)
+    misses = np.bincount(inverse, ~latencies.meets_slo)
+    strain = np.nan_to_num(np.fmax.reduce([latencies.ms[name] / ms for name, ms in bounds.items()]))
+    worst = np.lexsort((np.bincount(inverse, strain) / sent, misses))[-1]
+    return {
+        "if_slower": attainment(1),
+        "if_faster": attainment(-1),
+        "by_bound": {name: float(within.mean()) for name, within in latencies.within.items()},
+        "offered_rate": (len(inverse) - 1) / span * 1e9 if (span := int(np.ptp(latencies.sent_ns))) else None,
+        "worst_minute": {"start_s": 60 * int(minutes[worst]), "requests": int(sent[worst]), "missed": int(misses[worst])},
+    }
+
+
+@contextmanager
+def _captured_log() -> Iterator[list[str]]:
+    """Many runs say the same things, so their caller says each once."""
+    messages: list[str] = []
+
+    def capture(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    log.addFilter(capture)
+    try:
+        yield messages
+    finally:
+        log.removeFilter(capture)

@@ -1,0 +1,141 @@
+"""Runs tasks in this process, on local cores, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any, Self
+
+from sim.errors import InputError, log
+from sim.search.tasks import Outcome, Task, run_task
+
+_CONNECT_SECONDS = 15
+
+
+class Workers:
+    """`files` travel with the tasks to a cluster, so that its workers need no shared disk."""
+
+    def __init__(self, jobs: int | None = None, cluster: str | None = None, files: Sequence[Path] = ()) -> None:
+        if jobs is not None and not 1 <= jobs <= 1024:
+            raise InputError(f"--jobs {jobs}: give a number from 1 to 1024.")
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        self._jobs = jobs or cores or 1
+        self._pool: ProcessPoolExecutor | None = None
+        self._said: set[str] = set()
+        self._client = _connect(cluster) if cluster else None
+        if self._client:
+            # A task's result, unlike scattered data, is made again if its worker is lost.
+            self._bundle = self._client.submit(list, [(str(path), path.read_bytes()) for path in files])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if self._client:
+            self._client.close()
+        if self._pool:
+            for worker in list(self._pool._processes.values()) if kind else []:
+                worker.terminate()
+            self._pool.shutdown(cancel_futures=True)
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        return [outcome for _, outcome in sorted(self.as_finished(tasks), key=lambda pair: pair[0])]
+
+    def as_finished(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        for index, outcome in self._dispatch(tasks):
+            for message in outcome.pop("warnings", []):
+                if message not in self._said:
+                    self._said.add(message)
+                    log.warning(message)
+            yield index, outcome
+
+    def _dispatch(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        if self._client:
+            yield from self._on_cluster(self._client, tasks)
+        elif self._jobs == 1 or len(tasks) < 2:
+            yield from enumerate(map(run_task, tasks))
+        else:
+            # A forked worker starts at once, and does not run the caller's script again.
+            context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+            self._pool = self._pool or ProcessPoolExecutor(self._jobs, context, _start_worker, (os.getpid(),))
+            try:
+                futures = {self._pool.submit(run_task, task): index for index, task in enumerate(tasks)}
+                for future in as_completed(futures):
+                    yield futures.pop(future), future.result()
+            except BrokenProcessPool:
+                raise InputError("A worker was killed, perhaps for memory. Run again with fewer --jobs.") from None
+
+    def _on_cluster(self, client: Any, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        import distributed
+
+        if not client.nthreads():
+            log.warning("The Dask scheduler has no workers yet. Start some with `dask worker ADDRESS`.")
+        futures = {client.submit(_run_remotely, _Opaque(t), self._bundle, pure=False): n for n, t in enumerate(tasks)}
+        for future in distributed.as_completed(futures):
+            try:
+                yield futures[future], future.result()
+            except Exception as error:  # whatever was raised on another machine
+                raise InputError(
+                    f"--cluster: a run failed there ({type(error).__name__}: {error}). Check that every worker "
+                    "has this version of mixstep, then run the command again to resume."
+                ) from None
+
+
+def _start_worker(parent: int) -> None:
+    def die_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=die_with_parent, daemon=True).start()
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--cluster needs Dask. Run: pip install '.[dask]'") from None
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"--cluster {address}: no Dask scheduler answers there. Start `dask scheduler`.") from None
+
+
+class _Opaque:
+    """Keeps Dask from looking for task keys inside a scenario."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+
+_one_at_a_time = threading.Lock()  # runs hold the GIL and share a log, so a worker's threads take turns
+
+
+def _run_remotely(wrapped: _Opaque, bundle: list[tuple[str, bytes]]) -> Outcome:
+    with _one_at_a_time, tempfile.TemporaryDirectory() as root:
+        homes = {}
+        for name, data in bundle:
+            copy = Path(root, *Path(name).parts[1:])
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(data)
+            homes |= {name: str(copy), str(Path(name).parent): str(copy.parent)}
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: moved(inner) for key, inner in value.items()}
+            if isinstance(value, str) and (file := value.rpartition(":")[0]) in homes:
+                return homes[file] + value[len(file) :]
+            return homes.get(value, value) if isinstance(value, str) else value
+
+        outcome = run_task(Task(*map(moved, wrapped.task)))
+        if "reason" in outcome:
+            return {"reason": outcome["reason"].replace(root, "")}
+        return outcome | {"warnings": [message.replace(root, "") for message in outcome["warnings"]]}

@@ -1,0 +1,182 @@
+"""A scenario made concrete: every default filled in, the pool sized and the clock chosen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sim.cost.analytic import AnalyticCost
+from sim.cost.deployment import Deployment
+from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
+from sim.cost.shape import load_shape
+from sim.errors import InputError
+from sim.executors.timing import DEFAULT_ACCEPTANCE, acceptance_by_position
+from sim.scenario import engine_file
+from sim.scenario.schema import Engine, Scenario, Speculation
+
+_ONLY_FOR = {
+    "fastdeploy": ("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
+    "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
+}
+# Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
+_TABLE_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.30, 0.50)
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenario: Scenario  # with no engine file, and no default left open
+    deployment: Deployment
+    profile: Profile
+    cost: AnalyticCost
+    blocks: int
+    profile_blocks: int
+    acceptance: list[float]  # timing mode's, by position
+    standing: dict[str, Any]
+    notes: list[str]
+
+
+def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
+    """`profile` stands in for the scenario's, for those who fit one."""
+    scenario = scenario.model_copy(deep=True)
+    scenario.engine = engine = engine_file.merged(scenario.engine)
+    model, hardware = load_shape(scenario.model), load_hardware(scenario.hardware)
+    deployment = Deployment.of(model, hardware, engine)
+    _fill_defaults(engine, hardware, model.context)
+    notes = _notes(scenario, deployment)
+    blocks = _size_pool(engine, deployment, notes)
+    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
+    seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
+    profile_blocks = seqs * (-(-(budget // seqs) // engine.block_size) + 2)
+
+    path = Path(scenario.profile) if scenario.profile else None
+    tables = path is not None and path.is_dir()
+    if profile is None:
+        profile = load_profile(path) if path and not tables else shipped_profile(scenario.hardware)
+    if profile.hardware not in ("", hardware.name):
+        notes.append(f"The profile was fitted on {profile.hardware}, not {hardware.name}.")
+    if scenario.frontend.latency_ms is None:
+        scenario.frontend.latency_ms = profile.coefficients.frontend_ms
+    if engine.async_scheduling is None:
+        engine.async_scheduling = profile.host_time_hidden
+    hidden = {"step_us": 0, "sequence_us": 0} if engine.async_scheduling else {}
+    coefficients = profile.coefficients.model_copy(update=hidden)
+    cost: AnalyticCost
+    if path and tables:
+        from sim.cost.tables import TableCost, Tables
+
+        cost = TableCost(Tables(path), deployment, coefficients, engine.cudagraph_capture_sizes)
+    else:
+        tile = hardware.mixed_query_tile if engine.scheduler == "vllm" else 1
+        cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile)
+    acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
+    standing = _standing(scenario, hardware, profile, tables)
+    return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes)
+
+
+def _fill_defaults(engine: Engine, hardware: Hardware, context: int) -> None:
+    if engine.scheduler == "fastdeploy":
+        block_size, seqs, budget = 64, 8, (engine.max_model_len or context) if hardware.xpu else 8192
+    elif hardware.memory_gb * 1e9 >= 70 * 2**30 and "a100" not in hardware.name.lower():
+        block_size, seqs, budget = 16, 1024, 8192
+    else:
+        block_size, seqs, budget = 16, 256, 2048
+    engine.block_size = engine.block_size or block_size
+    engine.max_num_seqs = engine.max_num_seqs or seqs
+    engine.max_num_batched_tokens = engine.max_num_batched_tokens or min(budget, 2**24)
+
+
+def _size_pool(engine: Engine, deployment: Deployment, notes: list[str]) -> int:
+    """The real block count, which also settles `max_model_len`."""
+    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
+    load = (engine.gpu_memory_utilization, engine.max_num_batched_tokens, engine.max_num_seqs)
+    fitting = int(deployment.kv_room_bytes(*load) // (deployment.kv_bytes_per_token * engine.block_size))
+    if fitting < 1:
+        raise deployment.too_large(*load)
+    blocks = engine.num_gpu_blocks_override or min(fitting, 2**31 - 1)
+    if blocks > fitting:
+        notes.append(f"num_gpu_blocks_override is {blocks:,}, and the card's memory holds {fitting:,}.")
+    room = blocks * engine.block_size - 2 * deployment.draft_tokens
+    if room < (engine.max_model_len or 2):
+        more = "num_gpu_blocks_override" if engine.num_gpu_blocks_override else "gpu_memory_utilization"
+        raise InputError(
+            f"engine.max_model_len: a pool of {blocks:,} blocks holds a request of {max(room, 0):,} tokens, and "
+            f"{engine.max_model_len or 2:,} are needed. Lower max_model_len or leave it null, or raise engine.{more}."
+        )
+    engine.max_model_len = engine.max_model_len or min(deployment.model.context, room, 2**24)
+    return blocks
+
+
+def _changed(section: Any, *names: str) -> str:
+    return ", ".join(name for name in names if getattr(section, name) != type(section).model_fields[name].default)
+
+
+def _notes(scenario: Scenario, deployment: Deployment) -> list[str]:
+    """What the run assumes, and the keys that were set and cannot change it."""
+    engine, model, draft = scenario.engine, deployment.model, scenario.engine.speculation
+    timing, notes = scenario.mode == "timing", []
+
+    def unmodelled(keys: str, where: str) -> None:
+        if keys:
+            notes.append(f"Not modelled {where}: {keys}.")
+
+    for scheduler, keys in _ONLY_FOR.items():
+        if scheduler != engine.scheduler:
+            unmodelled(_changed(engine, *keys), f"under the {engine.scheduler} scheduler")
+    if timing:
+        unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")
+    if timing and not scenario.workload.prompts:
+        unmodelled(_changed(scenario.numerics, "model") and "numerics.model", "in timing mode")
+    if not model.experts:
+        unmodelled(_changed(engine, "enable_expert_parallel"), "for a model without experts")
+    if not scenario.cluster.prefill_replicas:
+        unmodelled(_changed(scenario.cluster, "network_gb_s", "cards_per_node"), "without prefill replicas")
+    if not scenario.frontend.image_ms:
+        unmodelled(_changed(scenario.frontend, "workers"), "while frontend.image_ms is 0")
+    if model.window_layers and model.window < (engine.max_model_len or model.context):
+        notes.append("The sliding window shortens KV reads; blocks outside it are not freed.")
+    if (engine.max_model_len or 0) > model.context:
+        notes.append(f"max_model_len is beyond the {model.context:,} tokens that {model.name} was made for.")
+    if draft:
+        if draft.verify_strategy != "top_p":
+            unmodelled(_changed(draft, "top_p", "max_candidate_len"), "without top_p verification")
+        if timing:
+            unmodelled(_changed(draft, "verify_strategy", "max_ngram_size"), "in timing mode")
+        notes += _draft_notes(scenario, deployment, draft)
+    return notes
+
+
+def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation) -> list[str]:
+    notes = []
+    if draft.method == "mtp" and not deployment.model.has_mtp:
+        notes.append(f"{deployment.model.name} has no MTP layer, so it is given one of its own shape.")
+    if scenario.mode == "timing":
+        if not draft.acceptance_keys:
+            notes.append(
+                f"Acceptance is the default, {DEFAULT_ACCEPTANCE} for each draft given the one before. "
+                "Set engine.speculative_config.acceptance to your own figures."
+            )
+        return notes
+    if draft.method == "eagle3":
+        raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
+    if draft.acceptance_keys:
+        notes.append(f"Not modelled in numeric mode, where acceptance comes from real logits: {draft.acceptance_keys[0]}.")
+    if draft.verify_strategy == "greedy" and scenario.numerics.temperature:
+        notes.append("Greedy verification makes all sampling greedy, whatever the temperature.")
+    return notes
+
+
+def _standing(scenario: Scenario, hardware: Hardware, profile: Profile, tables: bool) -> dict[str, Any]:
+    calibrated = tables or bool(profile.fitted_to)
+    if tables:
+        basis = "operator tables measured on the card"
+    elif calibrated:
+        basis = f"fitted to {profile.fitted_to}"
+    else:
+        basis = f"uncalibrated: {hardware.name}'s data sheet alone, with the H100's efficiencies"
+    own_fit = bool(scenario.profile) and not tables
+    engine_measured = scenario.engine.scheduler == "vllm"
+    if calibrated and not own_fit and not engine_measured:
+        basis += "; FastDeploy's timing is not validated"
+    errors = (profile.tpot_error, profile.ttft_error) if own_fit or engine_measured else (None, None)
+    errors = _TABLE_ERRORS if tables else errors
+    tpot, ttft = (fallback if error is None else error for error, fallback in zip(errors, _UNMEASURED_ERRORS))
+    return {"calibrated": calibrated, "basis": basis, "tpot_error": tpot, "ttft_error": ttft}

@@ -1,0 +1,38 @@
+"""Loading a function that the user names as FILE.py:FUNC or module:FUNC."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from sim.errors import InputError, suggest
+
+
+def load_function(target: str) -> Callable[..., Any]:
+    source, _, name = target.rpartition(":")
+    if not source or not name:
+        raise InputError(f"{target}: name the function too, as in kernel.py:attention.")
+    if source.endswith(".py") and not os.path.isfile(source):
+        raise InputError(f"{source}: no such file. Check the path.")
+    # Its neighbours are importable, as if it were run as a script.
+    if (folder := str(Path(source).resolve().parent) if source.endswith(".py") else os.getcwd()) not in sys.path:
+        sys.path.append(folder)
+    try:
+        with redirect_stdout(sys.stderr):
+            if source.endswith(".py"):
+                spec = importlib.util.spec_from_file_location(f"mixstep_user_{Path(source).stem}", source)
+                assert spec and spec.loader
+                module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(module)
+            else:
+                module = importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{source}: importing it raised {type(error).__name__}: {error}. Mend that first.") from None
+    if not callable(function := getattr(module, name, None)):
+        functions = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise InputError(f"{source}: has no function '{name}'. {suggest(name, functions)}")
+    return function  # type: ignore[no-any-return]

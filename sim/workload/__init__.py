@@ -1,0 +1,1 @@
+"""Workloads: synthetic requests, traces and prompt files."""

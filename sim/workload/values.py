@@ -1,0 +1,117 @@
+"""Counts, numbers and times as people and spreadsheets spell them. An ambiguous one is refused."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from sim.errors import brief
+
+NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
+_NUMBER = re.compile(r"[-+]?[\d.,' \u00a0\u202f’]*\d\.?([eE][-+]?\d{1,3})?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?")
+_DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)(?!\d)")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class BadValue(ValueError):
+    """A value that cannot be read. `row` is its place in the column."""
+
+    def __init__(self, problem: str, row: int = 0) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+def count(value: Any, delimiter: str = ",") -> int:
+    """A whole number that is not negative."""
+    if isinstance(value, str):
+        text = value.strip().lstrip("'")
+        if text.isdecimal() and len(text) < 20:
+            return int(text)
+        if match := _GROUPED.fullmatch(text):
+            decimal_marks = ".," if delimiter == ";" else "."
+            if match[1] in decimal_marks and not match[2] and text.endswith("000"):
+                raise BadValue(f"{brief(value)} may be a thousand times off. Save it without separators")
+            return int(text.replace(match[1], ""))
+        value = _decimal(text, ",") if _NUMBER.fullmatch(text) and "." not in text else _decimal(text, ".")
+    if type(value) in (int, float, Decimal) and 0 <= value < 2**63 and value == int(value):
+        return int(value)
+    found = "is missing" if value is None else f"is {brief(str(value))}"
+    raise BadValue(f"{found}. Give a whole number, 0 or more")
+
+
+def _decimal(text: str, mark: str) -> Decimal | str:
+    digits = re.sub(r"[^\d+\-eE" + mark + "]", "", text).replace(",", ".")
+    return Decimal(digits) if _NUMBER.fullmatch(text) and digits.count(".") <= 1 else text
+
+
+def is_number(value: Any) -> bool:
+    return not isinstance(value, str) or bool(_NUMBER.fullmatch(value.strip().lstrip("'")))
+
+
+def numbers(column: Sequence[Any]) -> list[Decimal]:
+    """A column of finite numbers. Whether a comma is the decimal mark is settled by the whole column."""
+    texts = [value.strip().lstrip("'") if isinstance(value, str) else repr(value) for value in column]
+    mark = "."
+    if commas := [row for row, text in enumerate(texts) if "," in text]:
+        telling = [texts[row] for row in commas if not _GROUPED.fullmatch(texts[row])]
+        if telling:
+            mark = "," if telling[0].rfind(",") > telling[0].rfind(".") else "."
+        elif not any("." in text or text.count(",") > 1 for text in texts):
+            problem = f"{brief(texts[commas[0]])} may have a decimal comma or a thousands separator"
+            raise BadValue(f"{problem}. Save it with a decimal point and no separators", commas[0])
+    result = []
+    for row, text in enumerate(texts):
+        if isinstance(value := _decimal(text, mark), str) or not math.isfinite(value):
+            raise BadValue(f"is {brief(column[row])}. Give a finite number", row)
+        result.append(value)
+    return result
+
+
+def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
+    """A column of dates, as nanoseconds from any one origin."""
+    texts = [str(value or "").strip() for value in column]
+    if all(_ISO.fullmatch(text) and "1700" < text < "2200" for text in texts):
+        try:
+            return list(np.array(texts, "datetime64[ns]").astype(np.int64).tolist())
+        except ValueError:
+            pass  # the slow path names the line
+    if date_order is not None:
+        return _parse_dates(texts, date_order == "day_first")
+    pairs = {(int(m[1]), int(m[2])): row for row, text in enumerate(texts) if (m := _DAY_OR_MONTH.search(text))}
+    day_first = any(first > 12 for first, _ in pairs)
+    if len(pairs) > 1 and all(max(pair) <= 12 for pair in pairs):
+        row = min(pairs.values())
+        problem = f"{brief(texts[row])} may have the day or the month first"
+        raise BadValue(f"{problem}. Set workload.date_order to day_first or month_first", row)
+    return _parse_dates(texts, day_first)
+
+
+def _parse_dates(texts: list[str], day_first: bool) -> list[int]:
+    from dateutil import parser
+
+    result, zones = [], set()
+
+    def offset(name: str | None, seconds: int | None) -> int:
+        zones.add("given" if seconds is not None else name)
+        return seconds or 0
+
+    for row, text in enumerate(texts):
+        try:
+            if not re.search(r"\d:\d\d|\dT\d{4}", text) or re.fullmatch(r"\d+:\d\d[.,]\d+", text):
+                raise ValueError  # no time of day, or a spreadsheet has cut it to minutes and seconds
+            with warnings.catch_warnings(action="ignore"):
+                swap = day_first and bool(_DAY_OR_MONTH.search(text))
+                moment = parser.parse(text, dayfirst=swap, tzinfos=offset, default=datetime(2000, 1, 1))
+            result.append((moment - _EPOCH) // timedelta(microseconds=1) * 1000)
+        except (ValueError, ArithmeticError, TypeError):
+            raise BadValue(f"is {brief(text)}. Give a time such as 2024-01-31 18:15:46.68", row) from None
+        if len(zones) > 1:
+            raise BadValue(f"{brief(text)} is in another time zone than the rows above. Give offsets", row)
+    return result
