@@ -33,7 +33,9 @@ class NumericRun:
         scenario = setup.scenario
         self.model = model = load_model(scenario.numerics.model)
         if setup.deployment.draft_method == "mtp" and model.draft is None:
-            raise InputError(f"numerics.model: {model.name} has no MTP head. Set engine.speculative_config.method: ngram.")
+            raise InputError(
+                f"numerics.model: {model.name} has no MTP head. Set engine.speculative_config.method: ngram."
+            )
         if model.tower is None and any(request.spec.images for request in requests):
             raise InputError(f"numerics.model: {model.name} has no vision tower. Use the embedded model for images.")
         _check_size(setup, model, [request for request in requests if not request.reason])
@@ -64,7 +66,9 @@ class NumericRun:
 
     def copy_kv(self, source: Replica, stand_in: Request, target: Replica, request: Request) -> None:
         blocks = source.scheduler.policy.blocks_for(stand_in.computed)
-        self._executors[target.index].receive(request.table[:blocks], self._executors[source.index], stand_in.table[:blocks])
+        self._executors[target.index].receive(
+            request.table[:blocks], self._executors[source.index], stand_in.table[:blocks]
+        )
         self.checker.received(target.index, request.table[:blocks], request.spec)
 
     @contextmanager
@@ -101,7 +105,9 @@ def _check_size(setup: Setup, model: Model, requests: Sequence[Request]) -> None
     engines = (scenario.cluster.replicas + scenario.cluster.prefill_replicas) * engine.data_parallel_size
     sizes = sorted((a + b + 3 * engine.block_size for a, b in lengths), reverse=True)
     at_once = engine.max_num_seqs * engines
-    slots = min(sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), engines * setup.blocks * engine.block_size)
+    slots = min(
+        sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), engines * setup.blocks * engine.block_size
+    )
     logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size
     size = 4 * (slots * 2 * (len(model.layers) + 1) * model.kv_heads * model.head_dim + logits)
     if size > limits.NUMERIC_BYTES:

@@ -158,7 +158,9 @@ def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation)
     if draft.method == "eagle3":
         raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
     if draft.acceptance_keys:
-        notes.append(f"Not modelled in numeric mode, where acceptance comes from real logits: {draft.acceptance_keys[0]}.")
+        notes.append(
+            f"Not modelled in numeric mode, where acceptance comes from real logits: {draft.acceptance_keys[0]}."
+        )
     if draft.verify_strategy == "greedy" and scenario.numerics.temperature:
         notes.append("Greedy verification makes all sampling greedy, whatever the temperature.")
     return notes

@@ -68,7 +68,9 @@ class Simulation:
         self._timing, self._stepwise = TimingExecutor(scenario.seed, setup.acceptance, accepted), stepwise
         self.env, self.gaps = Environment(), Gaps()
         self.replicas: list[Replica] = []
-        self.arrivals = Arrivals(self.env, self.requests, self.workload.max_concurrency, scenario.frontend, self._connect())
+        self.arrivals = Arrivals(
+            self.env, self.requests, self.workload.max_concurrency, scenario.frontend, self._connect()
+        )
         self.correctness: dict[str, Any] | None = None
         self.engine_findings: list[dict[str, Any]] = []  # timing mode's: leaks and stalls
         self._progress: Progress | None = None
@@ -111,7 +113,10 @@ class Simulation:
         from sim.cluster.split import Split
 
         card = deployment.hardware
-        per_node, network_gb_s = cluster.cards_per_node or card.cards_per_node, cluster.network_gb_s or card.network_gb_s
+        per_node, network_gb_s = (
+            cluster.cards_per_node or card.cards_per_node,
+            cluster.network_gb_s or card.network_gb_s,
+        )
         # Only a prefill replica has a prefix to find.
         decode_router = "least_loaded" if cluster.router == "prefix_aware" else cluster.router
         self._split = Split(
@@ -135,7 +140,9 @@ class Simulation:
         executor: Executor = numeric.executor(index, encoder) if numeric else self._timing
         cohort = None
         if not numeric and not self._stepwise:
-            cohort = Cohort(policy, self._timing.forecast, log.count_rounds, cost.reach if cost.windowed else None, cost.skew)
+            cohort = Cohort(
+                policy, self._timing.forecast, log.count_rounds, cost.reach if cost.windowed else None, cost.skew
+            )
         scheduler = Scheduler(policy, pool, encoder, cohort)
         replica = Replica(self.env, index, scheduler, executor, cost, log, self._stages, setup.blocks)
         replica.on_finish = functools.partial(self._finished, replica)

@@ -1,8 +1,9 @@
-"""Train the embedded model and write `sim/models/embedded.npz`. Needs torch; about 25 minutes on two cores.
+"""Train the embedded model and write `sim/models/embedded.npz`. Needs torch; about 20 minutes on two cores.
 
-Three phases. `text` trains the base. `grounding` teaches it to follow images, which the plain loss is too weak to
-do. `draft` trains the MTP head on the frozen base. The head is narrow and trained briefly: one as good as its base
-would have nearly every draft accepted, and show no rollback.
+Three phases. `grounding` teaches the base to follow images, on short documents and with extra weight on the letters
+that an image settles. It must come first: a model that has learnt the text ignores images for good. `text` goes on
+to long documents. `draft` trains the MTP head on the frozen base. The head is narrow and trained briefly: one as
+good as its base would have nearly every draft accepted, and show no rollback.
 """
 
 import argparse
@@ -95,12 +96,14 @@ class Model(nn.Module):
         for row, document in enumerate(documents):
             for start, cells, digest in document.images:
                 x[row, start : start + cells] = self.see(torch.from_numpy(corpus.pixels(digest, cells)))
-        shown = [(x[row, start], corpus.pictured(digest)) for row, d in enumerate(documents) for start, _, digest in d.images]
+        shown = [
+            (x[row, start], corpus.pictured(digest)) for row, d in enumerate(documents) for start, _, digest in d.images
+        ]
         for layer in self.layers:
             x = layer(x, x, cos, sin)
         losses = [self.loss(x[:, :-1], targets[:, 1:])]
         pictured = torch.tensor([document.pictured for document in documents])
-        if phase == "grounding" and pictured[:, 1:].any():
+        if phase != "draft" and pictured[:, 1:].any():
             guesses = (torch.stack([features for features, _ in shown]) @ self.probe).reshape(-1, 16)
             losses.append(self.loss(x[:, :-1], targets.where(pictured, IGNORED)[:, 1:]))
             losses.append(functional.cross_entropy(guesses, torch.tensor([s for _, s in shown]).flatten()))
@@ -180,14 +183,14 @@ def batch_shape(step: int, long_from: float) -> tuple[int, int]:
 class Phase(NamedTuple):
     steps: int
     rate: float
-    long_from: float  # the share of steps before the longest documents begin
+    long_from: float | None  # the share of steps before the longest documents begin; None keeps all short
     image_counts: list[int]
     loss_weights: tuple[float, ...]
 
 
 PHASES = {
-    "text": Phase(4400, 8e-3, 0.65, [0, 0, 0, 1, 1, 1, 2, 3], (1.0,)),
-    "grounding": Phase(1500, 5e-3, 0.6, [0, 1, 1, 1, 1, 1, 1, 2], (1.0, 0.4, 0.2)),
+    "grounding": Phase(900, 5e-3, None, [1], (1.0, 1.0, 0.5)),
+    "text": Phase(2400, 5e-3, 0.55, [0, 0, 0, 1, 1, 1, 1, 2], (1.0, 0.15, 0.05)),
     "draft": Phase(700, 1e-2, 0.1, [0, 0, 1], (0.0, 1.0, 0.5)),
 }
 
@@ -201,7 +204,7 @@ def train(model: Model, name: str) -> None:
         optimiser, phase.rate, total_steps=phase.steps, pct_start=0.05, cycle_momentum=False
     )
     for step in range(phase.steps):
-        count, length = batch_shape(step, phase.long_from * phase.steps)
+        count, length = batch_shape(step, phase.long_from * phase.steps) if phase.long_from else (16, 128)
         losses = model([Document(rng, length, phase.image_counts) for _ in range(count)], name)
         optimiser.zero_grad()
         sum(weight * loss for weight, loss in zip(phase.loss_weights, losses)).backward()
@@ -221,13 +224,13 @@ def save(model: Model, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--start", choices=PHASES, default="text", help="a later phase goes on from --out")
+    parser.add_argument("--start", choices=PHASES, default="grounding", help="a later phase goes on from --out")
     parser.add_argument("--out", type=Path, default=Path(corpus.__file__).with_name("embedded.npz"))
     args = parser.parse_args()
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     model = Model()
-    if args.start != "text":
+    if args.start != "grounding":
         base = {name: torch.tensor(value) for name, value in np.load(args.out).items() if "draft" not in name}
         model.load_state_dict(base, strict=False)
     for name in list(PHASES)[list(PHASES).index(args.start) :]:

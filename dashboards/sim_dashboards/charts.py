@@ -45,7 +45,13 @@ def line(name: str, x: Sequence[Any], y: Sequence[Any], style: Mapping[str, Any]
 
 
 def axis(title: str, **more: Any) -> dict[str, Any]:
-    return {"title": {"text": text(title), "standoff": 8}, "automargin": True, "gridcolor": "#E8EAF0", "zeroline": False, **more}
+    return {
+        "title": {"text": text(title), "standoff": 8},
+        "automargin": True,
+        "gridcolor": "#E8EAF0",
+        "zeroline": False,
+        **more,
+    }
 
 
 def figure(data: Sequence[Trace], x: str, y: str, height: int = 320, **layout: Any) -> Figure:
@@ -76,7 +82,9 @@ def mark(result: Figure, x: float, label: str) -> Figure:
     """Add a labelled vertical line."""
     look = {"color": COLOURS["bad"], "dash": "dash", "width": 1.5}
     layout = result["layout"]
-    layout.setdefault("shapes", []).append({"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": look})
+    layout.setdefault("shapes", []).append(
+        {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": look}
+    )
     note = {"x": x, "y": 0.04, "yref": "paper", "text": text(label), "showarrow": False, "bgcolor": "#FFFFFF"}
     layout.setdefault("annotations", []).append(note | {"font": {"color": COLOURS["bad"]}})
     return result
@@ -94,7 +102,7 @@ def cdf(name: str, values: ArrayLike, style: Mapping[str, Any] | str) -> list[Tr
 
 
 def bars(labels: Sequence[str], values: Sequence[float], title: str, colours: Sequence[str] | None = None) -> Figure:
-    trace = {"type": "bar", "orientation": "h", "y": [text(label) for label in labels], "x": compact(values)}
+    trace: Trace = {"type": "bar", "orientation": "h", "y": [text(label) for label in labels], "x": compact(values)}
     trace["marker"] = {"color": [COLOURS[name] for name in colours or ["plain"] * len(labels)]}
     data = [trace] if any(values) else []
     return figure(data, title, "", 300, yaxis={"autorange": "reversed", "type": "category", "ticksuffix": " "})

@@ -28,7 +28,9 @@ def blocks(runs: Sequence[Folder]) -> Page:
     named = {f"{n + 1}. {run.path.resolve().name}": run for n, run in enumerate(runs)}
     settings = [dict(_flat(run.scenario)) for run in runs]
     keys = dict.fromkeys(key for own in settings for key in own)
-    differing = [[key, *(own.get(key) for own in settings)] for key in keys if len({own.get(key) for own in settings}) > 1]
+    differing = [
+        [key, *(own.get(key) for own in settings)] for key in keys if len({own.get(key) for own in settings}) > 1
+    ]
     header, rows = words.side_by_side({name: run.summary for name, run in named.items()})
     verdicts = {name: words.verdict(run.summary) for name, run in named.items()}
     state = "bad" if any(state == "bad" for state, _ in verdicts.values()) else "plain"
@@ -37,10 +39,22 @@ def blocks(runs: Sequence[Folder]) -> Page:
     note += " Thinned: merged steps keep their peaks." * any(run.record["series_thinned"] for run in runs)
     distributions = []
     for key, label in LATENCIES.items():
-        traces = [t for n, (name, run) in enumerate(named.items()) for t in charts.cdf(name, run.completed[key], charts.series_style(n))]
-        distributions.append(page.chart(key, f"{label} distribution", charts.figure(traces, f"{label} (ms)", "Requests within (%)"), half=True))
+        traces = [
+            t
+            for n, (name, run) in enumerate(named.items())
+            for t in charts.cdf(name, run.completed[key], charts.series_style(n))
+        ]
+        distributions.append(
+            page.chart(
+                key, f"{label} distribution", charts.figure(traces, f"{label} (ms)", "Requests within (%)"), half=True
+            )
+        )
     return "Comparison", [
-        page.banner(state, f"{len(runs)} runs, differing in {len(differing)} settings", *(f"{n}: {v[1]}" for n, v in verdicts.items())),
+        page.banner(
+            state,
+            f"{len(runs)} runs, differing in {len(differing)} settings",
+            *(f"{n}: {v[1]}" for n, v in verdicts.items()),
+        ),
         page.table("Settings that differ", ["Key", *named], differing),
         page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run."),
         page.chart("time", "Over time", timeline.overlaid(engines), note),

@@ -1,6 +1,5 @@
 """The page of an incident: the comparison, and the one chart that tells its story."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,13 @@ def _acceptance(incident: Folder) -> list[Block | None]:
     summary, key = incident.summary, "spec_decode_acceptance_rate"
     data = [_curve(summary, "after", key, "plain", "after the cure"), _curve(summary, "before", key, "bad", "before")]
     figure = charts.figure(data, "Batch size (concurrent requests)", "Acceptance (%)", 420, yaxis={"range": [0, 102]})
-    size, blocks_used = summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad")
+    size, blocks_used = (summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad"))
     if blocks_used["y"] and blocks_used["y"][0] <= size < blocks_used["y"][-1]:
         charts.mark(figure, float(np.interp(size, blocks_used["y"], blocks_used["x"])), f"block ids pass {size}")
-    note = f"The profile size is {size} blocks. The embedded draft head leans on its cache by design: read the direction, not the size."
+    note = (
+        f"The profile size is {size} blocks. The embedded draft head leans on its "
+        "cache by design: read the direction, not the size."
+    )
     return [page.chart("story", "Acceptance against batch size", figure, note)]
 
 
@@ -32,12 +34,16 @@ def _garbling(incident: Folder) -> list[Block | None]:
     before, after = (Folder(incident.path / name, f"{incident.label}/{name}") for name in ("before", "after"))
     began = {finding["request"]: finding["step"] for finding in words.findings(before.summary)[::-1]}
     rows = []
-    for request in sorted((r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__)[:8]:
+    for request in sorted(
+        (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
+    )[:8]:
         pair = [after.texts[request], before.texts[request]]
-        same = len(os.path.commonprefix(pair))
+        same = next((n for n, (a, b) in enumerate(zip(*pair)) if a != b), 0)
         cells = [clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in pair]
         rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
-    story = page.texts("Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked.")
+    story = page.texts(
+        "Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked."
+    )
     step = inspector(before)
     return [story, step and step | {"title": "The mixed step that broke it"}]
 

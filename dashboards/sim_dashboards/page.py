@@ -38,7 +38,9 @@ def chart(name: str, title: str, figure: Figure | None, note: str = "", half: bo
 def choice(name: str, title: str, figures: dict[str, Figure], note: str = "", half: bool = False) -> Block | None:
     """One of several figures at a time, chosen from a list."""
     shown = [[label, figure] for label, figure in figures.items() if figure["data"]]
-    return {"kind": "chart", "id": name, "title": title, "figures": shown, "note": note, "half": half} if shown else None
+    return (
+        {"kind": "chart", "id": name, "title": title, "figures": shown, "note": note, "half": half} if shown else None
+    )
 
 
 def texts(title: str, columns: Sequence[str], rows: Sequence[dict[str, Any]], note: str = "") -> Block | None:

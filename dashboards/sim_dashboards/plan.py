@@ -14,12 +14,16 @@ def blocks(plan: Folder) -> Page:
     for key, label in LATENCIES.items():
         if bound := summary["slo"][key]:
             values = [column[f"p99_{key}"] or 0 for column in columns.values()]
-            figure = charts.bars(list(columns), values, f"p99 {label} (ms)", ["bad" if v > bound else "plain" for v in values])
+            figure = charts.bars(
+                list(columns), values, f"p99 {label} (ms)", ["bad" if v > bound else "plain" for v in values]
+            )
             figures.append(page.chart(key, f"p99 {label}", charts.mark(figure, bound, "SLO"), half=True))
     return f"Plan {plan.label}", [
         page.banner(*words.plan_verdict(summary), *words.plan_facts(summary)),
         page.table("Today and proposed", *words.plan_table(summary)),
         *figures,
         page.lines("Assumptions", summary["assumptions"]),
-        page.lines("Launch, and confirm", [summary[key] for key in ("launch", "benchmark") if key in summary], code=True),
+        page.lines(
+            "Launch, and confirm", [summary[key] for key in ("launch", "benchmark") if key in summary], code=True
+        ),
     ]

@@ -21,7 +21,9 @@ def blocks(run: Folder) -> Page:
     return f"Run {run.label}", [
         page.banner(*words.verdict(summary), *head),
         _headline(run),
-        page.lines("", [line for line in words.facts(summary) if not line.startswith("Limited")] + words.notes(summary)),
+        page.lines(
+            "", [line for line in words.facts(summary) if not line.startswith("Limited")] + words.notes(summary)
+        ),
         {"kind": "findings", "findings": findings} if findings else None,
         blame and page.lines("Where it began", [words.first_wrong(blame), *words.chain(blame), *words.pattern(blame)]),
         _over_time(run),
@@ -41,11 +43,22 @@ def _headline(run: Folder) -> Block:
         if (value := summary[key]) is not None:
             item = {"key": key, "label": words.LABELS[key], "value": value}
             if bound := slo.get(key.removeprefix("p99_")):
-                item |= {"bad": value > bound, "note": f"{'over' if value > bound else 'within'} the SLO of {words.figure(bound)}"}
+                item |= {
+                    "bad": value > bound,
+                    "note": f"{'over' if value > bound else 'within'} the SLO of {words.figure(bound)}",
+                }
             items.append(item)
     if (share := summary["slo_attainment"]) is not None:
         target = f"{'misses' if share < slo['attainment'] else 'meets'} the target of {slo['attainment']:.1%}"
-        items.append({"key": "slo_met", "label": "SLO met (%)", "value": 100 * share, "bad": share < slo["attainment"], "note": target})
+        items.append(
+            {
+                "key": "slo_met",
+                "label": "SLO met (%)",
+                "value": 100 * share,
+                "bad": share < slo["attainment"],
+                "note": target,
+            }
+        )
     return page.tiles(items)
 
 
@@ -53,8 +66,13 @@ def _over_time(run: Folder) -> Block | None:
     series, size = run.record["series"], run.summary["num_gpu_blocks"]
     figures = {f"Replica {n}": timeline.engine(own, size) for n, own in enumerate(series[:12])}
     if len(series) > 1:
-        figures = {"All replicas": timeline.overlaid({f"replica {n}": (own, size) for n, own in enumerate(series[:12])})} | figures
-    note = "Drag to zoom all charts, double-click to reset, and click to inspect a step. Throughput is a mean over windows."
+        figures = {
+            "All replicas": timeline.overlaid({f"replica {n}": (own, size) for n, own in enumerate(series[:12])})
+        } | figures
+    note = (
+        "Drag to zoom all charts, double-click to reset, and click to inspect "
+        "a step. Throughput is a mean over windows."
+    )
     note += " Thinned: neighbouring steps are merged, and each point keeps their peaks." * run.record["series_thinned"]
     return page.choice("time", "Over time", figures, note + " The first 12 replicas are shown." * (len(series) > 12))
 
@@ -85,7 +103,9 @@ def _replicas(summary: dict[str, Any]) -> Block | None:
     columns = {"replica": "Replica", "role": "Role", "completed": "Completed", "busy": "Busy (share)"}
     columns |= {key: words.LABELS[key] for key in ("output_throughput", "p99_ttft_ms", "mean_tpot_ms", "preemptions")}
     columns |= {"prefix_cache_hit_rate": "Prefix hits (share)"}
-    return page.table("Replicas", list(columns.values()), [[row[key] for key in columns] for row in summary["replicas"]])
+    return page.table(
+        "Replicas", list(columns.values()), [[row[key] for key in columns] for row in summary["replicas"]]
+    )
 
 
 def _latencies(run: Folder) -> Iterator[Block | None]:
@@ -103,16 +123,24 @@ def _time_spent(summary: dict[str, Any]) -> Iterator[Block | None]:
     shares = {name: 100 * share for name, share in summary["time_shares"].items() if share}
     labels = [name if name in ("vision", "draft") else f"base: {words.PARTS.get(name, name)}" for name in shares]
     colours = [{"vision": "image", "draft": "draft"}.get(name, "plain") for name in shares]
-    yield page.chart("stages", "Time by stage", charts.bars(labels, list(shares.values()), "Busy time (%)", colours), half=True)
-    limits = {name.replace("_", " ").replace("none", "nothing"): 100 * s for name, s in summary["limit_shares"].items() if s}
-    yield page.chart("limits", "What held work back", charts.bars(list(limits), list(limits.values()), "Busy time (%)"), half=True)
+    yield page.chart(
+        "stages", "Time by stage", charts.bars(labels, list(shares.values()), "Busy time (%)", colours), half=True
+    )
+    limits = {
+        name.replace("_", " ").replace("none", "nothing"): 100 * s for name, s in summary["limit_shares"].items() if s
+    }
+    yield page.chart(
+        "limits", "What held work back", charts.bars(list(limits), list(limits.values()), "Busy time (%)"), half=True
+    )
 
 
 def _acceptance(run: Folder) -> Iterator[Block | None]:
     if not (rates := run.summary["spec_decode_per_position_acceptance_rates"]):
         return
     labels = [f"draft {n + 1}" for n in range(len(rates))]
-    by_position = charts.bars(labels, [100 * rate for rate in rates], "Rounds that accept it (%)", ["draft"] * len(rates))
+    by_position = charts.bars(
+        labels, [100 * rate for rate in rates], "Rounds that accept it (%)", ["draft"] * len(rates)
+    )
     yield page.chart("positions", "Acceptance by position", by_position, half=True)
     sizes, drafted, accepted = np.array(run.record["acceptance_by_batch"]).T
     trace = charts.line("", sizes.tolist(), charts.compact(100 * accepted / drafted, 1), "draft", mode="lines+markers")
@@ -128,7 +156,11 @@ def _errors(checks: list[dict[str, Any]]) -> Figure:
     worst = np.full([index.max() + 1 for index in at], np.nan)
     np.fmax.at(worst, at, np.log10(np.maximum(cells[:, 2], 1e-8)))
     trace = {"type": "heatmap", "z": [charts.compact(row, 1) for row in worst], "dy": widths[0], "dx": widths[1]}
-    trace |= {"zmin": -7, "zmax": 1, "colorscale": [[0, "#DDE3F0"], [0.5, "#8893AD"], [0.501, "#F3B183"], [1, "#8F3A00"]]}
+    trace |= {
+        "zmin": -7,
+        "zmax": 1,
+        "colorscale": [[0, "#DDE3F0"], [0.5, "#8893AD"], [0.501, "#F3B183"], [1, "#8F3A00"]],
+    }
     trace |= {"hoverongaps": False, "colorbar": {"title": {"text": "log10 error"}, "thickness": 12}}
     return charts.figure([trace], "Step", "Request", yaxis={"autorange": "reversed"})
 
@@ -151,4 +183,6 @@ def _checks(run: Folder) -> Iterator[Block | None]:
         cells = [clipped(check.get(name, own)) for name in ("text", "reference")]
         rows.append({"request": check["request"], "cells": cells, "bad": check["diverged"]})
     note = "The reference is given the engine's own text up to each token. The first token that differs is marked."
-    yield page.texts("Text", ["Engine", "Reference"], rows, note + f" {_TEXTS} requests are shown." * (len(checks) > _TEXTS))
+    yield page.texts(
+        "Text", ["Engine", "Reference"], rows, note + f" {_TEXTS} requests are shown." * (len(checks) > _TEXTS)
+    )

@@ -43,13 +43,37 @@ def _lines(points: list[Point], x: str, others: list[str], metric: str) -> Figur
     data = []
     for n, (name, own) in enumerate(list(groups.items())[:_MOST_LINES]):
         style, xs = charts.series_style(n), [_value(point, x) for point in own]
-        banded = [(_value(p, x), p["mean"][metric], p["ci95"][metric]) for p in own if _mean(p, metric) and p["ci95"][metric]]
+        banded = [
+            (_value(p, x), p["mean"][metric], p["ci95"][metric]) for p in own if _mean(p, metric) and p["ci95"][metric]
+        ]
         if banded:
-            edge = [(at, mean + half) for at, mean, half in banded] + [(at, mean - half) for at, mean, half in banded[::-1]]
-            look = {"fill": "toself", "fillcolor": style["color"], "opacity": 0.18, "showlegend": False, "hoverinfo": "skip"}
-            data.append(charts.line(name, *map(list, zip(*edge)), {"width": 0}, legendgroup=str(n), **look))
+            edge = [(at, mean + half) for at, mean, half in banded] + [
+                (at, mean - half) for at, mean, half in banded[::-1]
+            ]
+            look = {
+                "fill": "toself",
+                "fillcolor": style["color"],
+                "opacity": 0.18,
+                "showlegend": False,
+                "hoverinfo": "skip",
+            }
+            data.append(
+                charts.line(
+                    name, [at for at, _ in edge], [y for _, y in edge], {"width": 0}, legendgroup=str(n), **look
+                )
+            )
         commands = [point["command"] for point in own]
-        data.append(charts.line(name, xs, [_mean(p, metric) for p in own], style, mode="lines+markers", customdata=commands, legendgroup=str(n)))
+        data.append(
+            charts.line(
+                name,
+                xs,
+                [_mean(p, metric) for p in own],
+                style,
+                mode="lines+markers",
+                customdata=commands,
+                legendgroup=str(n),
+            )
+        )
     order = list(dict.fromkeys(_value(point, x) for point in points))
     return charts.figure(data, x, words.LABELS[metric], 400, xaxis={"type": "category", "categoryarray": order})
 
@@ -79,7 +103,9 @@ def _pareto(summary: dict[str, Any], points: list[Point], keys: list[str]) -> Fi
         x, y = ([point["mean"][metric] for point in chosen] for metric in ("speed_per_user", "throughput_per_card"))
         marker = {"size": 9, "symbol": "x" if style == "bad" else "circle", "color": charts.COLOURS[style]}
         labels, commands = [charts.text(_label(p, keys)) for p in chosen], [p["command"] for p in chosen]
-        return [charts.line(name, x, y, style, mode=mode, marker=marker, hovertext=labels, customdata=commands)] * bool(chosen)
+        return [charts.line(name, x, y, style, mode=mode, marker=marker, hovertext=labels, customdata=commands)] * bool(
+            chosen
+        )
 
     data = trace("points", [p for p in points if p["status"] == "ok"], "front end", "markers")
     data += trace("failed a check", [p for p in points if p["status"] == "failed"], "bad", "markers")
@@ -100,7 +126,12 @@ def blocks(sweep: Folder) -> Page:
         maps = {words.LABELS[name]: _heat_map(points, x, others, name) for name in metrics if others}
     shown = [name for name in _TABLE_METRICS if name in metrics]
     rows = [
-        [*(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()), f"{point['status']} {point['reason']}".strip(), *(point["mean"].get(name) for name in shown), point["command"]]
+        [
+            *(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()),
+            f"{point['status']} {point['reason']}".strip(),
+            *(point["mean"].get(name) for name in shown),
+            point["command"],
+        ]
         for point in points[:_TABLE_ROWS]
     ]
     click = "Click a point for the command that runs it again."
@@ -108,9 +139,18 @@ def blocks(sweep: Folder) -> Page:
     header = [*(key.rpartition(".")[2] for key in keys), "Status", *(words.LABELS[name] for name in shown), "Command"]
     return f"Sweep {sweep.label}", [
         page.banner(*words.sweep_verdict(summary), *summary["notes"]),
-        page.table("Best points", *words.best_points(summary), "A point that fails a check is never named best, or drawn on a line."),
+        page.table(
+            "Best points",
+            *words.best_points(summary),
+            "A point that fails a check is never named best, or drawn on a line.",
+        ),
         page.choice("lines", "Lines", lines, f"{bands}At most {_MOST_LINES} lines are drawn. {click}"),
         page.choice("heat", "Heat map", maps, click),
         page.chart("pareto", "Throughput a card against speed a user", _pareto(summary, points, keys), click),
-        page.table("All points", header, rows, "Click a heading to sort." + " results.csv has the rest." * (len(points) > _TABLE_ROWS)),
+        page.table(
+            "All points",
+            header,
+            rows,
+            "Click a heading to sort." + " results.csv has the rest." * (len(points) > _TABLE_ROWS),
+        ),
     ]

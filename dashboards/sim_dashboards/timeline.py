@@ -21,7 +21,7 @@ def _windows(series: Series, name: str, end_ns: float) -> tuple[list[Any], Any]:
     ends, totals = np.array(series["end_ns"]), np.cumsum(series[name])
     starts = np.maximum(ends - series["busy_ns"], np.append(0, ends[:-1]))
     edges = np.linspace(0, end_ns, max(2, min(_WINDOWS, len(ends) // 3)) + 1)
-    knots, values = np.column_stack([starts, ends]).ravel(), np.column_stack([totals - series[name], totals]).ravel()
+    knots, values = (np.column_stack([starts, ends]).ravel(), np.column_stack([totals - series[name], totals]).ravel())
     return compact(edges[1:] / 1e9, 4), np.diff(np.interp(edges, knots, values))
 
 
@@ -79,7 +79,13 @@ def requests(run: Folder) -> Figure:
     done = {name: np.array(values) for name, values in run.completed.items()}
     stretches = np.array_split(np.arange(len(done["request"])), TIMELINE_REQUESTS)
     shown = [stretch[done["e2el_ms"][stretch].argmax()] for stretch in stretches if len(stretch)]
-    edges = [0 * done["ttft_ms"], done["frontend_ms"], done["frontend_ms"] + done["queue_ms"], done["ttft_ms"], done["e2el_ms"]]
+    edges = [
+        0 * done["ttft_ms"],
+        done["frontend_ms"],
+        done["frontend_ms"] + done["queue_ms"],
+        done["ttft_ms"],
+        done["e2el_ms"],
+    ]
     gap, data = np.full(len(shown), np.nan), []
     for phase, start, end in zip(("front end", "queue", "prefill", "decode"), edges, edges[1:]):
         if (end - start)[shown].any():
@@ -93,7 +99,9 @@ def acceptance(all_series: list[Series]) -> Figure:
     data = []
     for n, series in enumerate(all_series[:8]):
         if any(series["drafted"]):
-            (x, drafted), (_, accepted) = (_windows(series, name, series["end_ns"][-1]) for name in ("drafted", "accepted"))
+            (x, drafted), (_, accepted) = (
+                _windows(series, name, series["end_ns"][-1]) for name in ("drafted", "accepted")
+            )
             rate = compact(100 * accepted / np.where(drafted > 0, drafted, np.nan), 1)
             data.append(line(f"replica {n}", x, rate, charts.series_style(n) if len(all_series) > 1 else "draft"))
     return charts.figure(data, TIME, "Acceptance (%)", yaxis={"range": [0, 102]})

@@ -79,7 +79,10 @@ def verdict(summary: Summary) -> tuple[str, str]:
     checks, failed = summary["correctness"], findings(summary)
     if failed:
         diverged = f"{checks['diverged_requests']} of {checks['checked_requests']} requests diverge; " if checks else ""
-        return "bad", f"FAILED: {diverged}the first finding is in the {failed[0]['stage']} stage at step {failed[0]['step']}"
+        return (
+            "bad",
+            f"FAILED: {diverged}the first finding is in the {failed[0]['stage']} stage at step {failed[0]['step']}",
+        )
     if not summary["completed"]:
         return "plain", "NOTHING RAN: every request was rejected"
     if checks is None:
@@ -91,13 +94,21 @@ def verdict(summary: Summary) -> tuple[str, str]:
 
 
 def setting(summary: Summary) -> str:
-    tokens = f"tokens from the numeric model '{summary['numeric_model']}'" if summary["numeric_model"] else "no numeric model"
-    return f"{summary['served_model']} on {summary['cards']} x {summary['hardware']}, {summary['scheduler']} scheduler; {tokens}"
+    tokens = (
+        f"tokens from the numeric model '{summary['numeric_model']}'"
+        if summary["numeric_model"]
+        else "no numeric model"
+    )
+    return (
+        f"{summary['served_model']} on {summary['cards']} x {summary['hardware']}, "
+        f"{summary['scheduler']} scheduler; {tokens}"
+    )
 
 
 def limit(summary: Summary) -> str:
     name = summary["limited_by"]
-    return f"Limited by {LIMITS[name]}" + f" for {summary['limit_shares'][name]:.0%} of the busy time" * (name != "none")
+    share = "" if name == "none" else f" for {summary['limit_shares'][name]:.0%} of the busy time"
+    return f"Limited by {LIMITS[name]}{share}"
 
 
 def facts(summary: Summary) -> list[str]:
@@ -109,7 +120,11 @@ def facts(summary: Summary) -> list[str]:
         f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
     ]
     if summary["slo_attainment"] is not None:
-        lines.insert(0, f"SLO: met by {summary['slo_attainment']:.1%} of requests; goodput {summary['request_goodput']:.2f} requests/s")
+        lines.insert(
+            0,
+            f"SLO: met by {summary['slo_attainment']:.1%} of requests; goodput "
+            f"{summary['request_goodput']:.2f} requests/s",
+        )
     if (rate := summary["spec_decode_acceptance_rate"]) is not None:
         logged = summary["fastdeploy_accept_ratio"]
         line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens a round"
@@ -122,7 +137,7 @@ def facts(summary: Summary) -> list[str]:
 
 
 def notes(summary: Summary) -> list[str]:
-    return [f"{count:,} rejected: {reason}." for reason, count in summary["rejections"].items()] + summary["notes"]
+    return [f"{count:,} rejected: {reason}." for reason, count in summary["rejections"].items()] + [*summary["notes"]]
 
 
 def side_by_side(summaries: Mapping[str, Summary]) -> Rows:
@@ -136,9 +151,14 @@ def side_by_side(summaries: Mapping[str, Summary]) -> Rows:
 
 
 def first_wrong(blame: Summary) -> str:
-    parts = [f"step {blame['step']}" + f" of replica {blame['replica']}" * bool(blame["replica"]), f"{blame['stage']} stage"]
+    parts = [
+        f"step {blame['step']}" + f" of replica {blame['replica']}" * bool(blame["replica"]),
+        f"{blame['stage']} stage",
+    ]
     parts += [f"{name} {blame[name]}" for name in ("layer", "kernel", "request") if blame.get(name) is not None]
-    return f"First wrong: {', '.join(parts)}" + f", packed rows {spans(blame.get('rows', []))}" * bool(blame.get("rows"))
+    return f"First wrong: {', '.join(parts)}" + f", packed rows {spans(blame.get('rows', []))}" * bool(
+        blame.get("rows")
+    )
 
 
 def layout_rows(blame: Summary) -> list[list[Any]]:
@@ -160,7 +180,10 @@ def chain(blame: Summary) -> list[str]:
             written = f"written at step {source['step']} for {owner}"
         reads = [f"request {r['request']} (steps {r['first_step']}-{r['last_step']})" for r in link["read"]]
         read = ", ".join(reads[:4]) + f" and {len(reads) - 4} more" * (len(reads) > 4) or "nobody"
-        lines.append(f"{link['cache']} cache slots {spans(link['slots'])} (block {spans(link['blocks'])}): {written}; read by {read}")
+        lines.append(
+            f"{link['cache']} cache slots {spans(link['slots'])} (block "
+            f"{spans(link['blocks'])}): {written}; read by {read}"
+        )
     return lines
 
 
@@ -169,8 +192,13 @@ def pattern(blame: Summary) -> list[str]:
         return []
     failing, clean = found["failing_steps"], found["clean_steps"]
     if not found["traits"]:
-        return [f"Nothing that we look for sets the {failing} steps where errors began apart from the {clean} clean ones."]
-    return [f"All {failing} steps where errors began have: {'; '.join(found['traits'])}.", f"So do {found['clean_steps_alike']} of the {clean} clean steps."]
+        return [
+            f"Nothing that we look for sets the {failing} steps where errors began apart from the {clean} clean ones."
+        ]
+    return [
+        f"All {failing} steps where errors began have: {'; '.join(found['traits'])}.",
+        f"So do {found['clean_steps_alike']} of the {clean} clean steps.",
+    ]
 
 
 def sweep_verdict(summary: Summary) -> tuple[str, str]:
@@ -189,18 +217,30 @@ def best_points(summary: Summary) -> Rows:
 
 
 def errors(scored: Summary) -> str:
-    return ", ".join(f"{LABELS[name].removesuffix(' (ms)')} {error:.1%}" for name, error in scored["median_error"].items())
+    return ", ".join(
+        f"{LABELS[name].removesuffix(' (ms)')} {error:.1%}" for name, error in scored["median_error"].items()
+    )
 
 
 def validation_table(summary: Summary) -> Rows:
-    rows = [[r["label"], LABELS[r["metric"]], r["measured"], r["predicted"], round(100 * r["error"], 1)] for r in summary["rows"]]
+    rows = [
+        [r["label"], LABELS[r["metric"]], r["measured"], r["predicted"], round(100 * r["error"], 1)]
+        for r in summary["rows"]
+    ]
     return ["Run", "Figure", "Measured", "Predicted", "Error (%)"], rows
 
 
 def plan_verdict(summary: Summary) -> tuple[str, str]:
     if not (proposed := summary["proposed"]):
-        return "bad", f"MISSES: no choice meets the SLO. At the nearest, {summary['nearest']['why'] or 'fresh seeds fall short.'}"
-    text = f"{summary['verdict'].upper()}: the cheapest choice is {proposed['cards']} cards, with {settings(proposed['settings'])}"
+        return (
+            "bad",
+            "MISSES: no choice meets the SLO. At the nearest, "
+            f"{summary['nearest']['why'] or 'fresh seeds fall short.'}",
+        )
+    text = (
+        f"{summary['verdict'].upper()}: the cheapest choice is {proposed['cards']} "
+        f"cards, with {settings(proposed['settings'])}"
+    )
     return "good" if summary["verdict"] == "meets" else "plain", text
 
 
@@ -218,7 +258,9 @@ def plan_table(summary: Summary) -> Rows:
     labels |= {"cost_per_million_output_tokens": "Cost of a million output tokens"}
     labels |= {key: LABELS[key] for key in ("p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms")}
     rows = [[label, *(column.get(key) for column in columns.values())] for key, label in labels.items()]
-    rows.append(["SLO met (%)", *(100 * c["slo_attainment"] if "slo_attainment" in c else None for c in columns.values())])
+    rows.append(
+        ["SLO met (%)", *(100 * c["slo_attainment"] if "slo_attainment" in c else None for c in columns.values())]
+    )
     rows.append(["Highest load", *(load(column.get("highest_load")) for column in columns.values())])
     return ["", *columns], [row for row in rows if any(cell is not None for cell in row[1:])]
 
@@ -227,9 +269,15 @@ def plan_facts(summary: Summary) -> list[str]:
     lines = [f"The search made {summary['search_runs']} runs over {summary['points']} choices."]
     chosen = summary["proposed"] or summary["nearest"]
     if minute := chosen.get("worst_minute"):
-        lines.append(f"The worst minute starts at {minute['start_s']} s: {minute['missed']} of its {minute['requests']} requests miss.")
+        lines.append(
+            f"The worst minute starts at {minute['start_s']} s: {minute['missed']} "
+            f"of its {minute['requests']} requests miss."
+        )
     if fresh := chosen.get("fresh_seed_attainment"):
         lines.append(f"On fresh seeds, the SLO is met by {', '.join(f'{share:.1%}' for share in fresh)}.")
     if fewer := summary.get("one_replica_fewer"):
-        lines.append(f"With one replica fewer, {fewer['why'] or 'the SLO is met too, but not in the search or not on fresh seeds.'}")
+        lines.append(
+            "With one replica fewer, "
+            f"{fewer['why'] or 'the SLO is met too, but not in the search or not on fresh seeds.'}"
+        )
     return lines

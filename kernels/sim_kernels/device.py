@@ -27,7 +27,7 @@ class KvCache:
         if (held := self.held) < min(blocks, self.blocks):
             size = min(self.blocks, max(blocks, held + held // 2))
             grown = np.empty((*self.data.shape[:2], size + 1, *self._junk.shape), np.float32)
-            grown[:, :, :held], grown[:, :, held:size], grown[:, :, size] = self.data[:, :, :held], self._junk, 0
+            grown[:, :, :held], grown[:, :, held:size], grown[:, :, size] = (self.data[:, :, :held], self._junk, 0)
             self.data = grown
 
     def writable(self, slots: Ints) -> tuple[Ints, NDArray[np.bool_]]:

@@ -9,7 +9,7 @@ from sim_kernels.cache_write import WritePaths, slot_mapping
 
 def packed_slots(seq_lens_encoder: Ints, seq_lens_this_time: Ints) -> Ints:
     """The busy slots in packed order: prefills, then decodes."""
-    order = (seq_lens_encoder == 0).argsort(kind="stable")
+    order: Ints = (seq_lens_encoder == 0).argsort(kind="stable")
     return order[seq_lens_this_time[order] > 0]
 
 

@@ -42,7 +42,8 @@ def uniform(keys: ArrayLike, counters: ArrayLike) -> NDArray[np.float64]:
     x *= _M2
     x ^= x >> _S31
     x >>= _S11
-    return np.maximum(x.view(np.int64) * 2.0**-53, 2.0**-54)
+    draws: NDArray[np.float64] = np.maximum(x.view(np.int64) * 2.0**-53, 2.0**-54)
+    return draws
 
 
 def gumbel(keys: ArrayLike, positions: ArrayLike, vocab_size: int) -> NDArray[np.float32]:

@@ -7,7 +7,7 @@ from sim_kernels.arrays import Floats, Ints
 
 def regroup_order(seq_lens_encoder: Ints, seq_lens_this_time: Ints) -> Ints:
     """For each packed row, its row in slot order. Both arguments go by slot."""
-    return (seq_lens_encoder == 0).repeat(seq_lens_this_time).argsort(kind="stable")
+    return np.argsort((seq_lens_encoder == 0).repeat(seq_lens_this_time), kind="stable")
 
 
 def ungroup(packed: Floats, order: Ints) -> Floats:

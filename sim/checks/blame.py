@@ -55,7 +55,9 @@ def provenance(forwards: list[Forward], origin: Forward, first: Finding, block_s
             wrote.update((slots[row], (forward.step, owners[row])) for row in stored if slots[row] >= 0)
     piece = next((p for p in origin.pieces if p.request == first.request), None)
     rows = list(first.rows)
-    suspects = set(origin.slots[rows].tolist()) | {int(origin.meant_slots[r]) for r in rows if r < len(origin.meant_slots)}
+    suspects = set(origin.slots[rows].tolist()) | {
+        int(origin.meant_slots[r]) for r in rows if r < len(origin.meant_slots)
+    }
     if piece and first.kernel in ("attention", None):  # its inputs were right, so look at what it read
         read = _slots_read(piece, block_size).tolist()
         suspects = {slot for slot in read if wrote.get(slot, (0, _NOBODY))[1] != piece.request} or suspects
@@ -90,7 +92,8 @@ def _chain(graph: "nx.DiGraph[Any]") -> list[dict[str, Any]]:
                 "cache": graph.graph["cache"],
                 "slots": slots,
                 "blocks": sorted({slot // graph.graph["block_size"] for slot in slots}),
-                "written": write[1] and {"step": write[1][0], "request": None if write[1][1] == _NOBODY else write[1][1]},
+                "written": write[1]
+                and {"step": write[1][0], "request": None if write[1][1] == _NOBODY else write[1][1]},
                 "read": [{"request": r, "first_step": s[0], "last_step": s[-1]} for r, s in readers.items()],
             }
         )
@@ -109,7 +112,10 @@ def _traits(forwards: list[Forward], requests: list[Request], seen: Counter[int]
         "decode rows": decodes,
         "several requests": len(base.pieces) > 1,
         "several prefills": len(prefills) > 1,
-        "several prefills with image tokens": sum(bool(requests[p.request].images_in(p.start, p.rows)) for p in prefills) > 1,
+        "several prefills with image tokens": sum(
+            bool(requests[p.request].images_in(p.start, p.rows)) for p in prefills
+        )
+        > 1,
         "a request with an image": with_image,
         "a later chunk of a request with an image": any(p.prefill and p.start for p in with_image),
         "a one-token prefill chunk": any(p.rows == 1 for p in prefills),
@@ -135,7 +141,12 @@ def _pattern(checker: Checker, requests: list[Request], block_size: int, k: int)
         by_step.setdefault((forward.replica, forward.step), []).append(forward)
     failing &= by_step.keys()
     clean = by_step.keys() - tainted
-    result: dict[str, Any] = {"failing_steps": len(failing), "clean_steps": len(clean), "traits": [], "clean_steps_alike": 0}
+    result: dict[str, Any] = {
+        "failing_steps": len(failing),
+        "clean_steps": len(clean),
+        "traits": [],
+        "clean_steps_alike": 0,
+    }
     if not failing or first.check == "distribution":
         return result
     seen: Counter[int] = Counter()

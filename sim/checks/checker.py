@@ -50,11 +50,15 @@ class Checker:
 
     def report(self, replica: int, step: int, violations: Iterable[invariants.Violation]) -> None:
         for check, request, message in violations:
-            self.violations.append(Finding(check, "scheduler", replica, step, request, message, len(self.forwards) - 0.5))
+            self.violations.append(
+                Finding(check, "scheduler", replica, step, request, message, len(self.forwards) - 0.5)
+            )
 
     def kernel_failed(self, message: str) -> None:
         """A user's kernel raised, or returned something unusable, in the forward now running."""
-        self.violations.append(Finding("kernel", "base", *self._now, None, message, len(self.forwards), kernel="attention"))
+        self.violations.append(
+            Finding("kernel", "base", *self._now, None, message, len(self.forwards), kernel="attention")
+        )
 
     def forward(self, forward: Forward) -> None:
         self.forwards.append(forward)

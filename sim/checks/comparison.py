@@ -122,7 +122,9 @@ class Comparison:
         return _Logits(sightings, np.array(positions), expected, errors)
 
     def _noise(self, positions: Ints) -> Floats:
-        return gumbel(noise_key(self._scenario.seed, Stream.SAMPLE, self._transcript), positions, self._model.vocab_size)
+        return gumbel(
+            noise_key(self._scenario.seed, Stream.SAMPLE, self._transcript), positions, self._model.vocab_size
+        )
 
     def _choices(self, logits: _Logits, chosen: Ints) -> tuple[Ints, Floats, Floats]:
         """The reference's tokens, how far each `chosen` one falls short of it, and how far the runner-up does."""
@@ -171,8 +173,13 @@ class Comparison:
         for logits in drafts:
             _, shortfall, _ = self._choices(logits, np.array([s.proposal for s in logits.sightings]))
             if (wrong := shortfall > 2 * self._tolerance).any():
-                forward, message = logits.sightings[wrong.argmax()].forward, "the draft did not propose its own sample"
-                verdict.findings.append(Finding.in_forward(forward, "draft_tokens", verdict.request, message, kernel="sampling"))
+                forward, message = (
+                    logits.sightings[wrong.argmax()].forward,
+                    "the draft did not propose its own sample",
+                )
+                verdict.findings.append(
+                    Finding.in_forward(forward, "draft_tokens", verdict.request, message, kernel="sampling")
+                )
 
     def _locate(self, verdict: Verdict, logits: list[_Logits]) -> None:
         """Run the reference again with fingerprints, and report the first kernel output that differs."""

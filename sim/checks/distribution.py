@@ -49,7 +49,8 @@ def weigh(transcript: Transcript, logits: Floats, noise: Floats, temperature: fl
     tokens = transcript.tokens[first : transcript.known]
     odds = np.exp((logits - logits.max(1, keepdims=True)).astype(np.float64) / temperature)
     odds /= odds.sum(1, keepdims=True)
-    drafts, verified, rejected = [], [], []
+    verified: list[int] = []
+    drafts, rejected = [], []
     for entry in transcript.rounds:
         if count := min(entry.accepted + 1, len(entry.drafts)):
             proposed = np.array(entry.drafts[:count])

@@ -26,7 +26,7 @@ def conservation(scheduler: Scheduler) -> Iterator[Violation]:
         yield "blocks_conserved", None, f"the free list has {listed} ids for {pool.free} free blocks"
     for request in scheduler.encoder.holds:
         if request not in scheduler.running:
-            yield "encoder_references", request.index, "it is not running, and still refers to the encoder cache"
+            yield ("encoder_references", request.index, "it is not running, and still refers to the encoder cache")
 
 
 def ownership(scheduler: Scheduler, batch: Batch) -> Iterator[Violation]:
@@ -37,7 +37,7 @@ def ownership(scheduler: Scheduler, batch: Batch) -> Iterator[Violation]:
     if len(set(private)) < len(private) or not public.isdisjoint(private):
         block = next(block for block, count in Counter(private).items() if count > 1 or block in public)
         owners = [request.index for request in holders if block in request.table]
-        yield "single_owner", owners[-1], f"block {block} can be written, and is in the tables of requests {owners}"
+        yield ("single_owner", owners[-1], f"block {block} can be written, and is in the tables of requests {owners}")
     for request, start, _, _ in batch.prefills + batch.decodes:
         if start < request.public * scheduler.pool.block_size:
             yield "single_owner", request.index, f"it writes position {start}, in a block of the prefix cache"
@@ -76,7 +76,11 @@ def prefix_content(request: Request, writers: dict[int, RequestSpec], block_size
     for n in last_from.values():
         block, tokens = request.table[n], (n + 1) * block_size
         if _prefix(writers[block], tokens) != _prefix(request.spec, tokens):
-            yield "prefix_content", request.index, f"it takes cached block {block}, computed from another prompt or image"
+            yield (
+                "prefix_content",
+                request.index,
+                f"it takes cached block {block}, computed from another prompt or image",
+            )
 
 
 def accesses(forward: Forward) -> Iterator[Finding]:
@@ -114,7 +118,9 @@ def accesses(forward: Forward) -> Iterator[Finding]:
         )
     if padding := [row for row in astray if row >= rows]:
         message = f"padding row {padding[0]} writes to slot {forward.slots[padding[0]]}"
-        yield Finding.in_forward(forward, "slot_mapping", None, message, layer=0, kernel="cache_write", rows=tuple(padding))
+        yield Finding.in_forward(
+            forward, "slot_mapping", None, message, layer=0, kernel="cache_write", rows=tuple(padding)
+        )
 
 
 def at_rest(scheduler: Scheduler) -> Iterator[Violation]:

@@ -44,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}. Earlier results are intact. Free some space or choose another --out.")
+        return _fail(
+            f"{place}{error.strerror or error}. Earlier results are intact. Free some space or choose another --out."
+        )
     except MemoryError:
         return _fail("out of memory. Set workload.limit to run fewer requests.")
     except KeyboardInterrupt:

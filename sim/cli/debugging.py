@@ -36,7 +36,10 @@ def _explanation(blame: dict[str, Any]) -> None:
     say(f"  {blame['message']}")
     if layout := words.layout_rows(blame):
         say()
-        table(words.LAYOUT_COLUMNS, layout[:12] if len(layout) <= 12 else [r for n, r in enumerate(layout) if n < 6 or r[-1]])
+        table(
+            words.LAYOUT_COLUMNS,
+            layout[:12] if len(layout) <= 12 else [r for n, r in enumerate(layout) if n < 6 or r[-1]],
+        )
     for title, lines in (("The chain", words.chain(blame)), ("In common", words.pattern(blame))):
         if lines:
             say()
@@ -54,7 +57,10 @@ def shrink(args: Namespace) -> int:
         raise InputError(f"{run}: passed every check, so there is nothing to shrink. Give a failed run.")
     scenario = loading.load(run / "scenario.yaml")
     if scenario.numerics.attention and not args.allow_code:
-        raise InputError(f"{run}: its scenario runs Python code from {scenario.numerics.attention}. If you trust it, add --allow-code.")
+        raise InputError(
+            f"{run}: its scenario runs Python code from {scenario.numerics.attention}. "
+            "If you trust it, add --allow-code."
+        )
     with progress_bar("Shrinking"):
         shrinker = Shrinker(scenario, findings[0], args.seconds)
         small = shrinker.shrink([piece["request"] for piece in (blame or {}).get("layout", [])])
@@ -91,7 +97,9 @@ def _diagnosis(document: dict[str, Any]) -> None:
             say(f"  {line}")
         others = fault["test_also_clears"]
         effect = f"It clears this fault, and also {', '.join(others)}." if others else "It clears this fault alone."
-        effect = effect if fault["test_clears_it"] else "It did not wholly clear the fault here, so it cannot settle it."
+        effect = (
+            effect if fault["test_clears_it"] else "It did not wholly clear the fault here, so it cannot settle it."
+        )
         say(f"  To tell: set {words.settings(fault['test'])}. {effect}")
     if others := document["triggered_without_the_symptom"]:
         say()

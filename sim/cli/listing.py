@@ -67,7 +67,8 @@ def presets(args: Namespace) -> int:
         for s, source in shapes
     ]
     cards = [
-        load_hardware(name).model_dump() | {"calibrated": bool(fit := shipped_profile(name).fitted_to), "fitted_to": fit}
+        load_hardware(name).model_dump()
+        | {"calibrated": bool(fit := shipped_profile(name).fitted_to), "fitted_to": fit}
         for name in hardware_presets()
     ]
     show(args, {"models": models, "hardware": cards}, _presets_report)
@@ -77,7 +78,10 @@ def presets(args: Namespace) -> int:
 def _presets_report(document: dict[str, Any]) -> None:
     table(
         ["Model", "Parameters, B", "KV, KiB/token", "Images", "Source"],
-        ([m["name"], m["params"] / 1e9, m["kv_bytes_per_token"] / 1024, "yes" * m["vision"], m["source"]] for m in document["models"]),
+        (
+            [m["name"], m["params"] / 1e9, m["kv_bytes_per_token"] / 1024, "yes" * m["vision"], m["source"]]
+            for m in document["models"]
+        ),
     )
     say()
     table(

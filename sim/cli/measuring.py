@@ -26,7 +26,9 @@ def calibrate(args: Namespace) -> int:
 
 def _calibration_report(report: dict[str, Any]) -> None:
     say(f"Fitted to {report['fitted_to']}.", "bold")
-    rows = ([n, v, "cannot fix it" if n in report["unfixed"] else "fixes it"] for n, v in report["coefficients"].items())
+    rows = (
+        [n, v, "cannot fix it" if n in report["unfixed"] else "fixes it"] for n, v in report["coefficients"].items()
+    )
     table(["Coefficient", "Value", "The data"], rows)
     say(f"Median error, fitted: {words.errors(report['fitted'])}")
     if report["folds"]:

@@ -55,16 +55,23 @@ def _build() -> tuple[argparse.ArgumentParser, list[str]]:
     sub.add_argument("scenario")
     sub.add_argument("--symptom", required=True, choices=("low-acceptance", "garbled", "stall", "leak"))
     _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json", "test your own kernel"))
-    sub = command("dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs")
+    sub = command(
+        "dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"
+    )
     sub.add_argument("runs", nargs="+", metavar="RUN")
     sub.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run's own folder)")
     sub = command("sweep", "searching:sweep", f"{_RESULTS} --jobs --cluster", "run a grid; the same command resumes")
     sub.add_argument("scenario")
     sub = command("plan", "searching:plan", f"{_RESULTS} --jobs --cluster", "find the cheapest way to meet an SLO")
     sub.add_argument("scenario")
-    sub = command("calibrate", "measuring:calibrate", "--set --force --json --jobs", "fit a cost profile to measurements")
+    sub = command(
+        "calibrate", "measuring:calibrate", "--set --force --json --jobs", "fit a cost profile to measurements"
+    )
     sub.add_argument("--out", required=True, metavar="FILE", help="the profile to write")
-    for fitting in (sub, command("validate", "measuring:validate", f"{_RESULTS} --jobs", "score predictions against measurements")):
+    for fitting in (
+        sub,
+        command("validate", "measuring:validate", f"{_RESULTS} --jobs", "score predictions against measurements"),
+    ):
         fitting.add_argument("scenario")
         fitting.add_argument("data", nargs="+", help="benchmark results, sweep CSVs or folders with requests.jsonl")
     return parser, list(commands.choices)

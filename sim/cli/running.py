@@ -44,7 +44,10 @@ def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
     )
     statistics = ("mean", "median", "p90", "p99")
     names = {"TTFT": "ttft", "TPOT": "tpot", "ITL": "itl", "End to end": "e2el"}
-    table(["ms", *statistics], ([label, *(summary[f"{s}_{name}_ms"] for s in statistics)] for label, name in names.items()))
+    table(
+        ["ms", *statistics],
+        ([label, *(summary[f"{s}_{name}_ms"] for s in statistics)] for label, name in names.items()),
+    )
     for line in words.facts(summary):
         say(line)
     for note in words.notes(summary):

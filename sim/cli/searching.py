@@ -58,7 +58,9 @@ def plan(args: Namespace) -> int:
         texts = {
             "engine.yaml": files.to_yaml(summary["engine_config"]),
             "launch.sh": f"# Start each replica with:\n{summary['launch']}\n",
-            "benchmark.sh": f"# One replica's share of the load, at the workload's mean lengths.\n{summary['benchmark']}\n",
+            "benchmark.sh": (
+                f"# One replica's share of the load, at the workload's mean lengths.\n{summary['benchmark']}\n"
+            ),
             "scenario.yaml": files.to_yaml(loading.given_keys(chosen)),
         }
     folder.save_report(path, args.force, summary, texts, not args.no_dashboard)

@@ -179,4 +179,6 @@ class TableCost(AnalyticCost):
         for axis, value, limit in zip(_ATTENTION_AXES[2:], (decoders, context), self.tables.attention_limits[2:]):
             self._check_range(axis, value, limit)
         ends = ", ".join(f"{axis} {limit:,.0f}" for axis, limit in sorted(self._outside.items()))
-        return self._notes + [f"Warning: the operator tables end at {ends}; times beyond are extrapolated."] * bool(ends)
+        return self._notes + [f"Warning: the operator tables end at {ends}; times beyond are extrapolated."] * bool(
+            ends
+        )

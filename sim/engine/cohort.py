@@ -42,7 +42,7 @@ class Cohort:
     ) -> None:
         self.size = 0
         self.held = 0  # blocks that members have been given
-        self._policy, self._forecast, self._tally, self._reach, self._skew = policy, forecast, tally, reach, skew
+        self._policy, self._forecast, self._tally, self._reach, self._skew = (policy, forecast, tally, reach, skew)
         self._members: dict[Request, _Member] = {}  # in order of admission
         self._ends: list[_Member] = []  # a heap; one that was withdrawn stays until it surfaces
         self._joined = 0
@@ -72,7 +72,9 @@ class Cohort:
             self._open_ledger(np.hstack([live, room])[:, : max(len(self._context), 4 * rounds)].copy())
             self._origin, now = self._step, 0
         self._joined += 1
-        member = self._members[request] = _Member(self._step + rounds, self._joined, request, computed, blocks, accepted)
+        member = self._members[request] = _Member(
+            self._step + rounds, self._joined, request, computed, blocks, accepted
+        )
         heapq.heappush(self._ends, member)
         self._enter(member, np.add)
         self.size += 1
@@ -120,7 +122,8 @@ class Cohort:
 
     def blocks_due(self, steps: int = 1) -> int:
         """Blocks that members still need for the next `steps`."""
-        return self._blocks_at[self._step - self._origin + steps - 1] - self.held
+        wanted: int = self._blocks_at[self._step - self._origin + steps - 1]
+        return wanted - self.held
 
     def steady_steps(self, available: int) -> int:
         """How many steps can pass before a member finishes, or more than `available` blocks are wanted."""

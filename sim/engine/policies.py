@@ -18,7 +18,11 @@ class Policy(ABC):
     def __init__(self, config: Engine) -> None:
         assert config.block_size and config.max_num_seqs and config.max_num_batched_tokens
         self.config = config
-        self.block_size, self.slots, self.budget = config.block_size, config.max_num_seqs, config.max_num_batched_tokens
+        self.block_size, self.slots, self.budget = (
+            config.block_size,
+            config.max_num_seqs,
+            config.max_num_batched_tokens,
+        )
         draft = config.speculation
         self.k = draft.num_speculative_tokens if draft else 0
         self.draft_model = draft is not None and draft.method != "ngram"

@@ -153,7 +153,15 @@ class StepLog:
         for column, values in enumerate((drafted, accepted)):
             for size, total in _totals(decoders[drafted > 0], values[drafted > 0]).items():
                 self.by_batch.setdefault(size, [0, 0])[column] += total
-        summed = [steps, busy, decoders * steps + last_chunks + accepted, preempted, decoders * steps, drafted, accepted]
+        summed = [
+            steps,
+            busy,
+            decoders * steps + last_chunks + accepted,
+            preempted,
+            decoders * steps,
+            drafted,
+            accepted,
+        ]
         peaks = [end, prefill_tokens - image_tokens, image_tokens, decoders, rows - decoders, running, queue, blocks]
         self._series = np.hstack([self._series, np.array(summed + peaks)])
         if self._series.shape[1] > _SERIES_POINTS:

@@ -23,7 +23,7 @@ def tap_names(layers: int) -> list[tuple[int | None, str]]:
 
 @functools.cache
 def _directions(width: int) -> Floats:
-    return ((uniform(1, np.arange(2 * width)) - 0.5) * (12 / width) ** 0.5).astype(np.float32).reshape(width, 2)
+    return np.asarray((uniform(1, np.arange(2 * width)) - 0.5) * (12 / width) ** 0.5, np.float32).reshape(width, 2)
 
 
 def fingerprint(x: Floats) -> Floats:

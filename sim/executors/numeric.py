@@ -159,7 +159,7 @@ class NumericExecutor:
                 transcript.tokens[known : known + len(emitted)] = emitted
                 transcript.known += len(emitted)
                 # Rollback changes lengths only. The KV of rejected drafts is overwritten later.
-                kept, own_logits = piece.rows - rows + len(emitted), logits[first : first + len(emitted)].copy()
+                kept, own_logits = (piece.rows - rows + len(emitted), logits[first : first + len(emitted)].copy())
             own_taps = taps[first_row : first_row + kept]
             transcript.sightings.append(Sighting(forward, first_row, piece.start, own_taps, own_logits))
             self._kept.append(Kept(piece._replace(rows=kept), transcript, states[:kept], rows > 0))

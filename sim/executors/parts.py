@@ -20,7 +20,7 @@ def resize_caches(base: KvCache, draft: KvCache, blocks: int) -> None:
 
 
 def request_positions(spec: RequestSpec, length: int) -> Ints:
-    """[length, 3]. Text is (p, p, p), an image cell (s, s + row, s + column), and what follows takes the maximum + 1."""
+    """[length, 3]. Text is (p, p, p), an image cell (s, s + row, s + column), and what follows takes max + 1."""
     positions = np.arange(length)[:, None].repeat(3, 1)
     for image in spec.images:
         cells = positions[image.start : image.end]

@@ -50,7 +50,7 @@ class Pass:
 
 class Runner:
     def __init__(self, model: Model, parts: NumericParts, replica: int, witness: Witness, order: Iterator[int]) -> None:
-        self._model, self._parts, self._replica, self._witness, self._order = model, parts, replica, witness, order
+        self._model, self._parts, self._replica, self._witness, self._order = (model, parts, replica, witness, order)
 
     def write_slots(self, layout: Layout, block_size: int) -> Ints:
         """The prefill and decode paths each work out their own."""
@@ -67,7 +67,8 @@ class Runner:
         table, outside = cache.readable(given.table, given.lengths)
         x, residual, positions = given.x, given.residual, given.positions
         if padding := len(slots) - rows:
-            x, residual, positions = (np.pad(array, ((0, padding), (0, 0))) for array in (x, residual, positions))
+            below = ((0, padding), (0, 0))
+            x, residual, positions = np.pad(x, below), np.pad(residual, below), np.pad(positions, below)
         cos, sin = rope_tables(positions, model.inv_freq, model.rope_axes)
         groups = self._parts.write_paths.plan(layout.rows, layout.prefills, cos, sin, slots)
         lengths = {"cu_seqlens_q": layout.offsets, "seq_lens": given.lengths, "block_table": table}

@@ -23,7 +23,11 @@ def noise_key(seed: int, stream: Stream, transcript: Transcript) -> int:
 
 class Sampler:
     def __init__(self, scenario: Scenario, resample_stream: Stream) -> None:
-        self._seed, self._temperature, self._resample_stream = scenario.seed, temperature_of(scenario), resample_stream
+        self._seed, self._temperature, self._resample_stream = (
+            scenario.seed,
+            temperature_of(scenario),
+            resample_stream,
+        )
         self._config = scenario.engine.speculation or Speculation()
 
     def sample(self, logits: Floats, transcripts: Sequence[Transcript], rows: Ints, positions: Ints) -> Ints:

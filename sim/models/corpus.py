@@ -18,13 +18,10 @@ PATCH_VALUES = 48  # 4 x 4 pixels of three channels
 
 # Words of one subject start with different letters, so one token settles the word.
 SUBJECTS = {
-    "colour": "amber blue crimson dusty emerald golden ivory lilac mossy olive pink rosy silver teal "
-    "violet white",
+    "colour": "amber blue crimson dusty emerald golden ivory lilac mossy olive pink rosy silver teal violet white",
     "creature": "badger crow deer eagle fox goat heron jackal lynx mole newt otter pony rabbit swan toad",
-    "place": "attic bridge cellar dune field garden harbour island lake meadow orchard pier quarry river "
-    "station tower",
-    "thing": "apple basket candle drum feather glove hat jar kite lantern map needle pebble ribbon spoon "
-    "whistle",
+    "place": "attic bridge cellar dune field garden harbour island lake meadow orchard pier quarry river station tower",
+    "thing": "apple basket candle drum feather glove hat jar kite lantern map needle pebble ribbon spoon whistle",
 }
 _FILLERS = {
     "moves": "sleeps sings waits walks wanders dances dreams hides hums rests runs listens lingers paces "

@@ -29,7 +29,9 @@ class Latencies:
             "e2el_ms": self.end_ns - self.sent_ns,
             "frontend_ms": queued - self.sent_ns,
         }
-        self.ms: dict[str, Doubles] = {name: np.where(self.completed, ns / 1e6, np.nan) for name, ns in spans_ns.items()}
+        self.ms: dict[str, Doubles] = {
+            name: np.where(self.completed, ns / 1e6, np.nan) for name, ns in spans_ns.items()
+        }
         self.within = {name: self.completed & ~(self.ms[name] > bound) for name, bound in slo.bounds.items()}
         self.meets_slo = np.logical_and.reduce([self.completed, *self.within.values()])
 

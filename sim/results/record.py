@@ -49,7 +49,13 @@ def _steps(run: Simulation) -> tuple[list[dict[str, Any]], list[Sequence[int]]]:
             }
             if passes := forwards.get((replica.index, batch.step)):
                 step["pieces"] = [
-                    [p.request, int(p.prefill), p.start, p.rows, tables.setdefault(id(p.table), (len(tables), p.table))[0]]
+                    [
+                        p.request,
+                        int(p.prefill),
+                        p.start,
+                        p.rows,
+                        tables.setdefault(id(p.table), (len(tables), p.table))[0],
+                    ]
                     for p in passes[0].pieces
                 ]
                 step["caches"] = {forward.stage: forward.cache_blocks for forward in passes}
@@ -77,7 +83,12 @@ def _checks(run: Simulation) -> dict[str, Any]:
         if (first := next((n for n, (own, right) in pairs if own != right), None)) is not None:
             check["first_wrong_token"] = first
             for name, tokens in (("text", verdict.token_ids), ("reference", verdict.reference_ids)):
-                check[name] = [decode(part) for part in (tokens[:first], tokens[first : first + 1], tokens[first + 1 :])]
+                check[name] = [
+                    decode(part) for part in (tokens[:first], tokens[first : first + 1], tokens[first + 1 :])
+                ]
         checks.append(check)
     policy = run.replicas[0].scheduler.policy
-    return {"checks": checks, "blame": blame(checker, run.requests, policy.block_size, policy.k) if checker.findings else None}
+    return {
+        "checks": checks,
+        "blame": blame(checker, run.requests, policy.block_size, policy.k) if checker.findings else None,
+    }

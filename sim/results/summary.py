@@ -111,20 +111,26 @@ def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> dict[str, Any]
 def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
     cost, ns = run.setup.cost, Counter(dict.fromkeys(_PARTS, 0))
     for log in logs:
-        for price_of, steps in ((cost.by_tokens, log.by_tokens), (cost.by_rows, log.by_rows), (cost.by_seqs, log.by_seqs)):
+        for price_of, steps in (
+            (cost.by_tokens, log.by_tokens),
+            (cost.by_rows, log.by_rows),
+            (cost.by_seqs, log.by_seqs),
+        ):
             for size, count in steps.items():
                 ns.update({part: count * getattr(price_of(size), part) for part in _PARTS})
         ns.update(compute=log.prefill_attention_ns, vision=log.vision_ns)
     decode_attention = sum(log.busy_ns for log in logs) - ns.total()
     by_draft = round(decode_attention * cost.draft_attention_share)
     ns.update(draft=by_draft, kv_reads=decode_attention - by_draft)
-    return {part: ns[part] for part in ("weights", "kv_reads", "compute", "communication", "vision", "draft", "overhead")}
+    return {
+        part: ns[part] for part in ("weights", "kv_reads", "compute", "communication", "vision", "draft", "overhead")
+    }
 
 
 def _overloaded(run: Simulation, latencies: Latencies) -> bool:
     """In an open loop, the wait rises through every quarter of the arrivals, by over 5% of their span."""
     done = latencies.completed
-    waits, sent_ms = (latencies.ms["frontend_ms"] + latencies.ms["queue_ms"])[done], latencies.sent_ns[done] / 1e6
+    waits, sent_ms = ((latencies.ms["frontend_ms"] + latencies.ms["queue_ms"])[done], latencies.sent_ns[done] / 1e6)
     if run.workload.max_concurrency or len(waits) < 16 or sent_ms[0] == sent_ms[-1]:
         return False
     means = [quarter.mean() for quarter in np.array_split(waits, 4)]
@@ -143,7 +149,8 @@ def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[dict[s
                 "output_throughput": int(latencies.output_len[own].sum()) * rate,
                 "p99_ttft_ms": statistics("", latencies.ms["ttft_ms"][own])["p99_"],
                 "mean_tpot_ms": statistics("", latencies.ms["tpot_ms"][own])["mean_"],
-                "prefix_cache_hit_rate": int(latencies.cached_tokens[own].sum()) / max(1, int(latencies.input_len[own].sum())),
+                "prefix_cache_hit_rate": int(latencies.cached_tokens[own].sum())
+                / max(1, int(latencies.input_len[own].sum())),
                 "busy": log.busy_ns / 1e9 * rate,
                 "steps": log.steps,
                 "mixed_steps": log.mixed_steps,

@@ -39,7 +39,7 @@ def merged(engine: Engine) -> Engine:
     pasted = is_launch_line(engine.file)
     source = "engine.file" if pasted else engine.file
     settings = _from_launch_line(engine.file, source, Path()) if pasted else _from_file(Path(engine.file))
-    own = given_keys(engine) | {"file": None}
+    own: dict[str, Any] = given_keys(engine) | {"file": None}
     scheduler = own.get("scheduler") or settings.get("scheduler", "fastdeploy")
     if "speculative_config" in settings:
         settings["speculative_config"] = theirs = _speculation(settings, source)
@@ -108,9 +108,9 @@ def _normalised(settings: dict[Any, Any]) -> dict[str, Any]:
 def _from_file(path: Path) -> dict[str, Any]:
     text = files.read_text(path)
     code = re.sub(r"(?m)(^|\s)#.*$", "", text).strip()
-    if not re.match(r"""---|[{\[]|["']?[\w.-]+["']?\s*[:=](\s|$)""", code) and code:
-        if is_launch_line(code) or re.search(r"\bvllm serve\b", code):
-            return _from_launch_line(code, str(path), path.parent)
+    is_mapping = re.match(r"""---|[{\[]|["']?[\w.-]+["']?\s*[:=](\s|$)""", code)
+    if not is_mapping and (is_launch_line(code) or re.search(r"\bvllm serve\b", code)):
+        return _from_launch_line(code, str(path), path.parent)
     return _normalised(files.read_mapping(path))
 
 
@@ -136,9 +136,9 @@ def _from_launch_line(line: str, source: str, folder: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for name, given in flags.items():
         parsed = [_flag_value(word, f"{source}: {name}") for word in given]
-        value = parsed[0] if len(parsed) == 1 else parsed or True
+        setting = parsed[0] if len(parsed) == 1 else parsed or True
         parent, dot, child = name.partition(".")
-        settings[parent] = {**settings.get(parent, {}), child: value} if dot else value
+        settings[parent] = {**settings.get(parent, {}), child: setting} if dot else setting
     settings = _normalised(settings)
     if config := settings.pop("config", None):
         settings = _normalised(files.read_mapping(folder / str(config))) | settings

@@ -80,9 +80,7 @@ class Speculation(Section):
         None, "Timing mode: the share of rounds that accept each position. It never rises."
     )
     acceptance_length: Annotated[float, Field(ge=1), Number] | None = key(None, "Or the mean tokens a round.")
-    accept_ratio: Annotated[float, Field(ge=0, lt=1), Number] | None = key(
-        None, "Or the figure in FastDeploy's log."
-    )
+    accept_ratio: Annotated[float, Field(ge=0, lt=1), Number] | None = key(None, "Or the figure in FastDeploy's log.")
 
     @model_validator(mode="after")
     def _one_acceptance(self) -> Self:
@@ -138,9 +136,7 @@ class Engine(Section):
     enable_expert_parallel: bool = key(False, "Spread whole experts over a replica's cards.")
     quantization: Annotated[str, Lower] | None = key(None, "`fp8`, `wint8`, `wint4`... Null: the model's own.")
     kv_cache_dtype: Annotated[str, Lower] = key("auto", "`auto` (16 bits), `fp8`, `int8` or `int4`.")
-    speculative_config: Annotated[Speculation | None, BeforeValidator(_from_json)] = key(
-        None, "Null: no speculation."
-    )
+    speculative_config: Annotated[Speculation | None, BeforeValidator(_from_json)] = key(None, "Null: no speculation.")
 
     @property
     def speculation(self) -> Speculation | None:
@@ -174,8 +170,7 @@ class Workload(Section):
     time_scale: Annotated[float, Field(ge=0, le=1e9), Number] = key(1.0, "0.5 halves the gaps.")
     hash_block_size: Size | None = key(None, "Tokens that one of `hash_ids` stands for. Null: inferred.")
     columns: dict[
-        Literal["arrival", "input_len", "output_len", "hash_ids", "image_tokens", "image_ids", "num_images"],
-        str,
+        Literal["arrival", "input_len", "output_len", "hash_ids", "image_tokens", "image_ids", "num_images"], str
     ] = key({}, "The trace's own names for our columns, as in `{arrival: ts}`.")
     time_unit: Literal["s", "ms", "us", "ns"] | None = key(None, "Of numeric times. Null: the format's.")
     date_order: Literal["day_first", "month_first"] | None = key(None, "Settles dates such as 01/02/2024.")

@@ -105,9 +105,11 @@ def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
     requests = [request for request in timing.requests if request.completed] or timing.requests
     series = timing.replicas[0].log.series()
     peak_ns = max(zip(series["blocks"], (-end for end in series["end_ns"])), default=(0, 0))[1]
-    count = min(len(requests), _MOST_REQUESTS, max(32, 3 * max(series["running"], default=0) * len(timing.replicas) // 2))
+    count = min(
+        len(requests), _MOST_REQUESTS, max(32, 3 * max(series["running"], default=0) * len(timing.replicas) // 2)
+    )
     end = max(count, bisect_right([request.sent_ns for request in requests], -peak_ns))
-    specs, model, factor = [request.spec for request in requests[end - count : end]], load_model("embedded"), 1
+    specs, model, factor = ([request.spec for request in requests[end - count : end]], load_model("embedded"), 1)
 
     def seconds() -> float:
         return estimate_seconds(model, [(s.input_len // factor, s.output_len // factor) for s in specs])
@@ -116,7 +118,8 @@ def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
         factor *= 2
     while seconds() > 3 * _RUN_SECONDS and len(specs) > 2:
         specs = specs[len(specs) // 4 + 1 :]
-    data = setup.scenario.model_dump(exclude={"sweep", "plan", "workload", "numerics"}) | {"mode": "numeric"}
+    data = setup.scenario.model_dump(exclude={"sweep", "plan", "workload", "numerics"})
+    data["mode"] = "numeric"
     data["numerics"] = {"temperature": setup.scenario.numerics.temperature}
     data["engine"] |= {"num_gpu_blocks_override": setup.blocks, "max_model_len": None}
     for name in ("block_size", "max_num_batched_tokens", "encoder_cache_size", "long_prefill_token_threshold"):
@@ -166,7 +169,10 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
     setup = resolve(loading.override(scenario, {"mode": "timing", "faults": []}))
     data, how, longest = cut_down(setup)
     requests = data["workload"]["requests"]
-    small, small_longest = resolve(Scenario.model_validate(data)), max(r["input_len"] + r["output_len"] for r in requests)
+    small, small_longest = (
+        resolve(Scenario.model_validate(data)),
+        max(r["input_len"] + r["output_len"] for r in requests),
+    )
     images = any("image_tokens" in request for request in requests)
     names = [name for name, fault in FAULTS.items() if _can_act(fault.part, small, images)]
     with Workers(jobs) as workers:
@@ -177,7 +183,9 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
         # Each suspect's change is tried on every suspect, to see which of them it clears.
         pairs = [(changed, fault) for changed in suspects for fault in suspects]
         trials = [Task(data, _CHANGES[changed](small, small_longest) | {"faults": [fault]}) for changed, fault in pairs]
-        cleared = {pair: "summary" in o and not findings_of(o["summary"]) for pair, o in zip(pairs, workers.run(trials))}
+        cleared = {
+            pair: "summary" in o and not findings_of(o["summary"]) for pair, o in zip(pairs, workers.run(trials))
+        }
     candidates = [
         {
             "name": name,
@@ -201,6 +209,8 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
         "simulated": how,
         "candidates": sorted(candidates, key=lambda candidate: len(symptoms[str(candidate["name"])])),
         "triggered_without_the_symptom": {
-            name: symptoms[name] for name in names if name not in suspects and findings_of(runs[name].get("summary", {}))
+            name: symptoms[name]
+            for name in names
+            if name not in suspects and findings_of(runs[name].get("summary", {}))
         },
     }

@@ -25,9 +25,10 @@ def _prefill_limit(limit: int) -> Overrides:
 
 def _by_concurrency(scenario: Scenario) -> list[tuple[str, int, Overrides]]:
     sizes = [size for size in (2, 4, 8, 12, 20, 32, 64) if size <= (scenario.engine.max_num_seqs or 8)]
+    cures: dict[str, Overrides] = {"before": {}, "after": {"faults": []}}
     return [
         (name, size, cure | {"workload.max_concurrency": size, "workload.limit": max(size, 12)})
-        for name, cure in (("before", {}), ("after", {"faults": []}))
+        for name, cure in cures.items()
         for size in sizes
     ]
 
@@ -84,7 +85,7 @@ def run_incident(name: str, overrides: Mapping[str, Any], out: Path, force: bool
     curve = incident.curve(scenario)
     results = {
         label: Result(Simulation(resolve(loading.override(scenario, changes))).run())
-        for label, changes in ({"before": {}} | incident.runs).items()
+        for label, changes in {"before": Overrides(), **incident.runs}.items()
     }
     with Workers() as workers:
         outcomes = workers.run([Task(loading.given_keys(scenario), changes) for _, _, changes in curve])

@@ -10,7 +10,12 @@ from sim.search.tasks import Outcome
 from sim.setup import Setup
 
 _ALWAYS = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size")
-_BOTH = ("gpu_memory_utilization", "num_gpu_blocks_override", "enable_prefix_caching", "data_parallel_size")
+_BOTH: tuple[str, ...] = (
+    "gpu_memory_utilization",
+    "num_gpu_blocks_override",
+    "enable_prefix_caching",
+    "data_parallel_size",
+)
 _BOTH += ("enable_expert_parallel", "quantization")
 _REAL = {
     "fastdeploy": _BOTH,
@@ -52,9 +57,13 @@ def launch_files(setup: Setup, outcome: Outcome) -> dict[str, Any]:
 def _benchmark(setup: Setup, outcome: Outcome, model: str) -> str:
     """One replica's share of the load, at the workload's mean lengths."""
     scenario, summary = setup.scenario, outcome["summary"]
-    replicas, count, rate = scenario.cluster.replicas, max(1, summary["completed"]), outcome["slo"]["offered_rate"]
+    replicas, count, rate = (scenario.cluster.replicas, max(1, summary["completed"]), outcome["slo"]["offered_rate"])
     clients = scenario.workload.max_concurrency
-    load = f"--max-concurrency {-(-clients // replicas)}" if clients else f"--request-rate {(rate or 1e999) / replicas:.3g}"
+    load = (
+        f"--max-concurrency {-(-clients // replicas)}"
+        if clients
+        else f"--request-rate {(rate or 1e999) / replicas:.3g}"
+    )
     bounds = " ".join(f"{name.removesuffix('_ms')}:{ms:g}" for name, ms in scenario.slo.bounds.items())
     return (
         f"vllm bench serve --model {shlex.quote(model)} --dataset-name random "

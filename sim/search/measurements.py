@@ -135,7 +135,10 @@ def _benchmark(scenario: Scenario, path: Path, result: dict[str, Any]) -> Measur
         raise InputError(f"{path}: has no mean_ttft_ms or mean_tpot_ms. Give a benchmark's result file.")
     workload: dict[str, Any] = {"max_concurrency": result.get("max_concurrency")}
     if not result.get("start_times"):
-        workload |= {"request_rate": float(result.get("request_rate") or "inf"), "burstiness": result.get("burstiness", 1)}
+        workload |= {
+            "request_rate": float(result.get("request_rate") or "inf"),
+            "burstiness": result.get("burstiness", 1),
+        }
     if "output_lens" in result and len(_documents(path)) == 1:
         workload["trace"] = str(path.absolute())
     else:
@@ -156,11 +159,18 @@ def _request_log(scenario: Scenario, path: Path, table: Table) -> Measurement:
     ttft, tpot, e2el = [], [], []
     for line, row in table.rows:
         names = ("queued_ts", "first_token_ts", "last_token_ts", "output_toks")
-        queued, first, last, tokens = (_positive(row.get(n.replace("_", "")), f"{path}, line {line}: {n}") for n in names)
+        queued, first, last, tokens = (
+            _positive(row.get(n.replace("_", "")), f"{path}, line {line}: {n}") for n in names
+        )
         ttft.append(1e3 * (first - queued))
         e2el.append(1e3 * (last - queued))
         tpot += [1e3 * (last - first) / (tokens - 1)] if tokens > 1 else []
-    measured = (statistics.fmean(ttft), float(np.percentile(ttft, 99)), statistics.fmean(tpot or [0]), statistics.fmean(e2el))
+    measured = (
+        statistics.fmean(ttft),
+        float(np.percentile(ttft, 99)),
+        statistics.fmean(tpot or [0]),
+        statistics.fmean(e2el),
+    )
     meta = files.read_mapping(path.with_name("meta.json")) if path.with_name("meta.json").exists() else {}
     kwargs = meta.get("engine_kwargs") or {}
     suggested = {f"engine.{name}": value for name, value in kwargs.items() if name in Engine.model_fields}

@@ -65,7 +65,9 @@ class Planner:
         scenario = loading.build(self._given, settings, "scenario", "plan.search")
         engine, cluster = engine_file.merged(scenario.engine), scenario.cluster
         if searched and engine.speculation and not engine.speculation.acceptance_keys:
-            self._assumptions["Speculation is off: no acceptance figures were given, and defaults cannot justify it."] = None
+            self._assumptions[
+                "Speculation is off: no acceptance figures were given, and defaults cannot justify it."
+            ] = None
             settings = settings | {"engine.speculative_config.num_speculative_tokens": 0}
         cards = (cluster.replicas + cluster.prefill_replicas) * engine.tensor_parallel_size * engine.data_parallel_size
         card = load_hardware(scenario.hardware).name.lower()
@@ -176,14 +178,17 @@ class Planner:
         return report | {"assumptions": list(self._assumptions)}
 
     def _proposal(self, best: _Choice, fresh: list[float]) -> dict[str, Any]:
-        proposed = self._describe(best) | {"highest_load": self._highest_load(best), "fresh_seed_attainment": fresh}
+        proposed: dict[str, Any] = self._describe(best) | {
+            "highest_load": self._highest_load(best),
+            "fresh_seed_attainment": fresh,
+        }
         if min(outcome["slo"]["if_slower"] for outcome in self._fresh(best)) < self._target:
             proposed["verdict"] = "within the model's error"
         setup = resolve(loading.override(self._scenario, best.settings))
         replicas, standing = setup.scenario.cluster.replicas, setup.standing
         launch = launch_files(setup, self._run([best.settings])[0])
         lines = [
-            f"Step times are {standing['basis']}. The verdict allows {standing['ttft_error']:.0%} on TTFT and "
+            f"Step times: {standing['basis']}. The verdict allows {standing['ttft_error']:.0%} on TTFT and "
             f"{standing['tpot_error']:.0%} on TPOT and end-to-end time.",
             "More replicas are taken never to lower attainment.",
             *proposed["notes"],

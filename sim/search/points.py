@@ -63,7 +63,7 @@ def summarise_points(settings: list[dict[str, Any]], rows: list[dict[str, Any]])
     fewest = min((point["rejected"] for point in correct.values()), default=0)
     means = {index: point["mean"] for index, point in correct.items() if point["rejected"] == fewest}
     best = {
-        name: (max if METRICS[name] else min)(having, key=lambda index: means[index][name])  # noqa: B023
+        name: (max if METRICS[name] else min)(having, key=lambda index: means[index][name])
         for name in _RANKED
         if (having := [index for index in means if name in means[index]])
     }

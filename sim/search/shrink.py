@@ -60,7 +60,9 @@ class Shrinker:
 
     def _try(self, requests: list[Listed]) -> bool:
         workload = self.best["workload"] | {"requests": requests}
-        return bool(requests) and requests != self._requests and self._keep_if_failing(self.best | {"workload": workload})
+        return (
+            bool(requests) and requests != self._requests and self._keep_if_failing(self.best | {"workload": workload})
+        )
 
     def shrink(self, suspects: list[int]) -> dict[str, Any]:
         """`suspects` are the requests of the first failing step, which often fail alone."""

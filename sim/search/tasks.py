@@ -71,7 +71,11 @@ def _slo_detail(result: Result, setup: Setup) -> dict[str, Any] | None:
         "if_faster": attainment(-1),
         "by_bound": {name: float(within.mean()) for name, within in latencies.within.items()},
         "offered_rate": (len(inverse) - 1) / span * 1e9 if (span := int(np.ptp(latencies.sent_ns))) else None,
-        "worst_minute": {"start_s": 60 * int(minutes[worst]), "requests": int(sent[worst]), "missed": int(misses[worst])},
+        "worst_minute": {
+            "start_s": 60 * int(minutes[worst]),
+            "requests": int(sent[worst]),
+            "missed": int(misses[worst]),
+        },
     }
 
 

@@ -24,7 +24,9 @@ def predict(
     outcomes = workers.run([Task(given, measurement.overrides, profile) for measurement, profile in jobs])
     for (measurement, _), outcome in zip(jobs, outcomes):
         if "reason" in outcome or any(not outcome["summary"][name] for name in measurement.figures):
-            why = outcome.get("reason") or f"its requests gave no figure to compare ({outcome['summary']['rejections']})."
+            why = (
+                outcome.get("reason") or f"its requests gave no figure to compare ({outcome['summary']['rejections']})."
+            )
             raise InputError(f"{measurement.label} cannot be simulated: {why}")
     return [outcome["summary"] for outcome in outcomes]
 

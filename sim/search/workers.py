@@ -121,7 +121,7 @@ _one_at_a_time = threading.Lock()  # runs hold the GIL and share a log, so a wor
 
 def _run_remotely(wrapped: _Opaque, bundle: list[tuple[str, bytes]]) -> Outcome:
     with _one_at_a_time, tempfile.TemporaryDirectory() as root:
-        homes = {}
+        homes: dict[str, str] = {}
         for name, data in bundle:
             copy = Path(root, *Path(name).parts[1:])
             copy.parent.mkdir(parents=True, exist_ok=True)

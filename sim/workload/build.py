@@ -30,7 +30,7 @@ def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
     concurrency = workload.max_concurrency
     if workload.requests:
         specs = _listed(workload, tokenise)
-        draws.unused("workload.requests", *_SYNTHETIC_KEYS)
+        draws.unused("workload.requests", *_DRAWN_KEYS, *_IMAGE_KEYS)
     elif workload.trace:
         trace = read_trace(Path(workload.trace), workload)
         specs = _traced(trace, workload, draws)
@@ -49,8 +49,7 @@ def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
 
 
 _IMAGE_KEYS = ("images_per_request", "image_tokens", "image_pixels", "distinct_images")
-_SYNTHETIC_KEYS = ("num_prompts", "input_len", "output_len", "request_rate", "burstiness", "shared_prefix_len")
-_SYNTHETIC_KEYS += _IMAGE_KEYS
+_DRAWN_KEYS = ("num_prompts", "input_len", "output_len", "request_rate", "burstiness", "shared_prefix_len")
 
 
 class _Draws:

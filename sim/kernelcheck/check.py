@@ -1,0 +1,84 @@
+"""Runs the cases until one fails, shrinks it, and writes it out."""
+
+import contextlib
+import inspect
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sim.kernelcheck import harness
+from sim.kernelcheck.cases import Case, smaller
+from sim.kernelcheck.child import Child, Failure
+from sim.kernelcheck.data import Options, arrays
+
+_SHRINK_SECONDS = 12
+_TEST = """
+
+def test_kernel():
+    source, name = {source!r}, {name!r}
+    sys.path.append({folder!r})
+    kernel = runpy.run_path(source)[name] if source.endswith(".py") else getattr(importlib.import_module(source), name)
+    batch = dict(np.load(pathlib.Path(__file__).with_name("batch.npz")))
+    faulthandler.dump_traceback_later({seconds:g}, exit=True, file=sys.__stderr__)  # in case it hangs
+    try:
+        assert judge(kernel, batch, {tensors!r}, {device!r}, {dtype!r}) is None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+"""
+
+
+def first_failure(
+    target: str, options: Options, cases: list[Case], seconds: float, progress: Callable[[int, int], None] | None
+) -> tuple[int, Case | None, Failure | None]:
+    """How many cases passed, and the smallest failing one that was found."""
+    child = Child(target, options)
+    with contextlib.ExitStack() as stack:
+        stack.callback(child.stop)
+        for passed, case in enumerate(cases):
+            if failure := child.call(arrays(case, options), seconds):
+                return passed, *_shrink(child, options, case, failure, seconds)
+            if progress:
+                progress(passed + 1, len(cases))
+    return len(cases), None, None
+
+
+def _shrink(child: Child, options: Options, case: Case, failure: Failure, seconds: float) -> tuple[Case, Failure]:
+    deadline, candidates = time.monotonic() + _SHRINK_SECONDS, smaller(case)
+    while time.monotonic() < deadline and (candidate := next(candidates, None)):
+        if (again := child.call(arrays(candidate, options), seconds)) and again[0] == failure[0]:
+            case, failure, candidates = candidate, again, smaller(candidate)
+    return case, failure
+
+
+def describe(case: Case) -> dict[str, Any]:
+    return {
+        "case": case.id,
+        **{name: getattr(case, name) for name in ("q_heads", "kv_heads", "head_dim", "block_size", "blocks")},
+        "unused_slots_hold": "NaN" if case.nan_poison else "large numbers",
+        "sequences": [
+            {
+                "kind": "prefill" if seq.prefill else "decode",
+                "slot": seq.slot,
+                "cached": seq.cached,
+                "rows": seq.rows,
+                "blocks": seq.table,
+            }
+            for seq in case.seqs
+        ],
+    }
+
+
+def write_reproducer(folder: Path, target: str, options: Options, case: Case, seconds: float) -> None:
+    np.savez_compressed(folder / "batch.npz", **arrays(case, options))  # type: ignore[arg-type]
+    source, _, name = target.rpartition(":")
+    source = os.path.abspath(source) if source.endswith(".py") else source
+    imports = "import faulthandler\nimport importlib\nimport pathlib\nimport runpy\nimport sys\n"
+    body = inspect.getsource(harness).partition("import importlib\n")[2]
+    home = os.path.dirname(source) or os.getcwd()
+    test = _TEST.format(source=source, name=name, folder=home, seconds=seconds, **options._asdict())
+    header = f'"""A failing batch, shrunk from the case {case.id}. Run it with pytest."""\n\n'
+    (folder / "test_reproducer.py").write_text(header + imports + body + test, "utf-8")

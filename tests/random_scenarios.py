@@ -1,0 +1,83 @@
+"""Random healthy scenarios, with lengths on exact boundaries among them.
+
+`python tests/random_scenarios.py 500` runs that many in numeric mode, and prints any that raise a finding.
+"""
+
+import random
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import sim
+
+
+def random_workload(rng, size=1):
+    def length():
+        return rng.choice([1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, rng.randint(1, 70)])
+
+    requests = []
+    for _ in range(rng.randint(1, 8 * size)):
+        request = {"input_len": length(), "output_len": min(length(), 33 * size)}
+        request |= {
+            "arrival_s": rng.choice([0, rng.random() * 0.3 * size]),
+            "shared_prefix_len": rng.choice([0, 16, 33, 99]),
+        }
+        if rng.random() < 0.3:
+            sizes = [rng.choice([1, 6, 8, 16, 21]) for _ in range(rng.randint(1, 2))]
+            offsets = sorted(min(request["input_len"], rng.choice([0, 8, 16, 99])) for _ in sizes)
+            request |= {
+                "image_tokens": sizes,
+                "image_offsets": offsets,
+                "image_ids": [rng.randint(0, 1) for _ in sizes],
+            }
+            request["input_len"] += sum(sizes)
+        requests.append(request)
+    return {"requests": requests, "max_concurrency": rng.choice([None, None, 1, 3, 9])}
+
+
+def random_setting(rng, workload, strategies=("target_match",)):
+    k, block_size = rng.choice([0, 0, 1, 2, 3, 5]), rng.choice([1, 4, 8, 16, 16, 64])
+    longest = max(request["input_len"] + request["output_len"] for request in workload["requests"])
+    tightest = -(-(longest + 2 * k) // block_size)
+    engine = {
+        "scheduler": rng.choice(["fastdeploy", "vllm"]),
+        "block_size": block_size,
+        "max_num_seqs": rng.choice([1, 2, 4, 16]),
+        "max_num_batched_tokens": rng.choice([5, 16, 17, 32, 64, 512]),
+        "max_prefill_batch": rng.choice([1, 3, 16]),
+        "max_prefills_per_step": rng.choice([None, None, 1, 2]),
+        "max_mm_prefills_per_step": rng.choice([None, 1]),
+        "long_prefill_token_threshold": rng.choice([0, 0, 8]),
+        "disable_chunked_mm_input": rng.random() < 0.3,
+        "enable_prefix_caching": rng.random() < 0.7,
+        "num_gpu_blocks_override": rng.choice([tightest, tightest + 1, 2 * tightest, 4 * tightest, None]),
+        "cudagraph_capture_sizes": rng.choice([[], [4, 16]]),
+        "speculative_config": {
+            "method": rng.choice(["mtp", "mtp", "ngram"]),
+            "num_speculative_tokens": k,
+            "verify_strategy": rng.choice(strategies),
+        },
+    }
+    cluster = {"replicas": rng.choice([1, 1, 2]), "prefill_replicas": rng.choice([0, 0, 0, 1, 2])}
+    cluster["router"] = rng.choice(["round_robin", "least_loaded", "prefix_aware"])
+    frontend = {"latency_ms": rng.choice([0, 3]), "image_ms": rng.choice([0, 5]), "workers": 1}
+    return {
+        "model": "Qwen2.5-VL-7B-Instruct",
+        "engine": engine,
+        "cluster": cluster,
+        "frontend": frontend,
+        "workload": workload,
+    }
+
+
+def findings(seed):
+    rng = random.Random(seed)
+    scenario = random_setting(rng, random_workload(rng), ("target_match", "greedy", "top_p", "rejection"))
+    summary = sim.run(scenario, {"seed": seed}).summary
+    return summary["correctness"]["findings"] + list(summary["rejections"])
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor() as pool:
+        failed = {seed: found[0] for seed, found in enumerate(pool.map(findings, range(int(sys.argv[1])))) if found}
+    print(failed or f"{sys.argv[1]} scenarios, no finding")
+    sys.exit(bool(failed))

@@ -1,0 +1,236 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import CONFIGS, listed, mtp, write
+
+import sim
+from sim.engine.block_pool import BlockIds
+from sim.engine.policies import FastDeploy
+from sim.executors.parts import NumericParts
+from sim.faults.catalogue import FAULTS
+from sim_kernels import attention, cache_write, sampling
+
+FIRST_FINDING = {
+    "stale_draft_cache": ("draft", "out_of_range"),
+    "missing_qkv_offset": ("base", "logits"),
+    "image_features_overwritten": ("vision", "logits"),
+    "one_token_prefill_as_decode": ("base", "logits"),
+    "slot_block_size_mismatch": ("base", "slot_mapping"),
+    "padding_slot_wraps": ("base", "slot_mapping"),
+    "draft_rows_mismapped": ("draft", "slot_mapping"),
+    "last_draft_kv_unwritten": ("draft", "slot_mapping"),
+    "draft_blocks_leak": ("scheduler", "blocks_conserved"),
+    "image_not_in_prefix_key": ("scheduler", "prefix_content"),
+    "chunk_positions_misaligned": ("base", "logits"),
+    "draft_slot_from_position": ("draft", "slot_mapping"),
+    "recompute_positions_short": ("base", "logits"),
+    "recompute_as_decode": ("base", "logits"),
+    "resample_reuses_noise": ("verify", "distribution"),
+    "encoder_cache_starves": ("scheduler", "encoder_references"),
+}
+
+
+def incident(name, overrides=None):
+    return sim.run(CONFIGS / "incidents" / f"{name}.yaml", overrides)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_each_fault_is_caught_and_explained(cli, name):
+    path = next(fault["scenario"] for fault in cli("faults", "--json").json if fault["name"] == name)
+    assert cli(path, "--out", "run").status == 1
+    Path("run/scenario.yaml").unlink()  # the only file that names the fault
+    assert not any(name in file.read_text() for file in Path("run").glob("*.json"))
+    blame = cli("explain", "run", "--json").json
+    assert (blame["stage"], blame["check"]) == FIRST_FINDING[name]
+    assert f"{blame['stage']} stage" in cli("explain", "run").out
+    assert sim.run(path, {"faults": []}).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        ("draft_blocks_leak", "progress"),
+        ("encoder_cache_starves", "progress"),
+        ("padding_slot_wraps", "logits"),
+        ("image_not_in_prefix_key", "logits"),
+        ("last_draft_kv_unwritten", "draft_logits"),
+        ("draft_slot_from_position", "draft_logits"),
+    ],
+)
+def test_faults_do_their_harm_too(name, check):
+    summary = sim.run(FAULTS[name].scenario).summary
+    assert check in {finding["check"] for finding in summary["correctness"]["findings"]}
+    assert (summary["rejected"] > 0) == (check == "progress")
+
+
+def test_stale_draft_cache(cli):
+    summary = cli("incident", "stale_draft_cache", "--json", "--out", "it").json
+    before, after, rate = summary["before"], summary["after"], "spec_decode_acceptance_rate"
+    faulty, healthy = ([point for point in summary["curve"] if point["run"] == run] for run in ("before", "after"))
+    drops = [(a["peak_used_blocks"] > before["profile_blocks"], b[rate] - a[rate]) for a, b in zip(faulty, healthy)]
+    beyond = [drop for passed, drop in drops if passed]
+    assert {drop for passed, drop in drops if not passed} == {0} and beyond == sorted(beyond) and beyond[-1] >= 20
+    assert before["correctness"]["output_digest"] == after["correctness"]["output_digest"]
+    assert before["output_throughput"] < after["output_throughput"]
+    blame = cli("explain", "it/before", "--json").json
+    record = json.loads(Path("it/before/record.json").read_text())
+    touching = (
+        s
+        for s in record["steps"]
+        for _, _, a, n, t in s["pieces"]
+        if max(record["block_tables"][t][: -(-(a + n) // 16)]) >= 96
+    )
+    assert (blame["stage"], blame["step"]) == ("draft", next(touching)["step"])
+    assert blame["pattern"]["traits"] == ["a block id of 96 and above"]
+
+
+def test_missing_qkv_offset(cli):
+    assert cli("incident", "missing_qkv_offset", "--out", "it").status == 0
+    record = json.loads(Path("it/before/record.json").read_text())
+    mixed = [step for step in record["steps"] if len({piece[1] for piece in step["pieces"]}) == 2]
+    hit = {piece[0] for step in mixed for piece in step["pieces"] if not piece[1]}
+    assert {check["request"] for check in record["checks"] if check["diverged"]} == hit
+    blame = record["blame"]
+    assert (blame["step"], blame["layer"], blame["kernel"]) == (mixed[0]["step"], 0, "rope")
+    assert blame["pattern"]["traits"] == ["mixed (prefill and decode rows)"]
+    assert blame["chain"][0]["written"] == {"step": blame["step"], "request": blame["request"]}
+    assert blame["chain"][0]["read"][0]["last_step"] > blame["step"]
+    shrunk = cli("shrink", "it/before", "--out", "small.yaml", "--json").json
+    assert shrunk["requests_before"] == 64 and shrunk["requests"] <= 3
+    assert sim.run("small.yaml").summary["correctness"]["findings"][0]["check"] == "logits"
+    for change in ({"engine.max_num_seqs": 1}, {"engine.speculative_config": None}):
+        assert incident("missing_qkv_offset", change | {"workload.limit": 12}).passed
+
+
+def test_one_prefill_per_step(cli):
+    summary = cli("incident", "one_prefill_per_step", "--json").json
+    before, lifted, after = (summary[name] for name in summary["runs"])
+    assert [run["correctness"]["passed"] for run in (before, lifted, after)] == [True, False, True]
+    assert (lifted["correctness"]["findings"][0]["stage"], lifted["correctness"]["findings"][0]["step"]) == (
+        "vision",
+        0,
+    )
+    assert before["correctness"]["output_digest"] == after["correctness"]["output_digest"]
+    assert after["mean_ttft_ms"] < before["mean_ttft_ms"] and after["output_throughput"] > before["output_throughput"]
+    assert (before["peak_prefills_per_step"], after["peak_prefills_per_step"]) == (1, 8)
+
+
+def test_diagnose(cli):
+    engine = {"max_num_seqs": 64, "max_num_batched_tokens": 2048, "speculative_config": mtp(1)}
+    workload = {"num_prompts": 256, "max_concurrency": 64, "input_len": 1000, "output_len": 200}
+    write("s.yaml", {"mode": "timing", "engine": engine, "workload": workload})
+    found = {
+        fault["name"]: fault
+        for fault in cli("diagnose", "s.yaml", "--symptom", "low-acceptance", "--json").json["candidates"]
+    }
+    assert not any("image" in name or "position" in name for name in found)
+    stale = found["stale_draft_cache"]
+    assert stale["test_clears_it"] and "192 blocks" in stale["evidence"][-1]
+    write("plain.yaml", {"workload": {"num_prompts": 2}})
+    assert "Cannot tell" in cli("diagnose", "plain.yaml", "--symptom", "leak").out
+
+
+def _weigh_unnormalised(scores, v):
+    return np.exp(scores - scores.max(-1, keepdims=True)) @ v
+
+
+def _lose_the_first_block(q, k, v, *, block_table, **more):
+    table = block_table.copy()
+    table[:, 0] = table[:, 1]
+    return attention.paged_attention(q, k, v, block_table=table, **more)
+
+
+ROTATE, VERIFY = cache_write.rotate, sampling.verify_match
+MISTAKES = {
+    "rope turns backwards": ("sim_kernels.cache_write.rotate", lambda x, c, s: ROTATE(x, c, -s), "base", "rope"),
+    "no causal mask": ("sim_kernels.attention._future", lambda rows, group: False, "base", "attention"),
+    "softmax not normalised": ("sim_kernels.attention._weigh", _weigh_unnormalised, "base", "attention"),
+    "relu for silu": ("sim_kernels.dense.silu", lambda x: np.maximum(x, 0), "base", "mlp"),
+    "rows not put back": ("sim.executors.numeric.ungroup", lambda packed, order: packed, "base", "lm_head"),
+    "draft skips its norms": ("sim.executors.drafting.rms_norm", lambda x, weight, eps: x, "draft", "embedding"),
+    "every draft accepted": (
+        "sim_kernels.sampling.verify_match",
+        lambda d, s: [*d.tolist(), int(s[-1])],
+        "verify",
+        "sampling",
+    ),
+    "no draft accepted": ("sim_kernels.sampling.verify_match", lambda d, s: VERIFY(d, s)[:1], "verify", "sampling"),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_explain_locates_mistakes_that_are_in_no_catalogue(cli, monkeypatch, name):
+    target, mistake, stage, kernel = MISTAKES[name]
+    monkeypatch.setattr(target, mistake)
+    assert (
+        cli(FAULTS["missing_qkv_offset"].scenario, "--set", "faults=[]", "--out", "run", "--no-dashboard").status == 1
+    )
+    blame = cli("explain", "run", "--json").json
+    assert (blame["stage"], blame["kernel"]) == (stage, kernel)
+
+
+def test_losing_a_distant_block_moves_the_logits(monkeypatch):
+    def late(q, *caches, **lengths):
+        return (_lose_the_first_block if len(q) == 1 else attention.paged_attention)(q, *caches, **lengths)
+
+    monkeypatch.setattr(
+        "sim.faults.catalogue.NumericParts", lambda: dataclasses.replace(NumericParts(), attention=late)
+    )
+    assert sim.run({"workload": listed((3000, 30))}).summary["correctness"]["diverged_requests"] == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "mistake", "check"),
+    [
+        (
+            BlockIds,
+            "take",
+            lambda self, n: (setattr(self, "issued", self.issued + n), list(range(n)))[1],
+            "single_owner",
+        ),
+        (FastDeploy, "chunk", lambda self, request, start, *_: request.prefill_end - start, "budget"),
+        (FastDeploy, "decode_blocks", lambda self, held, computed: held, "out_of_range"),
+        (FastDeploy, "intake", lambda *_: 0, "progress"),
+    ],
+)
+def test_invariants_fail_when_the_engine_is_broken(monkeypatch, target, name, mistake, check):
+    monkeypatch.setattr(target, name, mistake)
+    result = sim.run(
+        {"engine": {"max_num_batched_tokens": 100, "block_size": 16}, "workload": listed((60, 9), (60, 9))}
+    )
+    assert result.summary["correctness"]["findings"][0]["check"] == check
+
+
+def test_top_p_verification_shifts_the_distribution_and_rejection_does_not():
+    def test(strategy):
+        changes = {"faults": [], "engine.speculative_config.verify_strategy": strategy, "workload.limit": 12}
+        result = sim.run(FAULTS["resample_reuses_noise"].scenario, changes)
+        assert result.passed
+        return result.summary["correctness"]["distribution"]
+
+    assert test("top_p")["top_p_shift"] > 0.005
+    assert test("rejection")["log10_evidence"] < 2
+
+
+def test_rejection_sampling_follows_the_base():
+    rng, base, draft = np.random.default_rng(0), np.array([[0.5, 0.3, 0.2]]), np.array([[0.1, 0.1, 0.8]])
+    tokens = [
+        sampling.verify_rejection(
+            rng.choice(3, 1, p=draft[0]), np.zeros(2, int), base, draft, rng.random(1), rng.gumbel(size=(1, 3))
+        )[0]
+        for _ in range(5000)
+    ]
+    assert np.bincount(tokens) / 5000 == pytest.approx(base[0], abs=0.025)
+
+
+def test_ngram_drafts_follow_the_longest_match():
+    assert sampling.ngram_drafts(np.array([2, 9, 1, 2, 3, 4, 1, 2]), 5, 2).tolist() == [3, 4]
+    assert sampling.ngram_drafts(np.array([1, 2, 3]), 5, 2).tolist() == []
+
+
+def test_a_leak_is_reported_in_timing_mode_too(cli):
+    done = cli(FAULTS["draft_blocks_leak"].scenario, "--set", "mode=timing", "--json")
+    assert done.status == 1 and done.json["engine_findings"][0]["check"] == "blocks_conserved"
