@@ -66,7 +66,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
         cost = TableCost(Tables(path), deployment, coefficients, engine.cudagraph_capture_sizes)
     else:
         tile = hardware.mixed_query_tile if engine.scheduler == "vllm" else 1
-        cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile)
+        cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile, profile.context_skew)
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
     standing = _standing(scenario, hardware, profile, tables)
     return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes)

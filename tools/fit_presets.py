@@ -16,6 +16,7 @@ import sim
 from sim import files
 from sim.cost.hardware import Coefficients, Profile
 from sim.cost.shape import PRESETS
+from sim.cost.tables import Tables
 from sim.search.calibrate import calibrate
 from sim.search.measurements import read_measurements
 from sim.setup import resolve
@@ -32,39 +33,57 @@ STEPS = [(n, c, chunk) for n in (1, 8, 32, 128) for c in (512, 2048) for chunk i
 PCIE = {"link_efficiency": 1.0, "all_reduce_us": 20.0}  # as LLMServingSim assumes; no measurement fixes them
 
 
+TABLES = {
+    "rtxpro6000": [
+        ("llama8b_tp1", "Llama-3.1-8B", 1),
+        ("qwen3-32b_tp2", "Qwen3-32B", 2),
+        ("qwen3-30b-a3b_tp1", "Qwen3-30B-A3B", 1),
+    ],
+    "rtx4090": [("llama8b_tp1", "Llama-3.1-8B", 1)],
+}
+
+
 def step_times(setup) -> np.ndarray:
+    """For each step: its attention, and the rest. Fitting both keeps one from standing in for the other."""
     cost = setup.cost
     return np.array(
         [
-            cost.by_tokens(n + chunk).total
-            + cost.by_rows(n).total
-            + sum(cost.attention_ns(n, n, n * context, [(256, chunk)] * bool(chunk)))
+            (
+                sum(cost.attention_ns(n, n, n * context, [(256, chunk)] * bool(chunk))),
+                cost.by_tokens(n + chunk).total + cost.by_rows(n).total,
+            )
             for n, context, chunk in STEPS
         ]
     )
 
 
-def fit_to_tables(card: str, folder: Path) -> dict:
-    scenario = sim.load(overrides={"hardware": card, "mode": "timing", "engine.scheduler": "vllm"})
+def fit_to_tables(card: str, data: Path, fixed: dict) -> dict:
+    names = [name for name in KERNEL_COEFFICIENTS if name not in fixed]
+    common = {"hardware": card, "mode": "timing", "engine.scheduler": "vllm"}
+    folders = [data / "op_profiles" / f"{card}_{name}" for name, _, _ in TABLES[card]]
+    scenarios = [sim.load(None, common | {"model": m, "engine.tensor_parallel_size": tp}) for _, m, tp in TABLES[card]]
 
-    def profile(values) -> Profile:
-        return Profile(coefficients=Coefficients(**dict(zip(KERNEL_COEFFICIENTS, values))), host_time_hidden=True)
+    def times(values, sources) -> np.ndarray:
+        profile = Profile(coefficients=Coefficients(**dict(zip(names, values)), **fixed), host_time_hidden=True)
+        setups = [resolve(s.model_copy(update={"profile": source}), profile) for s, source in zip(scenarios, sources)]
+        return np.vstack([step_times(setup) for setup in setups])
 
-    start = np.array([getattr(Coefficients(), name) for name in KERNEL_COEFFICIENTS])
-    measured = step_times(resolve(scenario.model_copy(update={"profile": str(folder)}), profile(start)))
+    start = np.array([getattr(Coefficients(), name) for name in names])
+    measured = times(start, map(str, folders))
     fit = least_squares(
-        lambda values: np.log(step_times(resolve(scenario, profile(values))) / measured),
+        lambda values: ((times(values, [None] * len(folders)) - measured) / measured.sum(1)[:, None]).ravel(),
         start,
-        bounds=([0.1] * 4 + [0], [1.0] * 4 + [100]),
+        bounds=(0.1, [1.0 if name.endswith("efficiency") else 100 for name in names]),
         diff_step=1e-3,
         x_scale=start,
     )
-    print(card, "median error on the tables' steps:", np.median(np.abs(fit.fun)))
+    print(card, "median error on the tables' steps:", np.median(np.abs(fit.fun.reshape(-1, 2).sum(1))))
     return {
-        "fitted_to": f"kernel tables of Llama-3.1-8B on {card} under vLLM 0.19",
-        "coefficients": {name: round(float(value), 3) for name, value in zip(KERNEL_COEFFICIENTS, fit.x)} | PCIE,
+        "fitted_to": f"vLLM 0.19 kernel tables on {card}",
+        "coefficients": {name: round(float(value), 3) for name, value in zip(names, fit.x)} | fixed,
         "host_time_hidden": True,
-        "tpot_error": 0.10,
+        "context_skew": Tables(folders[0]).skew(1),
+        "tpot_error": 0.10,  # allowances, not fits: see docs/accuracy.md
         "ttft_error": 0.25,
     }
 
@@ -77,9 +96,11 @@ def main() -> None:
     print("h100 fitted", report["fitted"]["median_error"], "held out", report["held_out"]["median_error"])
     fits = {"h100": profile.model_dump(include={"coefficients", "unfixed", "tpot_error", "ttft_error"})}
     fits["h100"]["fitted_to"] = "75 vLLM runs of Llama-3.1-70B and Qwen3-32B on h100"
-    fits |= {
-        card: fit_to_tables(card, data / "op_profiles" / f"{card}_llama8b_tp1") for card in ("rtx4090", "rtxpro6000")
-    }
+    fits["rtxpro6000"] = fit_to_tables("rtxpro6000", data, PCIE)
+    # One model cannot tell a layer's overhead from the time to read its weights.
+    fits["rtx4090"] = fit_to_tables(
+        "rtx4090", data, PCIE | {"layer_us": fits["rtxpro6000"]["coefficients"]["layer_us"]}
+    )
     files.write_whole(PRESETS / "coefficients.yaml", f"# Written by tools/fit_presets.py.\n{files.to_yaml(fits)}")
 
 

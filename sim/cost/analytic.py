@@ -40,14 +40,13 @@ def _price(base: Times, draft: float = 0) -> Price:
 
 
 class AnalyticCost:
-    skew = 0.0  # how far decode attention moves from the mean context towards the longest
-
     def __init__(
-        self, deployment: Deployment, coefficients: Coefficients, padding: Sequence[int], query_tile: int
+        self, deployment: Deployment, coefficients: Coefficients, padding: Sequence[int], query_tile: int, skew: float
     ) -> None:
         self.deployment, self.coefficients, self._padding = deployment, coefficients, sorted(padding)
         model, card, c, tp = deployment.model, deployment.hardware, coefficients, deployment.tp
         self.model = model
+        self.skew = skew  # how far decode attention moves from the mean context towards the longest
         self.windowed = model.window_layers > 0
 
         # In bytes and operations a nanosecond.
@@ -70,7 +69,8 @@ class AnalyticCost:
             prefill_width = mla.nope_dim + mla.rope_dim + mla.value_dim
         ns_per_width = 2 * model.q_heads / tp / self._attention_flops
         self._decode_pair_ns, self._prefill_pair_ns = (decode_width * ns_per_width, prefill_width * ns_per_width)
-        self._kv_read_ns = model.kv_values(tp) * deployment.kv_bytes / (card.bandwidth_gb_s * c.kv_efficiency)
+        kv_efficiency = c.kv_efficiency if deployment.kv_bytes == 2 else c.kv_8bit_efficiency
+        self._kv_read_ns = model.kv_values(tp) * deployment.kv_bytes / (card.bandwidth_gb_s * kv_efficiency)
         self._steady_ns = self._context_ns(1 + deployment.draft_tokens, mixed=False)
         self._mixed_ns = self._context_ns(1 + deployment.draft_tokens, mixed=True)
 

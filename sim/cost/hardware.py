@@ -10,7 +10,7 @@ from sim import files
 from sim.cost.shape import PRESETS
 from sim.errors import InputError, brief, suggest
 from sim.scenario.loading import validated
-from sim.scenario.schema import Cards, Section, key
+from sim.scenario.schema import Cards, Section, Share, key
 
 PROFILE_VERSION = 1
 Rate = Annotated[float, Field(ge=1e-3, le=1e9)]
@@ -20,7 +20,8 @@ Overhead = Annotated[float, Field(ge=0, le=1e7)]
 
 class Coefficients(Section):
     bandwidth_efficiency: Efficiency = key(0.85, "Share of peak bandwidth when reading weights.")
-    kv_efficiency: Efficiency = key(0.85, "Share of peak bandwidth when reading KV.")
+    kv_efficiency: Efficiency = key(0.85, "Share of peak bandwidth when reading 16-bit KV.")
+    kv_8bit_efficiency: Efficiency = key(0.6, "The same for quantised KV, which must be converted as it is read.")
     compute_efficiency: Efficiency = key(0.65, "Share of the 16-bit peak in matrix products.")
     compute_8bit_efficiency: Efficiency = key(0.55, "Share of the 8-bit peak, quantising the inputs included.")
     attention_efficiency: Efficiency = key(0.5, "Share of the 16-bit peak in attention.")
@@ -41,6 +42,7 @@ class Profile(Section):
     hardware: str = ""
     coefficients: Coefficients = Field(default_factory=Coefficients)
     host_time_hidden: bool = False  # the measured engine scheduled asynchronously
+    context_skew: Share = 0.0  # how far decode attention moves from the mean context towards the longest
     unfixed: list[str] = []  # noqa: RUF012
     tpot_error: Overhead | None = None  # median relative errors on held-out measurements
     ttft_error: Overhead | None = None

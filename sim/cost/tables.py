@@ -100,8 +100,8 @@ class TableCost(AnalyticCost):
     def __init__(
         self, tables: Tables, deployment: Deployment, coefficients: Coefficients, padding: Sequence[int]
     ) -> None:
-        super().__init__(deployment, coefficients, padding, query_tile=1)
-        self.tables, self.skew = tables, tables.skew(deployment.tp)
+        super().__init__(deployment, coefficients, padding, query_tile=1, skew=tables.skew(deployment.tp))
+        self.tables = tables
         self._outside: dict[str, float] = {}
         self._notes: list[str] = []
         model, folder = deployment.model, tables.folder

@@ -1,0 +1,138 @@
+"""Speed and memory, against baselines measured in the same run.
+
+    python benchmarks/run.py [--data DIR] [--only NAME,...] [--repeats N] [--aisimulate VENV]
+
+CPU time is given in millions of events of a bare SimPy loop, which is timed before and after each command.
+"""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+BARE_LOOP = """
+import simpy, time
+def ticks(env):
+    for _ in range(1_000_000):
+        yield env.timeout(1)
+env = simpy.Environment()
+env.process(ticks(env))
+start = time.process_time()
+env.run()
+print(time.process_time() - start)
+"""
+
+
+class Cost(NamedTuple):
+    events: float  # millions
+    cpu_s: float
+    wall_s: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.events:6.2f} M events, {self.cpu_s:6.2f} s CPU, {self.wall_s:6.2f} s wall, {self.megabytes:5.0f} MB"
+        )
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
+        self.args, self.scratch, self.traces = args, scratch, args.data.resolve() / "traces"
+
+    def measure(self, label: str, command: list, repeats: int | None = None) -> Cost:
+        """The median of a few whole processes."""
+
+        def unit() -> float:
+            return float(subprocess.check_output([sys.executable, "-c", BARE_LOOP]))
+
+        costs, before = [], unit()
+        for _ in range(repeats or self.args.repeats):
+            start = time.perf_counter()
+            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=self.scratch)
+            _, status, usage = os.wait4(process.pid, 0)
+            wall, cpu, after = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, unit()
+            if status:
+                sys.exit(f"{label} failed")
+            costs.append(Cost(2 * cpu / (before + after), cpu, wall, usage.ru_maxrss / 1024))
+            before = after
+        cost = sorted(costs)[len(costs) // 2]
+        print(f"{label:<34} {cost}", flush=True)
+        return cost
+
+    def ours(self, label: str, scenario: dict, *command: str, repeats: int | None = None) -> Cost:
+        (self.scratch / "s.json").write_text(json.dumps(scenario))
+        flags = ["s.json", "--out", label, "--force", "--no-dashboard", "--json"]
+        return self.measure(label, [sys.executable, "-m", "sim", *command, *flags], repeats)
+
+    def azure(self) -> None:
+        cut = self.scratch / "azure_cut.csv"
+        with (self.traces / "azure_conv.csv").open() as source, cut.open("w") as target:
+            header, *rows = csv.reader(source)
+            csv.writer(target).writerows(
+                [header, *([at, min(int(prompt), 4096), output] for at, prompt, output in rows)]
+            )
+        engine = {"scheduler": "vllm", "max_num_batched_tokens": 512, "max_num_seqs": 128}
+        scenario = {"mode": "timing", "hardware": "a100", "engine": engine, "workload": {"trace": str(cut)}}
+        plain = self.ours("azure", scenario)
+        drafted = self.ours(
+            "azure, 3 drafts", scenario | {"engine": engine | {"speculative_config": {"num_speculative_tokens": 3}}}
+        )
+        print(f"  drafts take {drafted.events / plain.events:.2f} times as long")
+        if self.args.aisimulate:
+            peer = self.measure(
+                "azure, AISimulate", [self.args.aisimulate / "bin/python", HERE.resolve() / "peer.py", cut]
+            )
+            print(f"  AISimulate takes {peer.events / plain.events:.2f} times as long")
+
+    def mooncake(self) -> None:
+        scenario = {"mode": "timing", "workload": {"trace": str(self.traces / "mooncake_conversation.jsonl")}}
+        scenario["cluster"] = {"replicas": 8, "router": "prefix_aware"}
+        small, large = (
+            self.ours(f"mooncake, block {size}", scenario | {"engine": {"scheduler": "vllm", "block_size": size}})
+            for size in (16, 512)
+        )
+        print(f"  block 16 takes {small.events / large.events:.2f} times as long")
+
+    def scaling(self) -> None:
+        for name, rate in (("steady", 10), ("overloaded", 1000)):
+            workload = {"request_rate": rate, "input_len": [100, 1000], "output_len": [20, 300]}
+            scenario = {"mode": "timing", "engine": {"scheduler": "vllm", "max_num_seqs": 128}}
+            few, many = (
+                self.ours(f"{name}, {count:,}", scenario | {"workload": workload | {"num_prompts": count}}, repeats=1)
+                for count in ((100_000, 1_000_000) if rate > 10 else (20_000, 200_000))
+            )
+            print(f"  ten times the requests take {many.events / few.events:.1f} times as long")
+
+    def numeric(self) -> None:
+        workload = {"trace": str(self.traces / "azure_conv.csv"), "limit": 200}
+        self.ours("200 azure, checked", {"engine": {"speculative_config": {}}, "workload": workload}, repeats=1)
+        self.measure("demo", [sys.executable, "-m", "sim"])
+        self.measure("--help", [sys.executable, "-m", "sim", "--help"])
+
+    def sweep(self) -> None:
+        scenario = {"mode": "timing", "workload": {"num_prompts": 20_000, "request_rate": 10, "output_len": [20, 300]}}
+        scenario["sweep"] = {"grid": {"engine.max_num_seqs": [16, 32, 64, 128]}, "seeds": 12}
+        one, two = (self.ours(f"sweep, {jobs} jobs", scenario, "sweep", "--jobs", jobs, repeats=1) for jobs in "12")
+        print(f"  two jobs are {one.wall_s / two.wall_s:.2f} times as fast")
+
+    def attention(self) -> None:
+        subprocess.run([sys.executable, HERE / "attention.py"], check=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path(os.environ.get("MIXSTEP_DATA", HERE / "../../shared/data")))
+    parser.add_argument("--only", default="azure,mooncake,scaling,numeric,sweep,attention")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for benchmark in arguments.only.split(","):
+            getattr(Bench(arguments, Path(folder)), benchmark)()

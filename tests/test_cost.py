@@ -1,0 +1,165 @@
+import csv
+import json
+import statistics
+
+import numpy as np
+import pytest
+from conftest import listed, write
+
+import sim
+from sim.cost.shape import load_shape, model_presets
+from sim.setup import resolve
+
+# Billions of parameters as the checkpoints hold them, and KiB of 16-bit KV a token.
+PUBLISHED = {
+    "Llama-3.1-8B": (8.03, 128),
+    "Llama-3.1-70B": (70.6, 320),
+    "Mixtral-8x7B-v0.1": (46.7, 128),
+    "Qwen3-8B": (8.19, 144),
+    "Qwen3-14B": (14.8, 160),
+    "Qwen3-32B": (32.8, 256),
+    "Qwen3-30B-A3B-Instruct-2507": (30.5, 96),
+    "Qwen2.5-VL-7B-Instruct": (8.29, 56),
+    "DeepSeek-V3": (671, 68.6),
+    "ERNIE-4.5-0.3B": (0.36, 18),
+    "ERNIE-4.5-21B-A3B": (21.9, 56),
+    "ERNIE-4.5-VL-28B-A3B": (29.4, 56),
+    "ERNIE-4.5-300B-A47B": (300, 216),
+}
+
+
+def test_presets_agree_with_published_sizes(cli):
+    models = cli("presets", "--json").json["models"]
+    assert {model["name"] for model in models} == set(PUBLISHED)
+    for model in models:
+        assert (model["params"] / 1e9, model["kv_bytes_per_token"] / 1024) == pytest.approx(
+            PUBLISHED[model["name"]], rel=0.02
+        )
+    assert "uncalibrated" in sim.run({"mode": "timing", "hardware": "P800"}).summary["standing"]["basis"]
+
+
+def test_presets_equal_their_config_files(data):
+    for path in (data / "models").glob("*.json"):
+        assert path.stem in model_presets() and load_shape(str(path)) == load_shape(path.stem.lower())
+
+
+def test_an_unknown_architecture_is_refused_by_name():
+    write("c.json", json.dumps(model_presets()["Llama-3.1-8B"]["config"] | {"model_type": "jamba"}))
+    with pytest.raises(sim.InputError, match="jamba"):
+        sim.run({"model": "c.json"})
+
+
+def test_experts_touched_match_random_routing():
+    cost, rng = resolve(sim.load(None, {"model": "Qwen3-30B-A3B"})).cost, np.random.default_rng(0)
+    touched = [len({e for _ in range(12) for e in rng.choice(128, 8, replace=False)}) for _ in range(300)]
+    assert cost.experts_read(12) == pytest.approx(np.mean(touched), rel=0.01)
+
+
+def test_a_sliding_window_caps_kv_reads():
+    write("c.json", json.dumps(model_presets()["Llama-3.1-8B"]["config"] | {"sliding_window": 512}))
+    tpot = [
+        sim.run({"mode": "timing", "model": "c.json", "workload": listed((n, 9))}).summary["mean_tpot_ms"]
+        for n in (99, 600, 9000)
+    ]
+    assert tpot[0] < tpot[1] == tpot[2]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"engine.quantization": "wint4"},
+        {"engine.kv_cache_dtype": "fp8"},
+        {"engine.tensor_parallel_size": 4},
+        {"engine.data_parallel_size": 2},
+        {"engine.async_scheduling": True},
+    ],
+)
+def test_these_make_decoding_faster(change):
+    base = {"mode": "timing", "model": "Qwen3-30B-A3B", "engine": {"tensor_parallel_size": 2, "max_num_seqs": 64}}
+    before, after = (sim.run(base, overrides).summary for overrides in ({}, change))
+    assert after["mean_tpot_ms"] < before["mean_tpot_ms"] or after["num_gpu_blocks"] > 1.9 * before["num_gpu_blocks"]
+    assert sum(after["time_shares"].values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("card", ["rtxpro6000", "rtx4090"])
+def test_measured_runs(cli, data, card):
+    write("s.yaml", {"hardware": card, "workload": {"trace": str(data / "traces/sharegpt_llama.jsonl")}})
+    run, tables = next((data / "measured/runs").glob(f"{card}_*")), data / f"measured/op_profiles/{card}_llama8b_tp1"
+    errors = cli("validate", "s.yaml", run, "--set", f"profile={tables}", "--json").json["median_error"]
+    assert (
+        max(errors["mean_tpot_ms"], errors["mean_e2el_ms"]) < 0.02
+        and max(errors["mean_ttft_ms"], errors["p99_ttft_ms"]) < 0.05
+    )
+    assert cli("validate", "s.yaml", run, "--json").json["median_error"]["mean_tpot_ms"] < 0.10
+
+
+def test_tables_extrapolate_with_a_warning(data):
+    base = {"mode": "timing", "hardware": "rtxpro6000", "profile": data / "measured/op_profiles/rtxpro6000_llama8b_tp1"}
+    inside, beyond = (
+        sim.run(
+            base | {"workload": listed((n, 9))}, {"engine.scheduler": "vllm", "engine.max_num_batched_tokens": 2048}
+        ).summary
+        for n in (9000, 60_000)
+    )
+    assert not inside["notes"] and "extrapolated" in beyond["notes"][0]
+    assert beyond["mean_tpot_ms"] > inside["mean_tpot_ms"] + 3  # 6.7 GB more KV, at under 1.6 GB a millisecond
+
+
+def test_held_out_error_on_the_sweeps(cli, data):
+    write("s.yaml", "")
+    report = cli("calibrate", "s.yaml", data / "measured/vllm_sweeps.csv", "--out", "p.yaml", "--json").json
+    assert report["folds"] == 5 and report["tpot_error"] <= 0.04 and report["ttft_error"] <= 0.17
+
+
+def test_eagle3_speed_up(data):
+    rows = list(csv.DictReader((data / "measured/speculative/eagle3_on_off.csv").read_text().splitlines()))
+    base = {"mode": "timing", "model": "Qwen3-8B", "hardware": "h20", "engine": {"scheduler": "vllm"}}
+    base["workload"] = {"max_concurrency": 1, "num_prompts": 16, "input_len": 128, "output_len": 1024}
+    plain = sim.run(base).summary["output_throughput"]
+    for off, on in zip(rows[:4], rows[4:]):
+        config = {"method": "eagle3", "num_speculative_tokens": 2, "acceptance_length": float(on["accept_length"])}
+        gain = sim.run(base, {"engine.speculative_config": config}).summary["output_throughput"] / plain
+        assert gain == pytest.approx(float(on["output_tok_s"]) / float(off["output_tok_s"]), rel=0.10)
+
+
+def test_calibrate_recovers_known_coefficients(cli):
+    truth = {"bandwidth_efficiency": 0.55, "kv_efficiency": 0.4, "compute_efficiency": 0.35, "sequence_us": 90}
+    write("truth.yaml", {"format_version": 1, "coefficients": truth})
+    write(
+        "s.yaml",
+        {"mode": "timing", "hardware": "p800", "engine": {"max_num_seqs": 256, "max_num_batched_tokens": 4096}},
+    )
+    rng, lines = np.random.default_rng(0), ["model,input_len,output_len,concurrency,ttft_ms,tpot_ms"]
+    for model in ("Llama-3.1-8B", "Qwen3-32B", "ERNIE-4.5-0.3B"):
+        for prompt, clients in ((100, 1), (100, 24), (1000, 2), (2000, 12), (6000, 3)):
+            workload = {"input_len": [prompt * 4 // 5, prompt], "output_len": [160, 200], "num_prompts": 10 * clients}
+            summary = sim.run(
+                "s.yaml", {"model": model, "profile": "truth.yaml", "workload": workload | {"max_concurrency": clients}}
+            ).summary
+            ttft, tpot = (summary[key] * rng.normal(1, 0.015) for key in ("mean_ttft_ms", "mean_tpot_ms"))
+            lines.append(f"{model},{prompt},200,{clients},{ttft},{tpot}")
+    write("runs.csv", "\n".join(lines))
+    report = cli("calibrate", "s.yaml", "runs.csv", "--out", "fit.yaml", "--json").json
+    assert {name: report["coefficients"][name] for name in truth} == pytest.approx(truth, rel=0.12)
+    assert {"all_reduce_us", "draft_us"} <= set(report["unfixed"]) and not set(truth) & set(report["unfixed"])
+    assert "15 measurements" in sim.run("s.yaml", {"profile": "fit.yaml"}).summary["standing"]["basis"]
+
+
+@pytest.mark.parametrize("engine", ["vllm", "fastdeploy"])
+def test_benchmark_files_replay_exactly(cli, engine):
+    workload = {"num_prompts": 30, "input_len": [100, 900], "output_len": [20, 90], "max_concurrency": 4}
+    result = sim.run({"mode": "timing", "engine": {"scheduler": engine}, "workload": workload})
+    prompts, outputs, starts = (
+        [row[key] for row in result.requests] for key in ("input_len", "output_len", "arrival_s")
+    )
+    own = (
+        {"input_lens": prompts, "start_times": starts}
+        if engine == "vllm"
+        else {"input_lens": [0] * 30, "infer_input_lens": prompts}
+    )
+    write(
+        "r.json",
+        json.dumps(result.summary | own | {"output_lens": outputs, "request_rate": "inf", "max_concurrency": 4}),
+    )
+    write("s.yaml", "")
+    assert statistics.fmean(cli("validate", "s.yaml", "r.json", "--json").json["median_error"].values()) < 1e-6

@@ -1,0 +1,140 @@
+"""Pages in headless Chromium, with the network off."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import CONFIGS, missing, write
+from playwright.sync_api import sync_playwright
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        missing("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    problems, context = [], browser.new_context(offline=True, viewport={"width": 800, "height": 900})
+
+    def open_page(folder):
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on(
+            "request",
+            lambda request: (
+                request.url.endswith("dashboard.html") or request.url[:5] == "data:" or problems.append(request.url)
+            ),
+        )
+        page.goto(Path(folder, "dashboard.html").resolve().as_uri())
+        page.wait_for_function("[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth") and not page.locator("img").count()
+        return page
+
+    yield open_page
+    context.close()
+    assert problems == []
+
+
+def test_a_failed_run(cli, visit):
+    summary = cli(CONFIGS / "faults/missing_qkv_offset.yaml", "--set", "slo.ttft_ms=30", "--out", "run", "--json").json
+    page = visit("run")
+    assert page.inner_text("#verdict").startswith("FAILED") and page.locator("mark").count()
+    for key in ("completed", "output_throughput", "p99_ttft_ms", "spec_decode_acceptance_rate"):
+        assert float(page.inner_text(f"[data-figure={key}]").replace(",", "")) == pytest.approx(summary[key], rel=1e-3)
+    page.locator("#findings a").last.click()
+    assert page.inner_text("#step-title").startswith(f"Step {summary['correctness']['findings'][-1]['step']} ")
+    area = page.locator("#time .nsewdrag").first
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
+    page.mouse.move(x := box["x"] + 0.85 * box["width"], y := box["y"] + box["height"] / 2)
+    page.wait_for_selector("#time .hovertext")
+    page.mouse.click(x, y)
+    page.wait_for_function(f"Number(document.getElementById('step-number').value) > {summary['steps'] // 2}")
+    page.mouse.move(box["x"] + 0.2 * box["width"], y)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.4 * box["width"], y, steps=4)
+    page.mouse.up()
+    page.wait_for_function(f"document.getElementById('time').layout.xaxis.range[1] < {summary['duration'] / 2}")
+    assert page.evaluate("[...new Set(document.getElementById('time')._fullData.map(trace => trace.xaxis))]") == ["x"]
+
+
+def test_the_inspector_marks_accesses_out_of_range(cli, visit):
+    cli(CONFIGS / "faults/stale_draft_cache.yaml", "--out", "run")
+    blocks = visit("run").locator(".block.outside").all_inner_texts()
+    assert blocks and min(map(int, blocks)) == 24
+
+
+def test_the_whole_azure_trace_is_small_and_keeps_its_peaks(cli, visit, data):
+    summary = cli(
+        "--set",
+        "mode=timing",
+        "--set",
+        "engine.max_num_seqs=64",
+        "--set",
+        f"workload.trace={data}/traces/azure_conv.csv",
+        "--out",
+        "run",
+        "--json",
+    ).json
+    page = visit("run")
+    assert Path("run/dashboard.html").stat().st_size < 12e6 and "Thinned" in page.inner_text("main")
+    peak = page.evaluate("""() => { const plot = document.getElementById('time');
+        const kv = plot.data.find(t => plot.layout['yaxis' + t.yaxis.slice(1)].title.text.startsWith('KV'));
+        return Math.max(...kv.y); }""")
+    assert peak == pytest.approx(100 * summary["peak_used_blocks"] / summary["num_gpu_blocks"], abs=1e-3)
+    assert not page.locator("#positions, #errors").count()
+
+
+def test_a_sweep(cli, visit):
+    done = cli("sweep", CONFIGS / "budget.yaml", "--set", "workload.num_prompts=40", "--out", "out", "--json")
+    page, first = visit("out"), done.json["points"][0]
+    page.select_option("[aria-label='Heat map']", "Mean TPOT (ms)")
+    assert page.evaluate("document.getElementById('heat').data[0].z[0][0]") == first["mean"]["mean_tpot_ms"]
+    page.locator("#lines").scroll_into_view_if_needed()
+    page.locator("#lines .point").first.hover(force=True)
+    page.wait_for_selector("#lines .hovertext")
+    page.locator("#lines .point").first.click(force=True)
+    command = page.wait_for_selector("#lines + .command").inner_text()
+    row = json.loads(Path("out/runs.jsonl").read_text().splitlines()[0])
+    assert cli(*command.split()[1:], "--json").json.keys() == row["summary"].keys()
+    table = page.locator("table").last
+    table.get_by_text("Mean TPOT (ms)").click()
+    column = [float(text) for text in table.locator("td:nth-child(6)").all_inner_texts()]
+    assert column == sorted(column)
+
+
+def test_users_text_stays_text(cli, visit):
+    write(f"{HOSTILE}.yaml", {"memory_gb": 80, "bandwidth_gb_s": 2000, "tflops": 300})
+    write("s.yaml", {"hardware": f"{HOSTILE}.yaml", "workload": {"num_prompts": 2}, "cluster": {"replicas": 2}})
+    cli("s.yaml", "--out", HOSTILE)
+    write(
+        f"{HOSTILE}/outputs.jsonl",
+        "".join(json.dumps({"request": n, "text": f"</script>{HOSTILE}"}) + "\n" for n in (0, 1)),
+    )
+    cli("s.yaml", "--set", "engine.max_num_seqs=1", "--out", "other")
+    cli("sweep", "s.yaml", "--set", f"sweep.grid.hardware=[h100, '{HOSTILE}.yaml']", "--out", "sweep")
+    assert cli("dashboard", HOSTILE).status == cli("dashboard", HOSTILE, "other", "--out", "both").status == 0
+    texts = [visit(folder).inner_text("main") for folder in (HOSTILE, "both", "sweep")]
+    assert all(HOSTILE in text for text in texts) and "engine.max_num_seqs" in texts[1]
+
+
+@pytest.mark.parametrize("name", ["stale_draft_cache", "missing_qkv_offset", "one_prefill_per_step"])
+def test_incidents(cli, visit, name):
+    cli("incident", name, "--set", "workload.num_prompts=10", "--set", "workload.output_len=24", "--out", "out")
+    assert visit("out").locator("#story .point, mark").count() > 3
+
+
+def test_a_plan_and_a_validation(cli, visit):
+    cli("plan", CONFIGS / "plan.yaml", "--set", "workload.num_prompts=150", "--out", "plan")
+    assert "One replica fewer" in visit("plan").inner_text("main")
+    write("m.csv", "input_len,output_len,concurrency,ttft_ms,tpot_ms\n100,20,1,30,7\n900,20,4,90,9\n")
+    cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores")
+    assert visit("scores").locator("#mean_tpot_ms .point").count() == 2

@@ -1,0 +1,117 @@
+"""The tree's rules, the docs' commands, and the package as it is installed."""
+
+import ast
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from conftest import CONFIGS, ROOT
+
+import sim
+from sim.scenario.loading import all_keys
+
+FORBIDDEN = {
+    "kernels": r"sim\b|sim_dashboards",
+    "dashboards": r"sim\b|sim_kernels",
+    "sim/engine": r"sim\.(executors|checks|faults|cli|results|search)|sim_dashboards",
+    "sim/executors": r"sim\.(checks|faults|cli)",
+    "sim/checks": r"sim\.(faults|cli)",
+    "sim/checks/reference.py": r"sim_kernels\.(?!arrays)|sim\.executors\.(?!evidence)",
+}
+
+
+@pytest.mark.parametrize("place", FORBIDDEN)
+def test_imports_run_one_way(place):
+    paths = [ROOT / place] if place.endswith(".py") else list((ROOT / place).rglob("*.py"))
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    imported += [
+        f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names
+    ]
+    assert imported and [name for name in imported if re.match(FORBIDDEN[place], name)] == []
+    assert not any(isinstance(node, ast.Attribute) and node.attr == "faults" for node in nodes)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, sim.cli; assert not {'numpy', 'pydantic', 'rich', 'yaml'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_reference_lists_every_key():
+    scenario, results = ((ROOT / "docs" / name).read_text() for name in ("scenario.md", "results.md"))
+    assert [key for key in all_keys(sim.Scenario) if not re.search(rf"\b{key.rpartition('.')[2]}`", scenario)] == []
+    summary = sim.run({"workload": {"num_prompts": 1}}).summary
+    assert [
+        key for key in [*summary, *summary["correctness"]] if not key.endswith("_ms") and f"`{key}`" not in results
+    ] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/engine-developers.md", "docs/porters.md", "docs/operators.md"])
+def test_the_commands_in_the_guides_run(cli, page):
+    """A block that starts with `# FILE` is that file. A command that should fail says `# exits 1`."""
+    shutil.copytree(CONFIGS, "configs")
+    commands = 0
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S):
+        if name := re.match(r"# ([\w.]+\.\w+)\n", block):
+            Path(name[1]).write_text(block.partition("\n")[2])
+        elif language == "python":
+            exec(block, {})
+        elif language == "sh":
+            for line in block.replace("\\\n", "").splitlines():
+                program, *args = shlex.split(line, comments=True)
+                if program == "mixstep":
+                    done = cli(*args[: args.index(">")] if ">" in args else args)
+                    status, commands = done.status, commands + 1
+                    if ">" in args:
+                        Path(args[-1]).write_text(done.out)
+                elif program in ("python", "pytest"):
+                    status = subprocess.run(
+                        [sys.executable, *(["-m", program] if program == "pytest" else []), *args]
+                    ).returncode
+                else:  # the two set-up lines, which `.ci/run` runs, and the cluster's, which the Dask test does
+                    assert program in ("python3", "dask", "source")
+                    continue
+                assert status == ("# exits 1" in line), line
+    assert commands
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(tmp_path, source):
+    def run(*command):
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    for name in ("sim", "kernels", "dashboards", "configs"):
+        shutil.copytree(ROOT / name, f"copy/{name}", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "copy")
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./copy")
+        target = next(Path().glob("*.whl"))
+    else:
+        for args in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy"],
+        ):
+            run("git", "-C", "copy", *args)
+        target = f"git+{(tmp_path / 'copy').as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", target, "kernels")
+    shutil.rmtree("copy")
+    site = next(Path("env").resolve().glob("lib/*/site-packages"))
+    (site / "dependencies.pth").write_text(
+        sysconfig.get_path("purelib")
+    )  # a plain path: its own .pth files are not read
+    where = "import importlib.util as u; print(*(u.find_spec(n).origin for n in ('sim', 'sim_kernels', 'kernels')))"
+    assert all(path.startswith(str(site)) for path in run("env/bin/python", "-c", where).split())
+    assert not any(line.startswith("kernels/") for line in next(site.glob("mixstep-*/RECORD")).read_text().splitlines())
+    assert run("env/bin/mixstep").startswith("PASSED")
+    assert "Saved" in run("env/bin/mixstep", "incident", "one_prefill_per_step")
+    assert "Pareto" in run(
+        "env/bin/mixstep", "sweep", site / "sim/configs/budget.yaml", "--set", "workload.num_prompts=20"
+    )

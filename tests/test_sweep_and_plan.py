@@ -1,0 +1,197 @@
+import csv
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from conftest import CONFIGS, mtp, write
+from scipy import stats
+
+import sim
+from sim.scenario.loading import files_named
+from sim.search.tasks import Task, run_task
+from sim.search.workers import Workers
+
+SWEEP = [sys.executable, "-m", "sim", "sweep", "s.yaml", "--no-dashboard", "--out"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def stored(folder):
+    path = Path(folder, "runs.jsonl")
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+@pytest.fixture
+def scenario():
+    write("t.csv", "input_len,output_len\n" + "".join(f"{50 + n % 400},{20 + n % 90}\n" for n in range(1500)))
+    grid = {"engine.max_num_seqs": [4, 16, 64], "model": ["Llama-3.1-8B", "Qwen3-8B", "Llama-3.1-70B"]}
+    return write(
+        "s.yaml",
+        {"mode": "timing", "workload": {"trace": "t.csv", "request_rate": 20}, "sweep": {"grid": grid, "seeds": 3}},
+    )
+
+
+@pytest.fixture
+def dask(tmp_path):
+    """A real scheduler and two workers on loopback."""
+
+    def start(*args):
+        command = [
+            sys.executable,
+            "-m",
+            "dask",
+            *args,
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+        processes.append(
+            subprocess.Popen([*command, "--scheduler-file", str(tmp_path / "dask.json")], stderr=subprocess.DEVNULL)
+        )
+
+    processes = []
+    try:
+        start("scheduler", "--port", "0")
+        wait_for(lambda: Path("dask.json").exists() and Path("dask.json").read_text().endswith("}"))
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny")
+        address = json.loads(Path("dask.json").read_text())["address"]
+        from distributed import Client
+
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, processes[1]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_one_job_two_jobs_and_a_cluster_that_loses_a_worker_agree(cli, scenario, dask):
+    address, worker = dask
+    for jobs in (1, 2):
+        assert cli("sweep", scenario, "--out", jobs, "--jobs", jobs).status == 0
+    with subprocess.Popen([*SWEEP, "remote", "--cluster", address]) as remote:
+        wait_for(lambda: stored("remote") >= 3)
+        worker.kill()
+        assert stored("remote") < 27 and remote.wait(240) == 0
+    assert (
+        Path("1/results.csv").read_bytes()
+        == Path("2/results.csv").read_bytes()
+        == Path("remote/results.csv").read_bytes()
+    )
+
+    task = Task({"mode": "timing", "workload": {"trace": str(Path("t.csv").resolve())}}, {})
+    expected = run_task(task)["summary"]
+    with Workers(cluster=address, files=files_named(sim.load(scenario))) as workers:
+        Path("t.csv").unlink()  # so the worker can only use the copy that it was sent
+        assert workers.run([task])[0]["summary"] == expected
+
+
+def test_a_killed_sweep_resumes_and_a_changed_one_does_not(cli, scenario):
+    with subprocess.Popen([*SWEEP, "out", "--jobs", "2"]) as process:
+        wait_for(lambda: stored("out") >= 5)
+        process.kill()
+    kept = stored("out")
+    with open("out/runs.jsonl", "a") as stream:
+        stream.write('{"run": 26, "summ')
+    assert kept < 27 and f"{kept} of 27" in cli("sweep", scenario, "--out", "out").err
+    assert sorted(json.loads(line)["run"] for line in Path("out/runs.jsonl").read_text().splitlines()) == list(
+        range(27)
+    )
+    rows = list(csv.DictReader(Path("out/results.csv").read_text().splitlines()))
+    assert {(row["status"], row["completed"], "GB" in row["reason"]) for row in rows} == {
+        ("ok", "1500", False),
+        ("impossible", "", True),
+    }
+    sample = [float(row["mean_ttft_ms"]) for row in rows[:3]]
+    point = json.loads(Path("out/summary.json").read_text())["points"][0]
+    assert point["ci95"]["mean_ttft_ms"] == pytest.approx(stats.t.interval(0.95, 2, scale=stats.sem(sample))[1])
+    assert "scenario has changed" in cli("sweep", scenario, "--out", "out", "--set", "seed=5").err
+    write("t.csv", "input_len,output_len\n5,5\n")
+    assert "t.csv has changed" in cli("sweep", scenario, "--out", "out").err
+    assert cli("sweep", scenario, "--out", "out", "--force").status == 0
+
+
+def test_a_wrong_point_is_never_best_and_formulas_stay_text(cli):
+    grid = {"engine.max_num_seqs": [1, 8], "hardware": ["h100", "=1+1"]}
+    shutil.copy(CONFIGS / "faults/missing_qkv_offset.yaml", "s.yaml")
+    done = cli("sweep", "s.yaml", "--set", f"sweep.grid={json.dumps(grid)}", "--out", "out", "--json")
+    points = done.json["points"]
+    assert done.status == 1 and [point["status"] for point in points] == ["ok", "impossible", "failed", "impossible"]
+    assert points[2]["mean"]["output_throughput"] > points[0]["mean"]["output_throughput"]
+    assert set(done.json["best"].values()) == set(done.json["pareto_front"]) == {0}
+    assert ",'=1+1," in Path("out/results.csv").read_text()
+
+
+@pytest.mark.parametrize("script", sorted((CONFIGS / "sweeps").glob("*.py")), ids=lambda path: path.stem)
+def test_sweep_scripts_print_their_answer(script, capsys):
+    runpy.run_path(str(script), run_name="__main__")
+    *lines, answer = capsys.readouterr().out.splitlines()
+    if script.stem == "speculation":
+        gains = [max(float(word[:-1]) for word in line.split() if word.endswith("x")) for line in lines]
+        assert gains == sorted(gains, reverse=True) and gains[0] > 1.5 and gains[-1] < 1.05
+    if script.stem == "correctness":
+        assert answer == "Fails at: [('missing_qkv_offset', 8, 1), ('missing_qkv_offset', 8, 3)]"
+    assert any(character.isdigit() for character in answer)
+
+
+def test_plan_agrees_with_an_exhaustive_search(cli):
+    search = {
+        "hardware": ["h100", "h20"],
+        "engine.tensor_parallel_size": [1, 2],
+        "engine.max_num_seqs": [8, 16, 32, 64, 128],
+    }
+    search["cluster.replicas"] = list(range(1, 11))
+    prices = {"h100": 2.5, "h20": 0.9}
+    scenario = {
+        "mode": "timing",
+        "workload": {"num_prompts": 300, "request_rate": 60, "input_len": [300, 1500], "output_len": 60},
+    }
+    scenario |= {
+        "slo": {"ttft_ms": 400, "tpot_ms": 25, "attainment": 0.95},
+        "plan": {"search": search, "prices": prices},
+    }
+    plan = cli("plan", write("s.yaml", scenario), "--json", "--out", "plan").json
+    rows = sim.sweep(scenario, {"sweep.grid": search})
+    assert plan["proposed"]["price_per_hour"] == min(
+        row["cards"] * prices[row["hardware"]] for row in rows if row["slo_attainment"] >= 0.95
+    )
+    assert plan["search_runs"] < len(rows) / 3 and "slo." in plan["one_replica_fewer"]["why"]
+    factor = plan["proposed"]["highest_load"]["times_given"]
+    shares = [
+        sim.run("plan/scenario.yaml", {"workload.time_scale": 1 / f}).summary["slo_attainment"]
+        for f in (factor, 1.2 * factor)
+    ]
+    assert shares[0] >= 0.95 > shares[1]
+    assert plan["launch"].startswith("MAX_PREFILL_NUM=3 ") and "prefill" not in Path("plan/engine.yaml").read_text()
+    for source in ("plan/engine.yaml", "plan/launch.sh"):
+        engine = sim.run({"mode": "timing", "engine": {"file": source}}).scenario.engine
+        assert engine.max_num_seqs == plan["proposed"]["settings"]["engine.max_num_seqs"]
+
+
+def test_plan_verdicts_and_default_acceptance(cli):
+    scenario = {
+        "engine": {"scheduler": "vllm", "speculative_config": mtp(3)},
+        "workload": {"num_prompts": 20, "request_rate": 0.01},
+    }
+    write("s.yaml", scenario | {"plan": {"search": {"cluster.replicas": [1, 2]}}})
+    tpot = sim.run("s.yaml", {"mode": "timing", "engine.speculative_config": None}).summary["p99_tpot_ms"]
+    plans = [
+        cli("plan", "s.yaml", "--set", f"slo.tpot_ms={tpot * factor}", "--json", "--no-dashboard").json
+        for factor in (2, 1.01, 0.8)
+    ]
+    assert [plan["verdict"] for plan in plans] == ["meets", "within the model's error", "misses"]
+    assert "speculative" not in plans[0]["launch"] and plans[2]["nearest"]["blocking_bound"] == "tpot_ms"
