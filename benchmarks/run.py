@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,11 +56,11 @@ class Bench:
         costs, before = [], unit()
         for _ in range(repeats or self.args.repeats):
             start = time.perf_counter()
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=self.scratch)
+            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=self.scratch)
             _, status, usage = os.wait4(process.pid, 0)
             wall, cpu, after = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, unit()
             if status:
-                sys.exit(f"{label} failed")
+                sys.exit(f"{label} failed: {command}")
             costs.append(Cost(2 * cpu / (before + after), cpu, wall, usage.ru_maxrss / 1024))
             before = after
         cost = sorted(costs)[len(costs) // 2]
@@ -86,10 +87,28 @@ class Bench:
         )
         print(f"  drafts take {drafted.events / plain.events:.2f} times as long")
         if self.args.aisimulate:
-            peer = self.measure(
-                "azure, AISimulate", [self.args.aisimulate / "bin/python", HERE.resolve() / "peer.py", cut]
-            )
+            peer = self.aisimulate(cut)
             print(f"  AISimulate takes {peer.events / plain.events:.2f} times as long")
+
+    def aisimulate(self, trace: Path) -> Cost:
+        """The same requests in Mooncake's format, on the same model, card and limits."""
+        with trace.open() as source, (self.scratch / "peer.jsonl").open("w") as target:
+            for n, (at, prompt, output) in enumerate(rows := list(csv.reader(source))[1:]):
+                ms = (datetime.fromisoformat(at) - datetime.fromisoformat(rows[0][0])).total_seconds() * 1e3
+                ids = list(range(8 * n, 8 * n + -(-int(prompt) // 512)))
+                row = {"timestamp": ms, "input_length": int(prompt), "output_length": int(output), "hash_ids": ids}
+                print(json.dumps(row), file=target)
+        engine = {"mode": "aggregated", "model": "meta-llama/Meta-Llama-3.1-8B", "hardware": "a100_sxm"}
+        worker = {"scheduler": {"max_batched_tokens": 512, "max_sequences": 128}}
+        config = {
+            "traffic": {"source": {"type": "trace", "paths": ["peer.jsonl"]}, "load": {"type": "trace_timestamps"}},
+            "engine": engine | {"backend": "vllm", "workers": {"aggregated": worker}},
+        }
+        (self.scratch / "peer.yaml").write_text(json.dumps(config))
+        flags = ["--config", "peer.yaml", "--output-dir", "peer", "--overwrite"]
+        return self.measure(
+            "azure, AISimulate", [self.args.aisimulate.absolute() / "bin/aisimulate", "predict", *flags]
+        )
 
     def mooncake(self) -> None:
         scenario = {"mode": "timing", "workload": {"trace": str(self.traces / "mooncake_conversation.jsonl")}}
@@ -133,6 +152,8 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # as for a user, the source is compiled only once
+    subprocess.run([sys.executable, "-c", "import sim.cli.running, sim.numeric_run, sim.results.record"], check=True)
     with tempfile.TemporaryDirectory() as folder:
         for benchmark in arguments.only.split(","):
             getattr(Bench(arguments, Path(folder)), benchmark)()

@@ -1,6 +1,6 @@
 import sys
 
-from sim.cli import main
+from sim.cli import console
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console())

@@ -23,6 +23,8 @@ from sim.errors import InputError
 def open_text(path: Path) -> Iterator[IO[str]]:
     """Open UTF-8 or UTF-16 text, gzipped or not. A failure to read it becomes an `InputError`."""
     try:
+        if "\0" in str(path):
+            raise FileNotFoundError
         with path.open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

@@ -173,7 +173,7 @@ def _standing(scenario: Scenario, hardware: Hardware, profile: Profile, tables: 
     elif calibrated:
         basis = f"fitted to {profile.fitted_to}"
     else:
-        basis = f"uncalibrated: {hardware.name}'s data sheet alone, with the H100's efficiencies"
+        basis = f"uncalibrated: {hardware.name}'s data sheet alone, with assumed efficiencies"
     own_fit = bool(scenario.profile) and not tables
     engine_measured = scenario.engine.scheduler == "vllm"
     if calibrated and not own_fit and not engine_measured:

@@ -20,9 +20,9 @@ def conservation(scheduler: Scheduler) -> Iterator[Violation]:
     pool, holders = scheduler.pool, scheduler.running + scheduler.in_transit
     pinned = {run.key: run.blocks for request in holders for run in request.pinned}
     held = sum(pinned.values()) + sum(request.blocks - request.public for request in holders)
-    if lost := pool.total - pool.free - pool.cache.evictable - held:
+    if lost := pool.total - pool.available - held:
         yield "blocks_conserved", None, f"{lost} of {pool.total} blocks are neither free, cached nor held"
-    elif pool.ids and (listed := len(pool.ids.returned) + pool.total - pool.ids.issued) != pool.free:
+    elif pool.ids and pool.free != (listed := len(pool.ids.returned) + pool.total - pool.ids.issued):
         yield "blocks_conserved", None, f"the free list has {listed} ids for {pool.free} free blocks"
     for request in scheduler.encoder.holds:
         if request not in scheduler.running:

@@ -1,5 +1,6 @@
 """The command line. Commands are imported only when they run, so that `--help` is quick."""
 
+import gc
 import importlib
 import logging
 import os
@@ -55,6 +56,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     finally:
         log.removeHandler(handler)
+
+
+def console() -> int:
+    """`main` as a whole process, which needs few garbage collections and none on the way out."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def _fail(message: str) -> int:

@@ -19,6 +19,8 @@ from sim.cost.hardware import Coefficients
 _OVERLAP_NORM = 3
 Times = NDArray[np.float64]
 """Nanoseconds of weights, compute, communication and overhead."""
+Prefills = Sequence[tuple[object, int, int, object]]
+"""Chunks as the scheduler makes them: a request, its cached tokens, its rows, and whether it samples."""
 
 
 class Price(NamedTuple):
@@ -60,7 +62,7 @@ class AnalyticCost:
         self._decode_layers = model.layers + self._draft_forwards
         self._prefill_layers = model.layers + deployment.has_draft_layer
         self.draft_attention_share = self._draft_forwards / self._decode_layers
-        self._query_tile = query_tile
+        self._query_tile, self._full_rows = query_tile, 1 + deployment.draft_tokens
 
         # For one query and one key, in one layer. MLA decodes in the latent space and prefills outside it.
         decode_width = prefill_width = 2 * model.head_dim
@@ -71,8 +73,8 @@ class AnalyticCost:
         self._decode_pair_ns, self._prefill_pair_ns = (decode_width * ns_per_width, prefill_width * ns_per_width)
         kv_efficiency = c.kv_efficiency if deployment.kv_bytes == 2 else c.kv_8bit_efficiency
         self._kv_read_ns = model.kv_values(tp) * deployment.kv_bytes / (card.bandwidth_gb_s * kv_efficiency)
-        self._steady_ns = self._context_ns(1 + deployment.draft_tokens, mixed=False)
-        self._mixed_ns = self._context_ns(1 + deployment.draft_tokens, mixed=True)
+        self._steady_ns = self._context_ns(self._full_rows, mixed=False)
+        self._mixed_ns = self._context_ns(self._full_rows, mixed=True)
 
         self.by_tokens = functools.cache(self._by_tokens)
         self.by_rows = functools.cache(self._by_rows)
@@ -178,16 +180,14 @@ class AnalyticCost:
         slope = self._steady_ns
         return [fixed_ns + int(slope * context) for context in contexts]
 
-    def attention_ns(
-        self, decoders: int, rows: int, context: int, prefills: Sequence[tuple[int, int]]
-    ) -> tuple[int, int]:
-        """Attention for decoders, and for prefill chunks given as (cached, count)."""
-        if rows == decoders * (1 + self.deployment.draft_tokens):
+    def attention_ns(self, decoders: int, rows: int, context: int, prefills: Prefills) -> tuple[int, int]:
+        """Attention for decoders, and for prefill chunks."""
+        if rows == decoders * self._full_rows:
             slope = self._mixed_ns if prefills else self._steady_ns
         else:
             slope = self._context_ns(rows / decoders, bool(prefills))
         prefill_ns = 0.0
-        for cached, count in prefills:
+        for _, cached, count, _ in prefills:
             keys = cached + (count + 1) // 2
             prefill_ns += (self.reach(keys) if self.windowed else keys) * (
                 count * self._prefill_pair_ns + self._kv_read_ns

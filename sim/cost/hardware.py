@@ -13,6 +13,8 @@ from sim.scenario.loading import validated
 from sim.scenario.schema import Cards, Section, Share, key
 
 PROFILE_VERSION = 1
+# Cards with a lower peak come nearer to it. This is an assumption, between the fits for the H100 and the RTX cards.
+_SLOW_CARD_TFLOPS, _SLOW_CARD_EFFICIENCIES = 500, {"compute_efficiency": 0.7, "compute_8bit_efficiency": 0.6}
 Rate = Annotated[float, Field(ge=1e-3, le=1e9)]
 Efficiency = Annotated[float, Field(ge=1e-3, le=1.5)]
 Overhead = Annotated[float, Field(ge=0, le=1e7)]
@@ -81,10 +83,12 @@ def _shipped() -> dict[str, dict[str, Any]]:
     return dict(files.read_packaged(PRESETS / "coefficients.yaml"))
 
 
-def shipped_profile(hardware: str) -> Profile:
+def shipped_profile(name: str) -> Profile:
     """The coefficients fitted for this preset, over the H100's, which stand in for any that were not."""
     fallback = _shipped()["h100"]["coefficients"]
-    own = _shipped().get(hardware.lower().removesuffix("_sxm"), {})
+    if load_hardware(name).tflops < _SLOW_CARD_TFLOPS:
+        fallback = fallback | _SLOW_CARD_EFFICIENCIES
+    own = _shipped().get(name.lower().removesuffix("_sxm"), {})
     return Profile.model_validate(own | {"coefficients": fallback | own.get("coefficients", {})})
 
 

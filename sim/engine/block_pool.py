@@ -26,35 +26,45 @@ class BlockIds:
 
 class BlockPool:
     def __init__(self, blocks: int, block_size: int, caching: bool, numbered: bool) -> None:
-        self.total = self.free = blocks
+        self.total = blocks
+        self.available = blocks  # free, or cached with nobody referring to them
         self.block_size, self.caching = block_size, caching
         self.cache = PrefixCache()
         self.ids = BlockIds() if numbered else None
 
     @property
-    def available(self) -> int:
-        return self.free + self.cache.evictable
+    def free(self) -> int:
+        self.evict()
+        return self.available - self.cache.evictable
 
     def resize(self, blocks: int) -> None:
         """Start-up's second phase, before any block is handed out."""
-        assert self.free == self.total
-        self.total = self.free = blocks
+        assert self.available == self.total
+        self.total = self.available = blocks
 
-    def take(self, blocks: int) -> None:
-        """Take available blocks off the free list, evicting if it is short."""
-        self.free -= blocks
-        if self.free < 0:
-            evicted = self.cache.evict(-self.free)
-            self.free = 0
+    def evict(self) -> None:
+        """Evict what allocations have claimed. That can wait until the cache is next looked at or changed."""
+        if (owed := self.cache.evictable - self.available) > 0:
+            evicted = self.cache.evict(owed)
             if self.ids:
                 self.ids.give(evicted)
+
+    def match(self, request: Request, most: int) -> tuple[int, int]:
+        self.evict()
+        return self.cache.match(request, most)
+
+    def _pin(self, key: int) -> CachedRun:
+        run = self.cache.pin(key)
+        self.available -= run.blocks if run.refs == 1 else 0
+        return run
 
     def grow(self, request: Request, blocks: int) -> None:
         """Bring the request up to `blocks`, of which enough are available."""
         if (more := blocks - request.blocks) > 0:
-            self.take(more)
+            self.available -= more
             request.blocks = blocks
             if self.ids:
+                self.evict()
                 request.table = [*request.table, *self.ids.take(more)]
 
     def attach(self, request: Request, hit: int) -> None:
@@ -63,7 +73,7 @@ class BlockPool:
         for key, _ in path(request):
             if request.public == hit:
                 break
-            run = self.cache.pin(key)
+            run = self._pin(key)
             used = min(run.blocks, hit - request.public)
             if run.refs == 1:  # the rest is about to be recomputed, and may be the pool's last room
                 self._give(run.blocks - used, run.ids[used:])
@@ -75,6 +85,7 @@ class BlockPool:
 
     def publish(self, request: Request, leaving: bool = False) -> None:
         """Hand the cache the full blocks that base and draft have written. Duplicates give way to its own."""
+        self.evict()
         full = request.computed // self.block_size
         spans = path(request) if leaving else request.spans
         for depth in range(max(0, len(request.pinned) - 1), len(spans)):
@@ -83,7 +94,7 @@ class BlockPool:
             if public >= upto:
                 continue
             if depth == len(request.pinned):
-                request.pinned += (self.cache.pin(key),)
+                request.pinned += (self._pin(key),)
             run, table = request.pinned[depth], request.table
             known = min(start + run.blocks, upto)
             if known > public:
@@ -96,18 +107,21 @@ class BlockPool:
     def release(self, request: Request) -> None:
         """Take back everything that the request holds. Its full blocks stay cached until evicted."""
         if self.caching:
+            self.evict()
             if request.spans or request.pinned or ~request.index in self.cache.runs:
                 self.publish(request, leaving=True)
                 for run in reversed(request.pinned):
                     self.cache.unpin(run)
+                    self.available += 0 if run.refs else run.blocks
             elif full := request.computed // self.block_size:
                 self.cache.retire(CachedRun(~request.index, full, list(request.table[:full])))
+                self.available += full
                 request.public = full
         self._give(request.blocks - request.public, request.table[request.public :])
         request.blocks = request.public = 0
         request.table = request.pinned = ()
 
     def _give(self, blocks: int, ids: Sequence[int]) -> None:
-        self.free += blocks
+        self.available += blocks
         if self.ids:
             self.ids.give(ids)

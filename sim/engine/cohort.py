@@ -18,6 +18,7 @@ from sim.engine.policies import Policy
 from sim.engine.request import Request
 
 Ints = NDArray[np.int64]
+_LONGEST_RUN = 256  # steps priced ahead, which an arrival may make wasted work
 Forecast = Callable[[Request], Ints]
 """The drafts that a request will have accepted in each coming round, for at least as long as it runs."""
 
@@ -46,7 +47,7 @@ class Cohort:
         self._members: dict[Request, _Member] = {}  # in order of admission
         self._ends: list[_Member] = []  # a heap; one that was withdrawn stays until it surfaces
         self._joined = 0
-        self._step = self._origin = 0
+        self._step = self._origin = self._now = 0  # the ledger starts at step `_origin`, and `_now` indexes it
         self._open_ledger(np.zeros((4, 1024), np.int64))
 
     def _open_ledger(self, ledger: Ints) -> None:
@@ -64,13 +65,15 @@ class Cohort:
             computed = emitted[:rounds] - accepted + (request.computed - 1)
         else:
             rounds, computed = left, np.arange(request.computed, request.computed + left)
-        blocks = np.maximum(self._policy.decode_blocks(request.blocks, computed), request.blocks)
-        now = self._step - self._origin
+        blocks = self._policy.decode_blocks(request.blocks, computed)
+        if blocks[0] < request.blocks:
+            np.maximum(blocks, request.blocks, out=blocks)
+        now = self._now
         if now + rounds >= len(self._context):
             live = self._ledger[:, now:]
             room = np.zeros((4, max(1024, 4 * rounds - live.shape[1])), np.int64)
             self._open_ledger(np.hstack([live, room])[:, : max(len(self._context), 4 * rounds)].copy())
-            self._origin, now = self._step, 0
+            self._origin, self._now = self._step, 0
         self._joined += 1
         member = self._members[request] = _Member(
             self._step + rounds, self._joined, request, computed, blocks, accepted
@@ -83,7 +86,7 @@ class Cohort:
     def _enter(self, member: _Member, operation: np.ufunc) -> None:
         """Add the member's remaining rounds to the ledger, or take them off."""
         rounds = member.end - self._step
-        now = self._step - self._origin
+        now = self._now
         steps = slice(now, now + rounds)
         context = self._reach(member.computed[-rounds:]) if self._reach else member.computed[-rounds:]
         operation(view := self._context[steps], context, view)
@@ -100,7 +103,7 @@ class Cohort:
         done = len(member.computed) - (member.end - self._step)
         self._leave(member, done, int(member.computed[done]))
         if self._skew:  # a maximum cannot be subtracted
-            now = self._step - self._origin
+            now = self._now
             self._longest[now:] = 0
             for other in self._members.values():
                 context = other.computed[self._step - other.end :]
@@ -122,33 +125,32 @@ class Cohort:
 
     def blocks_due(self, steps: int = 1) -> int:
         """Blocks that members still need for the next `steps`."""
-        wanted: int = self._blocks_at[self._step - self._origin + steps - 1]
+        wanted: int = self._blocks_at[self._now + steps - 1]
         return wanted - self.held
 
-    def steady_steps(self, available: int) -> int:
-        """How many steps can pass before a member finishes, or more than `available` blocks are wanted."""
+    def steady_run(self, available: int) -> tuple[list[int], list[int]]:
+        """`context` for each step that can pass before a member finishes or wants more than `available` blocks."""
         while self._members.get((first := self._ends[0]).request) is not first:
             heapq.heappop(self._ends)
-        now = self._step - self._origin
-        return bisect_right(self._blocks_at, self.held + available, now, first.end - self._origin) - now
+        now = self._now
+        end = bisect_right(
+            self._blocks_at, self.held + available, now, min(first.end - self._origin, now + _LONGEST_RUN)
+        )
+        return self._context_at[now:end].tolist(), self._longest[now:end].tolist() if self._skew else []
 
     def context(self) -> tuple[int, int]:
         """The members' total and longest context in the next step. The longest is kept only if it is priced."""
-        now = self._step - self._origin
+        now = self._now
         return self._context_at[now], self._longest.item(now) if self._skew else 0
 
-    def contexts(self, steps: int) -> tuple[list[int], list[int]]:
-        now = self._step - self._origin
-        longest = self._longest[now : now + steps].tolist() if self._skew else []
-        return self._context_at[now : now + steps].tolist(), longest
-
     def accepted(self, steps: int) -> int:
-        now = self._step - self._origin
+        now = self._now
         return sum(self._accepted.data[now : now + steps])
 
     def advance(self, steps: int) -> list[Request]:
         """Move on by `steps`, whose blocks are paid for. Returns those that finish, in order of admission."""
         self._step += steps
+        self._now += steps
         finished = []
         while self._ends and self._ends[0].end <= self._step:
             member = heapq.heappop(self._ends)

@@ -1,5 +1,6 @@
 """The hand-off between SimPy processes."""
 
+from heapq import heappush
 from typing import Any
 
 from simpy import Environment, Event
@@ -29,7 +30,8 @@ class Mailbox:
 
     def put(self, message: Any, delay_ns: int = 0) -> None:
         self._event._value = message
-        self._env.schedule(self._event, self._priority, delay_ns)
+        env = self._env  # `env.schedule`, without the call: hand-offs are a tenth of a timing run
+        heappush(env._queue, (env._now + delay_ns, self._priority, next(env._eid), self._event))
 
     def redeliver(self, delay_ns: int) -> None:
         """Deliver the message that is on its way at another time. The old event then wakes nobody."""

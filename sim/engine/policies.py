@@ -45,7 +45,7 @@ class Policy(ABC):
         return (request.prefill_end - 1) // self.block_size
 
     @abstractmethod
-    def intake(self, free_slots: int, waiting: int, prefilling: bool) -> int:
+    def intake(self, free_slots: int, waiting: int, running: list[Request]) -> int:
         """How many arrivals may move to the waiting queue before a pass."""
 
     @abstractmethod
@@ -74,8 +74,10 @@ class FastDeploy(Policy):
         self._headroom = max(config.prealloc_dec_block_slot_num_threshold + 1, self.decode_slots)
         self._stride = config.enc_dec_block_num
 
-    def intake(self, free_slots: int, waiting: int, prefilling: bool) -> int:
-        return 0 if waiting or prefilling else min(free_slots, self.config.max_prefill_batch)
+    def intake(self, free_slots: int, waiting: int, running: list[Request]) -> int:
+        if waiting or any(request.computed < request.prefill_end for request in running):
+            return 0
+        return min(free_slots, self.config.max_prefill_batch)
 
     def chunk(self, request: Request, start: int, budget: int, encoder: EncoderCache) -> int:
         end = min(request.prefill_end, start + budget)
@@ -109,15 +111,18 @@ class Vllm(Policy):
     def most_hit_blocks(self, request: Request) -> int:
         return max(0, super().most_hit_blocks(request) - self.draft_model)
 
-    def intake(self, free_slots: int, waiting: int, prefilling: bool) -> int:
+    def intake(self, free_slots: int, waiting: int, running: list[Request]) -> int:
         return sys.maxsize
 
     def chunk(self, request: Request, start: int, budget: int, encoder: EncoderCache) -> int:
-        count = min(request.prefill_end - start, self._longest, budget)
+        count, most = request.prefill_end - start, budget if budget < self._longest else self._longest
+        if count > most:
+            count = most
         if request.spec.images and (images := request.images_in(start, count)):
             blocked = encoder.first_without_room(images)
             last = images[-1]
-            if self.config.disable_chunked_mm_input and last.start >= start and last.end > start + count:
+            could_fit = last.start >= start and last.tokens <= min(self.budget, self._longest)
+            if self.config.disable_chunked_mm_input and could_fit and last.end > start + count:
                 blocked = blocked or last
             if blocked:
                 return max(0, blocked.start - start)

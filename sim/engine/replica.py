@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Generator
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 from simpy import Environment, Event
@@ -16,7 +16,6 @@ from sim.engine.stages import Executor
 from sim.engine.step_log import StepLog
 
 Process = Generator[Event, Any, None]
-_LONGEST_RUN = 256  # steps priced ahead, which an arrival may make wasted work
 
 
 def _ignore(_: object) -> None:
@@ -83,7 +82,7 @@ class Replica:
         self._asleep = True
         while True:
             yield wake.get()
-            self._started_ns = now = int(env.now)
+            self._started_ns = now = env._now  # type: ignore[assignment]
             batch = scheduler.schedule(now)
             while self.incoming and scheduler.reserve(self.incoming[0]):
                 self.on_reserve(self.incoming.popleft())
@@ -103,7 +102,6 @@ class Replica:
         for _, start, count, _ in decodes:
             reach = cost.reach(start) if cost.windowed else start
             decoders, rows, context, longest = (decoders + 1, rows + count, context + reach, max(longest, reach))
-        spans = [(start, count) for _, start, count, _ in prefills]
         prefill_tokens = last_chunks = 0
         for _, _, count, samples in prefills:
             prefill_tokens += count
@@ -113,14 +111,14 @@ class Replica:
         stage_ns = self._stage_ns
         vision_ns = prefill_ns = draft_ns = 0
         if cohort and not (prefills or decodes or preempted):
-            steps = min(cohort.steady_steps(self.scheduler.pool.available), _LONGEST_RUN)
-            contexts, longests = cohort.contexts(steps)
-            contexts = [self._skewed(c, n, decoders) for c, n in zip(contexts, longests)] if longests else contexts
+            contexts, longests = cohort.steady_run(self.scheduler.pool.available)
+            if longests:
+                contexts = list(map(self._skewed, contexts, longests, repeat(decoders)))
             self._durations = cost.decode_ns(fixed_ns, decoders, contexts)
             step_ns = sum(self._durations)
         else:
             context = self._skewed(context, longest, decoders) if cost.skew else context
-            decode_ns, prefill_ns = cost.attention_ns(decoders, rows, context, spans)
+            decode_ns, prefill_ns = cost.attention_ns(decoders, rows, context, prefills)
             if images:
                 vision_ns = cost.vision_ns([image.tokens for image in images])
             step_ns = fixed_ns + decode_ns + prefill_ns
@@ -155,7 +153,7 @@ class Replica:
         while True:
             batch: Batch = yield inbox.get()
             durations, self._durations = self._durations, []
-            now = int(self.env.now)
+            now = self._started_ns + sum(durations)
             log.accepted_now = cohort.accepted(len(durations)) if cohort and scheduler.policy.k else 0
             finished = scheduler.commit(batch, len(durations), self._accepted, executor.drafted)
             log.record(batch, self._started_ns, now, durations, self._shape, scheduler)

@@ -11,6 +11,8 @@ from sim.engine.policies import Policy
 from sim.engine.request import Batch, Chunk, Limit, Request
 from sim.workload.spec import Image
 
+_new = tuple.__new__  # builds a named tuple in half the time
+_NONE, _BUDGET = Limit.NONE, Limit.BUDGET  # and these spare an enum look-up at each step
 _LONE_PREEMPTIONS = 4  # in a row, after which a request can never advance
 
 
@@ -42,7 +44,7 @@ class Scheduler:
         while self._lone_preemptions < _LONE_PREEMPTIONS:
             before = len(self._preempted)
             self._budget, self._prefills, self._image_prefills = self.policy.budget, [], 0
-            self._limit = Limit.NONE
+            self._limit = _NONE
             if self.arrived:
                 self._take_in()
             together = self._serve_cohort(self.cohort, now_ns) if self.cohort else 0
@@ -56,15 +58,14 @@ class Scheduler:
                     self._limit = Limit.PREFILL_LIMIT if self.free_slots else Limit.SLOTS
                 images = self._images_to_encode() if self._image_prefills else ()
                 prefills, preempted = tuple(self._prefills), tuple(self._preempted)
-                return Batch(self.step, prefills, decodes, together, images, preempted, self._limit)
+                return _new(Batch, (self.step, prefills, decodes, together, images, preempted, self._limit))
             if len(self._preempted) == before:
                 break
             self._lone_preemptions += not self.in_transit
         return None
 
     def _take_in(self) -> None:
-        prefilling = bool(self.running) and any(r.computed < r.prefill_end for r in self.running)
-        count = self.policy.intake(len(self.free_slots), len(self.waiting), prefilling)
+        count = self.policy.intake(len(self.free_slots), len(self.waiting), self.running)
         while count and self.arrived:
             self.waiting.append(self.arrived.popleft())
             count -= 1
@@ -79,7 +80,7 @@ class Scheduler:
             cohort.join(running.pop(0))
         while cohort.size and (due := cohort.blocks_due()):
             if due <= self.pool.available:
-                self.pool.take(due)
+                self.pool.available -= due
                 cohort.held += due
                 break
             running.insert(0, request := cohort.withdraw_last())
@@ -91,7 +92,7 @@ class Scheduler:
         policy, decodes = self.policy, []
         for request in self.running:  # preemption shortens the list from its end
             if self._budget <= 0:
-                self._limit = Limit.BUDGET
+                self._limit = _BUDGET
                 break
             start = request.computed
             if start >= request.prefill_end:
@@ -123,10 +124,10 @@ class Scheduler:
     def _add_prefill(self, request: Request, rows: int) -> None:
         start = request.computed
         last = start + rows == request.prefill_end
-        self._prefills.append(Chunk(request, start, rows, last))
+        self._prefills.append(_new(Chunk, (request, start, rows, last)))
         self._budget -= rows
         if self._budget <= 0 and not last:
-            self._limit = Limit.BUDGET
+            self._limit = _BUDGET
         if request.spec.images and request.images_in(start, rows):
             self._image_prefills += 1
 
@@ -139,7 +140,7 @@ class Scheduler:
     def _allocate(self, request: Request, blocks: int, end: int) -> bool:
         """Grow a running request, preempting from the back. False if it was itself preempted."""
         pool = self.pool
-        while blocks > request.blocks and blocks - request.blocks > pool.available:
+        while blocks - request.blocks > pool.available:
             if self._alone(len(self.running) - 1) and blocks > (least := self.policy.least_blocks(request, end)):
                 blocks = least
             elif self._preempt_last() is request:
@@ -162,12 +163,12 @@ class Scheduler:
         policy, pool = self.policy, self.pool
         while self.waiting:
             if not self.free_slots or self._budget <= 0:
-                self._limit = Limit.BUDGET if self.free_slots else Limit.SLOTS
+                self._limit = _BUDGET if self.free_slots else Limit.SLOTS
                 return
             request = self.waiting[0]
             hit = revived = 0
             if pool.caching and (request.spans or request.preemptions):
-                hit, revived = pool.cache.match(request, policy.most_hit_blocks(request))
+                hit, revived = pool.match(request, policy.most_hit_blocks(request))
             start = hit * policy.block_size
             if not (rows := self._size_chunk(request, start)):
                 return
@@ -213,11 +214,11 @@ class Scheduler:
         finished = []
         if batch.cohort and (cohort := self.cohort):
             if steps > 1 and (due := cohort.blocks_due(steps)):
-                self.pool.take(due)
+                self.pool.available -= due
                 cohort.held += due
             finished = cohort.advance(steps)
             self._lone_preemptions = 0
-        emitted = False
+        emitted = done = False
         for chunk in batch.decodes:
             request = chunk.request
             tokens = min(1 + accepted(chunk), request.target - request.generated)
@@ -225,7 +226,7 @@ class Scheduler:
             request.generated += tokens
             request.rounds += 1
             request.drafts = drafted(request)
-            emitted = True
+            emitted, done = True, done or request.generated == request.target
         for request, _, rows, samples in batch.prefills:
             request.computed += rows
             if request.spans and self.pool.caching:
@@ -235,12 +236,12 @@ class Scheduler:
             if samples:
                 request.generated += 1
                 request.drafts = drafted(request)
-                emitted = True
+                emitted, done = True, done or request.generated == request.target
         if emitted:
             self._lone_preemptions = 0
-            if done := [request for request in self.running if request.generated == request.target]:
-                self.running = [request for request in self.running if request.generated < request.target]
-                finished += done
+        if done:
+            finished += [request for request in self.running if request.generated == request.target]
+            self.running = [request for request in self.running if request.generated < request.target]
         return finished
 
     def vacate(self, request: Request) -> None:

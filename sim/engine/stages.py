@@ -50,6 +50,8 @@ def stage_graph(vision: bool, speculation: bool) -> "nx.DiGraph[str]":
 
 def stage_order(vision: bool, speculation: bool) -> list[str]:
     """One device runs them all, so a step takes them in topological order."""
+    if not vision and not speculation:  # one stage needs no sorting, and networkx is slow to import
+        return ["base"]
     import networkx as nx
 
     return list(nx.topological_sort(stage_graph(vision, speculation)))

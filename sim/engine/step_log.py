@@ -1,6 +1,7 @@
 """What a replica's steps add up to, in memory that does not grow with their number."""
 
 import math
+from array import array
 from collections import Counter
 from operator import mul
 from typing import Any
@@ -12,7 +13,8 @@ from sim.engine.request import Batch, Limit
 from sim.engine.scheduler import Scheduler
 
 Ints = NDArray[np.int64]
-_FLUSH_ROWS = 4096
+_FLUSH_STEPS = 8192
+_COLUMNS = 18
 _SERIES_POINTS = 3000
 _SAMPLED_STEPS = 1000
 _BIN_RATIO = math.log(1.001)
@@ -61,10 +63,10 @@ class StepLog:
         self.thinned = False
         self._series = np.zeros((len(SUMMED) + len(PEAKS), 0), np.int64)
         self._rows: list[int] = []
-        self._pending = self._recorded = 0
+        self._durations: list[int] = []
+        self._recorded = 0
         self._stride = 1
         self._gaps_ns: list[int] = []
-        self._gap_counts: list[int] = []
 
     def count_round(self, drafted: int, accepted: int) -> None:
         self.rounds_by_accepted[accepted] += 1
@@ -88,9 +90,7 @@ class StepLog:
         """A step, or a run of them, just committed. Stamps the requests that emitted."""
         _, prefills, decodes, together, _, preempted, limit = batch
         steps, image_tokens = len(durations), 0
-        if together:
-            self._gaps_ns += durations
-            self._gap_counts += [together] * steps
+        self._durations += durations
         for request, start, rows, samples in prefills + decodes:
             if request.spec.images:
                 image_tokens += sum(
@@ -101,11 +101,11 @@ class StepLog:
                     request.first_token_ns = end_ns
                 else:
                     self._gaps_ns.append(end_ns - request.last_token_ns)
-                    self._gap_counts.append(1)
                 request.last_token_ns = end_ns
         pool = scheduler.pool
         self._rows += shape
         self._rows += (
+            together,
             start_ns,
             end_ns,
             steps,
@@ -115,26 +115,24 @@ class StepLog:
             limit,
             scheduler.policy.slots - len(scheduler.free_slots),
             len(scheduler.arrived) + len(scheduler.waiting),
-            pool.total - pool.free - pool.cache.evictable,
+            pool.total - pool.available,
         )
         if self._recorded % self._stride == 0:
             self.sample.append((batch, start_ns, end_ns, steps))
             if len(self.sample) > _SAMPLED_STEPS and not self._keep_all:
                 self.sample, self._stride = self.sample[::2], 2 * self._stride
         self._recorded += 1
-        self._pending += 1
-        if self._pending == _FLUSH_ROWS:
+        if len(self._durations) >= _FLUSH_STEPS:
             self.flush()
 
     def flush(self) -> None:
-        self.gaps.add(self._gaps_ns, self._gap_counts)
-        self._gaps_ns, self._gap_counts = [], []
-        if not self._pending:
+        if not self._rows:
             return
-        columns = np.array(self._rows, np.int64).reshape(self._pending, -1).T
-        self._rows, self._pending = [], 0
+        columns = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, _COLUMNS).T
         decoders, rows, prefills, prefill_tokens, last_chunks, vision_ns, prefill_ns = columns[:7]
-        start, end, steps, image_tokens, accepted, preempted, limit, running, queue, blocks = columns[7:]
+        together, start, end, steps, image_tokens, accepted, preempted, limit, running, queue, blocks = columns[7:]
+        self.gaps.add(self._gaps_ns + self._durations, [1] * len(self._gaps_ns) + together.repeat(steps).tolist())
+        self._rows, self._durations, self._gaps_ns = [], [], []
         busy, drafted = end - start, (rows - decoders) * steps
         self.steps += int(steps.sum())
         self.mixed_steps += int(((prefills > 0) & (decoders > 0)).sum())

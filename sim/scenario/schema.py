@@ -119,7 +119,7 @@ class Engine(Section):
     max_prefills_per_step: Count | None = key(None, "Prefill chunks in a step.")
     max_mm_prefills_per_step: Count | None = key(None, "Prefill chunks with image tokens in a step.")
     long_prefill_token_threshold: Length = key(0, "vLLM: the largest chunk; 0 is no limit.")
-    disable_chunked_mm_input: bool = key(False, "vLLM: end a chunk before an image that it would cut.")
+    disable_chunked_mm_input: bool = key(False, "vLLM: never cut an image that a chunk could hold.")
     enc_dec_block_num: Cards = key(2, "FastDeploy: blocks that a decoder adds at a time.")
     prealloc_dec_block_slot_num_threshold: Length = key(12, "FastDeploy: free slots at which it adds them.")
     block_size: Annotated[int, Field(ge=1, le=65_536), Number] | None = key(None, "Tokens in a KV block.")

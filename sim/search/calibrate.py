@@ -103,13 +103,18 @@ def calibrate(
     """The profile, and a report. What the data cannot fix stays near the hardware preset's value."""
     if scenario.profile:
         raise InputError("profile: calibrate makes a new one. Remove the key, or add --set profile=null.")
-    cards = {load_hardware(m.overrides.get("hardware", scenario.hardware)).name for m in measurements}
+    cards = {
+        load_hardware(name).name: name
+        for name in {m.overrides.get("hardware", scenario.hardware) for m in measurements}
+    }
     if len(cards) > 1:
         raise InputError(f"The data covers {', '.join(sorted(cards))}. Calibrate one kind of card at a time.")
-    card, everything = cards.pop(), list(range(len(measurements)))
+    (card, source), everything = cards.popitem(), list(range(len(measurements)))
     with Workers(jobs) as workers:
         fitter = _Fitter(workers, scenario, measurements)
-        costs = fitter.fit(everything, fitter.defaults if from_defaults else _costs(shipped_profile(card).coefficients))
+        costs = fitter.fit(
+            everything, fitter.defaults if from_defaults else _costs(shipped_profile(source).coefficients)
+        )
         fitted = score(measurements, fitter.summaries(costs, everything))
         # Folds start from the round defaults: the presets were fitted to public data, which may be this data.
         held: dict[int, dict[str, Any]] = {}

@@ -1,23 +1,25 @@
 # Written by tools/fit_presets.py.
 h100:
-  coefficients: {bandwidth_efficiency: 0.9419, kv_efficiency: 0.4157, compute_efficiency: 0.5246, compute_8bit_efficiency: 0.5189,
-    attention_efficiency: 0.6281, link_efficiency: 0.8296, all_reduce_us: 2.328, layer_us: 58.37, step_us: 262.5,
-    sequence_us: 31.64, draft_us: 200.0, frontend_ms: 16.09}
-  unfixed: [attention_efficiency, step_us, draft_us]
-  tpot_error: 0.0336
-  ttft_error: 0.1299
+  coefficients: {bandwidth_efficiency: 0.8414, kv_efficiency: 0.9689, kv_8bit_efficiency: 0.4209, compute_efficiency: 0.5128,
+    compute_8bit_efficiency: 0.524, attention_efficiency: 0.6053, link_efficiency: 0.9227, all_reduce_us: 4.689,
+    layer_us: 31.66, step_us: 812.8, sequence_us: 46.57, draft_us: 200.0, frontend_ms: 17.61}
+  unfixed: [attention_efficiency, draft_us]
+  tpot_error: 0.0239
+  ttft_error: 0.1071
   fitted_to: 75 vLLM runs of Llama-3.1-70B and Qwen3-32B on h100
-rtx4090:
-  fitted_to: kernel tables of Llama-3.1-8B on rtx4090 under vLLM 0.19
-  coefficients: {bandwidth_efficiency: 0.929, kv_efficiency: 0.827, compute_efficiency: 1.0, attention_efficiency: 0.457,
-    layer_us: 40.915, link_efficiency: 1.0, all_reduce_us: 20.0}
+rtxpro6000:
+  fitted_to: vLLM 0.19 kernel tables on rtxpro6000
+  coefficients: {bandwidth_efficiency: 0.848, kv_efficiency: 0.811, compute_efficiency: 0.834, attention_efficiency: 0.416,
+    layer_us: 0.1, link_efficiency: 1.0, all_reduce_us: 20.0}
   host_time_hidden: true
+  context_skew: 0.0543
   tpot_error: 0.1
   ttft_error: 0.25
-rtxpro6000:
-  fitted_to: kernel tables of Llama-3.1-8B on rtxpro6000 under vLLM 0.19
-  coefficients: {bandwidth_efficiency: 1.0, kv_efficiency: 0.865, compute_efficiency: 0.88, attention_efficiency: 0.39,
-    layer_us: 70.184, link_efficiency: 1.0, all_reduce_us: 20.0}
+rtx4090:
+  fitted_to: vLLM 0.19 kernel tables on rtx4090
+  coefficients: {bandwidth_efficiency: 0.87, kv_efficiency: 0.862, compute_efficiency: 0.971, attention_efficiency: 0.489,
+    link_efficiency: 1.0, all_reduce_us: 20.0, layer_us: 0.1}
   host_time_hidden: true
+  context_skew: 0.0
   tpot_error: 0.1
   ttft_error: 0.25
