@@ -131,13 +131,23 @@ def test_calibrate_recovers_known_coefficients(cli):
     )
     rng, lines = np.random.default_rng(0), ["model,input_len,output_len,concurrency,ttft_ms,tpot_ms"]
     for model in ("Llama-3.1-8B", "Qwen3-32B", "ERNIE-4.5-0.3B"):
-        for prompt, clients in ((100, 1), (100, 24), (1000, 2), (2000, 12), (6000, 3)):
-            workload = {"input_len": [prompt * 4 // 5, prompt], "output_len": [160, 200], "num_prompts": 10 * clients}
+        for prompt, output, clients in (
+            (100, 200, 1),
+            (100, 200, 24),
+            (100, 3000, 24),
+            (2000, 200, 12),
+            (6000, 200, 3),
+        ):
+            workload = {
+                "input_len": [prompt * 4 // 5, prompt],
+                "output_len": [output * 4 // 5, output],
+                "num_prompts": 10 * clients,
+            }
             summary = sim.run(
                 "s.yaml", {"model": model, "profile": "truth.yaml", "workload": workload | {"max_concurrency": clients}}
             ).summary
             ttft, tpot = (summary[key] * rng.normal(1, 0.015) for key in ("mean_ttft_ms", "mean_tpot_ms"))
-            lines.append(f"{model},{prompt},200,{clients},{ttft},{tpot}")
+            lines.append(f"{model},{prompt},{output},{clients},{ttft},{tpot}")
     write("runs.csv", "\n".join(lines))
     report = cli("calibrate", "s.yaml", "runs.csv", "--out", "fit.yaml", "--json").json
     assert {name: report["coefficients"][name] for name in truth} == pytest.approx(truth, rel=0.12)

@@ -45,7 +45,8 @@ def read(content, **keys):
         "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log "
         "Type\n5,A,374,44,418,API\n9.25,A,1396,109,1505,API",
         "TIMESTAMP,NumImages,ContextTokens,GeneratedTokens\n2024-10-15T12:00:00Z,9,374,44\n2024-10-15T12:00:04.25Z,0,1396,109",
-        '{"timestamp": 0, "input_length": 374, "output_length": 44}\n{"timestamp": 4250, "input_length": 1396, "output_length": 109}',
+        '{"timestamp": 0, "input_length": 374, "output_length": 44}\n'
+        '{"timestamp": 4250, "input_length": 1396, "output_length": 109}',
         json.dumps(
             [{"chat_id": 1, "timestamp": t, "input_length": a, "output_length": b} for t, a, b in EXPECTED], indent=1
         ),
@@ -114,7 +115,8 @@ def test_sample_engine_configs_run(cli, data):
 @pytest.mark.parametrize(
     "text",
     [
-        'max-model-len: 32K\nenable-prefix-caching: False\nport: 80\nenforce-eager: true\nmax-num-seqs: 5\nspeculative-config: \'{"method": "mtp", "num_speculative_tokens": 2}\'',
+        "max-model-len: 32K\nenable-prefix-caching: False\nport: 80\nenforce-eager: true\nmax-num-seqs: 5\n"
+        'speculative-config: \'{"method": "mtp", "num_speculative_tokens": 2}\'',
         "vllm serve a/b --max-model-len=32K --no-enable-prefix-caching \\\n --port 80 --enforce-eager --max-num-seqs 5 "
         '--speculative-config \'{"method": "deepseek_mtp", "num_speculative_tokens": 2}\'',
     ],

@@ -23,8 +23,8 @@ Vector = NDArray[np.float64]
 NAMES = list(Coefficients.model_fields)
 _IS_EFFICIENCY = np.array([name.endswith("efficiency") for name in NAMES])
 _NOISE = {"mean_tpot_ms": 0.02, "mean_ttft_ms": 0.08}  # the relative scatter expected of each figure
-_PRIOR = np.where(_IS_EFFICIENCY, 0.35, 1.2)  # how far, in logs, a coefficient is expected to lie from its default
-_UNFIXED = 0.5  # the data has not halved that uncertainty
+_PRIOR = np.where(_IS_EFFICIENCY, 0.7, 1.2)  # how far, in logs, a coefficient is expected to lie from its default
+_UNFIXED = np.where(_IS_EFFICIENCY, 0.15, 0.5)  # an uncertainty, in logs, beyond which a fitted value means little
 _STEP, _CORRECTIONS, _MOST_FOLDS = 0.25, 3, 6
 
 
@@ -86,7 +86,7 @@ class _Fitter:
         """Coefficients that the data barely moves, alone or because others can stand in for them."""
         sensitivity = self._slopes * costs / (self._measured * self._noise)[:, None]
         spread = np.sqrt(np.diag(np.linalg.inv(sensitivity.T @ sensitivity + np.diag(_PRIOR**-2))))
-        return [name for name, ratio in zip(NAMES, spread / _PRIOR) if ratio > _UNFIXED]
+        return [name for name, loose in zip(NAMES, spread > _UNFIXED) if loose]
 
 
 def _folds(measurements: list[Measurement]) -> list[list[int]]:

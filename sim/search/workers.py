@@ -78,7 +78,7 @@ class Workers:
         if not client.nthreads():
             log.warning("The Dask scheduler has no workers yet. Start some with `dask worker ADDRESS`.")
         futures = {client.submit(_run_remotely, _Opaque(t), self._bundle, pure=False): n for n, t in enumerate(tasks)}
-        for future in distributed.as_completed(futures):
+        for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 yield futures[future], future.result()
             except Exception as error:  # whatever was raised on another machine
