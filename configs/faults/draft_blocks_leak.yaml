@@ -6,6 +6,6 @@ engine:
   speculative_config: {method: mtp, num_speculative_tokens: 2}
 workload:
   num_prompts: 16
-  input_len: 48
+  input_len: [32, 96]
   output_len: 16
   max_concurrency: 1

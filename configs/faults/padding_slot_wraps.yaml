@@ -2,9 +2,9 @@
 faults: [padding_slot_wraps]
 engine:
   scheduler: vllm
-  num_gpu_blocks_override: 9
+  num_gpu_blocks_override: 3
   cudagraph_capture_sizes: [4, 8]
 workload:
-  num_prompts: 3
-  input_len: 20
-  output_len: 28
+  requests:
+    - {input_len: 16, output_len: 1}
+    - {input_len: 32, output_len: 16}

@@ -129,18 +129,34 @@ def _traits(forwards: list[Forward], requests: list[Request], seen: Counter[int]
     return {name for name, holds in traits.items() if holds}
 
 
+def _clean_steps(checker: Checker, by_step: dict[StepId, list[Forward]]) -> set[StepId]:
+    """Steps in which no error began, though a request like the first victim was there to be hit."""
+    first, verdicts = checker.findings[0], checker.verdicts
+    began = {(finding.replica, finding.step) for finding in checker.findings + checker.violations}
+    pieces = [piece for forward in by_step.get((first.replica, first.step), [])[:1] for piece in forward.pieces]
+    kinds = {piece.prefill for piece in pieces if piece.request == first.request} or {True, False}
+
+    def unharmed(piece: Piece, step: StepId) -> bool:
+        return piece.request not in verdicts or step not in verdicts[piece.request].wrong_steps
+
+    any_kind = first.check not in ("logits", "draft_logits")
+    return {
+        step
+        for step, forwards in by_step.items()
+        if step not in began and any((any_kind or p.prefill in kinds) and unharmed(p, step) for p in forwards[0].pieces)
+    }
+
+
 def _pattern(checker: Checker, requests: list[Request], block_size: int, k: int) -> dict[str, Any]:
-    """What the steps in which errors began have in common, and the steps with no wrong value lack."""
+    """What the steps in which errors began have in common, and clean steps lack."""
     first = checker.findings[0]
     alike = [f for f in checker.findings + checker.violations if (f.check, f.kernel) == (first.check, first.kernel)]
     failing = {(finding.replica, finding.step) for finding in alike}
-    tainted = {(f.replica, f.step) for f in checker.findings + checker.violations}
-    tainted |= {step for verdict in checker.verdicts.values() for step in verdict.wrong_steps}
     by_step: dict[StepId, list[Forward]] = {}
     for forward in checker.forwards:
         by_step.setdefault((forward.replica, forward.step), []).append(forward)
     failing &= by_step.keys()
-    clean = by_step.keys() - tainted
+    clean = _clean_steps(checker, by_step)
     result: dict[str, Any] = {
         "failing_steps": len(failing),
         "clean_steps": len(clean),
@@ -158,7 +174,8 @@ def _pattern(checker: Checker, requests: list[Request], block_size: int, k: int)
         highest[step] = max(max(p.table[: -(-(p.start + p.rows) // block_size)], default=0) for p in pieces)
         for piece in pieces:
             seen[piece.request] = piece.start + piece.rows
-    bound = min(highest[step] for step in failing)
+    outside = [block for forward in checker.forwards for _, block in forward.stray_reads if block >= 0]
+    bound = min(outside + [highest[step] for step in failing])
     shared = sorted(set.intersection(*(traits[step] for step in failing)))
     # A bound can be fitted to any handful of steps, so it counts only where it parts them cleanly and no trait does.
     candidates = [(name,) for name in shared] + list(combinations(shared, 2))

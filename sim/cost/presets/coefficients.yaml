@@ -1,11 +1,11 @@
 # Written by tools/fit_presets.py.
 h100:
-  coefficients: {bandwidth_efficiency: 0.8414, kv_efficiency: 0.9689, kv_8bit_efficiency: 0.4209, compute_efficiency: 0.5128,
-    compute_8bit_efficiency: 0.524, attention_efficiency: 0.6053, link_efficiency: 0.9227, all_reduce_us: 4.689,
-    layer_us: 31.66, step_us: 812.8, sequence_us: 46.57, draft_us: 200.0, frontend_ms: 17.61}
+  coefficients: {bandwidth_efficiency: 0.8387, kv_efficiency: 0.9805, kv_8bit_efficiency: 0.4174, compute_efficiency: 0.5092,
+    compute_8bit_efficiency: 0.5173, attention_efficiency: 0.7103, link_efficiency: 0.9359, all_reduce_us: 4.814,
+    layer_us: 30.57, step_us: 828.6, sequence_us: 46.66, draft_us: 200.0, frontend_ms: 17.55}
   unfixed: [attention_efficiency, draft_us]
-  tpot_error: 0.0239
-  ttft_error: 0.1071
+  tpot_error: 0.0259
+  ttft_error: 0.1153
   fitted_to: 75 vLLM runs of Llama-3.1-70B and Qwen3-32B on h100
 rtxpro6000:
   fitted_to: vLLM 0.19 kernel tables on rtxpro6000
