@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sim import limits
+from sim import limits, processes
 from sim.checks.checker import Checker
 from sim.engine.encoder_cache import EncoderCache
 from sim.engine.replica import Replica
@@ -25,7 +25,8 @@ from sim.usercode import load_function
 from sim_kernels.arrays import Floats
 
 _WARN_MINUTES = 5
-_SMALL_MODEL_WIDTH = 256  # below it, BLAS threads only spin
+_SMALL_MODEL_WIDTH = 256  # below it, BLAS threads only spin, and a second core is better spent on the reference
+_APART_SECONDS = 3
 
 
 class NumericRun:
@@ -38,8 +39,11 @@ class NumericRun:
             )
         if model.tower is None and any(request.spec.images for request in requests):
             raise InputError(f"numerics.model: {model.name} has no vision tower. Use the embedded model for images.")
-        _check_size(setup, model, [request for request in requests if not request.reason])
-        self.checker = Checker(scenario, model)
+        lengths = [(request.spec.input_len, request.spec.output_len) for request in requests if not request.reason]
+        _check_size(setup, model, lengths)
+        self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
+        apart = self._small and estimate_seconds(model, lengths) > _APART_SECONDS and processes.has_spare_core()
+        self.checker = Checker(scenario, apart)
         if target := scenario.numerics.attention:
             log.warning(f"numerics.attention: loading and running Python code from {target}.")
             parts = replace(parts, attention=functools.partial(self._guarded, load_function(target)))
@@ -73,7 +77,7 @@ class NumericRun:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        threads = 1 if self.model.embedding.shape[1] < _SMALL_MODEL_WIDTH else None
+        threads = 1 if self._small else None
         try:
             with threadpool_limits(threads, "blas"), np.errstate(all="ignore"):  # a NaN is for the checks to report
                 yield
@@ -91,10 +95,9 @@ def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
     return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)
 
 
-def _check_size(setup: Setup, model: Model, requests: Sequence[Request]) -> None:
+def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) -> None:
     scenario, engine = setup.scenario, setup.scenario.engine
     assert engine.block_size and engine.max_num_seqs
-    lengths = [(request.spec.input_len, request.spec.output_len) for request in requests]
     cure = "Set workload.limit to run fewer requests, or mode: timing"
     if (minutes := estimate_seconds(model, lengths) / 60) > _WARN_MINUTES:
         span = f"{minutes / 60:,.1f} hours" if minutes > 60 else f"{minutes:.0f} minutes"

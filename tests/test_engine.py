@@ -123,7 +123,8 @@ def test_drawn_acceptance_has_the_given_mean(given, length):
 
 def test_gap_statistics_match_numpy():
     values, gaps = np.random.default_rng(0).lognormal(16, 1, 5000).astype(int), Gaps()
-    gaps.add(values.tolist(), [2] * len(values))
+    gaps.add(values, np.full(len(values), 2))
+    assert (gaps.total, gaps.squares) == (2 * sum(values.tolist()), 2 * sum(n * n for n in values.tolist()))
     for percent in (50, 90, 99):
         assert gaps.percentile_ns(percent) == pytest.approx(np.percentile(values.repeat(2), percent), rel=1e-3)
     summary = timing(workload={"output_len": 50}).summary

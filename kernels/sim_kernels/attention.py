@@ -80,6 +80,8 @@ def _padded(q: Floats, k: Floats, v: Floats, lengths: Ints) -> Floats:
 def _weigh(scores: Floats, v: Floats) -> Floats:
     """softmax(scores) @ v, in the scores' own memory."""
     scores -= scores.max(-1, keepdims=True)
-    np.exp(scores, out=scores)
-    result: Floats = scores @ v / scores.sum(-1, keepdims=True)
+    keys = scores.shape[-1]
+    # exp takes twice as long where it underflows, and a weight of e^-60 is as good as none.
+    np.exp(np.maximum(scores, np.full(keys, -60, np.float32), out=scores), out=scores)
+    result: Floats = scores @ v / (scores @ np.ones(keys, np.float32))[..., None]
     return result

@@ -186,5 +186,6 @@ def _pattern(checker: Checker, requests: list[Request], block_size: int, k: int)
     if fewest < len(clean):
         best = [names for names in candidates if alike_counts[names] == fewest]
         singles = [names[0] for names in best if len(names) == 1]
+        singles = [name for name in singles if not any(name.removesuffix(" rows") in o for o in singles if o != name)]
         result |= {"traits": singles or list(best[0]), "clean_steps_alike": fewest}
     return result

@@ -3,34 +3,40 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
+from sim import processes
 from sim.checks import distribution, invariants
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import Finding
 from sim.engine.request import Batch
 from sim.engine.scheduler import Scheduler
 from sim.executors.evidence import Forward, Transcript
-from sim.models.weights import Model
+from sim.models import load_model
 from sim.scenario.schema import Scenario
 from sim.workload.spec import RequestSpec
 
 _LISTED_FINDINGS = 200
-_BACKLOG = 8  # finished requests whose evidence may wait in memory
+_BACKLOG = 16  # finished requests whose evidence may wait in memory
+
+
+def _compare(scenario: Scenario, transcript: Transcript) -> Verdict:
+    return Comparison(scenario, load_model(scenario.numerics.model), transcript).verdict()
 
 
 class Checker:
-    def __init__(self, scenario: Scenario, model: Model) -> None:
-        self._scenario, self._model = scenario, model
+    """With `apart`, the reference runs in a process of its own while the simulation goes on."""
+
+    def __init__(self, scenario: Scenario, apart: bool) -> None:
+        self._scenario = scenario.model_copy(update={"workload": None})  # it is sent with every request
         self.forwards: list[Forward] = []
         self.verdicts: dict[int, Verdict] = {}
         self.findings: list[Finding] = []  # earliest first, after `conclude`
         self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
         self._writers: dict[int, dict[int, RequestSpec]] = {}  # by replica: whose prompt each block holds
         self._now = (0, 0)
-        # numpy lets go of the GIL, so the reference runs on another core while the simulation goes on.
-        self._pool = ThreadPoolExecutor(1)
+        self._pool = processes.start_pool(1) if apart else None
         self._pending: list[Future[Verdict]] = []
 
     def batch(self, replica: int, scheduler: Scheduler, batch: Batch) -> None:
@@ -65,16 +71,21 @@ class Checker:
         self.violations += invariants.accesses(forward)
 
     def finish(self, transcript: Transcript) -> None:
-        self._pending.append(self._pool.submit(Comparison(self._scenario, self._model, transcript).verdict))
+        if self._pool is None:
+            self.verdicts[transcript.index] = _compare(self._scenario, transcript)
+            return
+        self._pending.append(self._pool.submit(_compare, self._scenario, transcript))
         if len(self._pending) > _BACKLOG:
             self._pending[-_BACKLOG].result()
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self._pool:
+            processes.stop_pool(self._pool, abandon=not all(future.done() for future in self._pending))
 
     def conclude(self) -> dict[str, Any]:
         """The summary's `correctness`."""
-        verdicts = sorted((future.result() for future in self._pending), key=lambda verdict: verdict.request)
+        verdicts = [*self.verdicts.values(), *(future.result() for future in self._pending)]
+        verdicts.sort(key=lambda verdict: verdict.request)
         self.verdicts = {verdict.request: verdict for verdict in verdicts}
         found = self.violations + [finding for verdict in verdicts for finding in verdict.findings]
         evidence = [verdict.evidence for verdict in verdicts if verdict.evidence]

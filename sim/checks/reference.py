@@ -39,19 +39,20 @@ def _swish(x: Floats) -> Floats:
     return result
 
 
-def _causal(q: Floats, k: Floats, v: Floats) -> Floats:
-    """q is [q_heads, rows, head_dim]; k and v are [kv_heads, rows, head_dim]."""
-    out = np.empty_like(q)
+def _causal(q: Floats, k: Floats, v: Floats, first: int = 0) -> Floats:
+    """q is [q_heads, rows, head_dim]; k and v are [kv_heads, rows, head_dim]. Rows before `first` are left 0."""
+    out, ones = np.zeros_like(q), np.ones(q.shape[1], np.float32)
+    floor = -70 * ones  # keeps exp from underflowing, which is slow
     hidden_from = np.triu(np.full((_ROWS, _ROWS), -np.inf, np.float32), 1)
     for head, queries in enumerate(q):
         keys, values = k[head * len(k) // len(q)].T.copy(), v[head * len(k) // len(q)]
-        for start in range(0, len(queries), _ROWS):
+        for start in range(first, len(queries), _ROWS):
             end = min(start + _ROWS, len(queries))
             weights = queries[start:end] @ keys[:, :end]
             weights[:, start:] += hidden_from[: end - start, : end - start]
             weights -= weights.max(1)[:, None]
-            np.exp(weights, out=weights)
-            out[head, start:end] = weights @ values[:end] / weights.sum(1)[:, None]
+            np.exp(np.maximum(weights, floor[:end], out=weights), out=weights)
+            out[head, start:end] = weights @ values[:end] / (weights @ ones[:end])[:, None]
     return out
 
 
@@ -83,7 +84,8 @@ class DenseReference:
     def first_draft(self, base_hidden: Floats) -> Trace:
         def attend(q: Floats, k: Floats, v: Floats) -> Floats:
             self._draft_kv = [(k, v)]
-            return _causal(q, k, v)
+            # Within the prompt, only its keys and values bear on any draft.
+            return _causal(q, k, v, 0 if self._tapped else self._spec.input_len - 1)
 
         return self._draft(self._tokens[1:], base_hidden, np.arange(len(base_hidden)), attend)
 

@@ -58,7 +58,7 @@ class Replica:
 
     def submit(self, request: Request) -> None:
         scheduler = self.scheduler
-        request.queued_ns = self.env.now  # type: ignore[assignment]
+        request.queued_ns = int(self.env.now)
         behind_others = scheduler.arrived or scheduler.waiting
         scheduler.arrived.append(request)
         if self._asleep or not behind_others:
@@ -82,7 +82,8 @@ class Replica:
         self._asleep = True
         while True:
             yield wake.get()
-            self._started_ns = now = env._now  # type: ignore[assignment]
+            now: int = env._now  # type: ignore[assignment]
+            self._started_ns = now
             batch = scheduler.schedule(now)
             while self.incoming and scheduler.reserve(self.incoming[0]):
                 self.on_reserve(self.incoming.popleft())
@@ -146,7 +147,8 @@ class Replica:
     def _allocator(self, blocks: int) -> Process:
         """Sizes the caches at start-up. After each step it settles tokens and blocks, and frees what is done."""
         scheduler, executor, log, inbox = self.scheduler, self.executor, self.log, self._inbox["allocator"]
-        pool, cohort = scheduler.pool, scheduler.cohort
+        pool, wake, accepted, drafted = scheduler.pool, self._wake, self._accepted, executor.drafted
+        drafting = scheduler.cohort if scheduler.policy.k else None
         executor.allocate(pool.total)
         executor.resize(blocks)
         pool.resize(blocks)
@@ -154,8 +156,8 @@ class Replica:
             batch: Batch = yield inbox.get()
             durations, self._durations = self._durations, []
             now = self._started_ns + sum(durations)
-            log.accepted_now = cohort.accepted(len(durations)) if cohort and scheduler.policy.k else 0
-            finished = scheduler.commit(batch, len(durations), self._accepted, executor.drafted)
+            log.accepted_now = drafting.accepted(len(durations)) if drafting else 0
+            finished = scheduler.commit(batch, len(durations), accepted, drafted)
             log.record(batch, self._started_ns, now, durations, self._shape, scheduler)
             for request in finished:
                 request.last_token_ns = now
@@ -167,7 +169,7 @@ class Replica:
                     executor.finish(request)
                 self.load -= 1
                 self.on_finish(request)
-            self._wake.put(None)
+            wake.put(None)
 
     def _accepted(self, chunk: Chunk) -> int:
         if chunk.rows == 1:

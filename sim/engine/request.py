@@ -38,8 +38,8 @@ class Request:
         self.replica = -1
         self.reason = ""  # why it was rejected
         self.sent_ns = spec.arrival_ns
-        self.queued_ns: int | None = None
-        self.scheduled_ns: int | None = None
+        self.queued_ns = 0
+        self.scheduled_ns = 0  # of its first admission
         self.first_token_ns = 0
         self.last_token_ns = 0
 

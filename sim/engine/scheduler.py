@@ -189,7 +189,7 @@ class Scheduler:
                 pool.attach(request, hit)
             pool.grow(request, blocks)
             request.computed = start
-            if request.scheduled_ns is None:
+            if not request.preemptions:
                 request.scheduled_ns, request.cached_tokens = now_ns, start
             self._add_prefill(request, rows)
 

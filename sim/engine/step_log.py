@@ -17,6 +17,7 @@ _FLUSH_STEPS = 8192
 _COLUMNS = 18
 _SERIES_POINTS = 3000
 _SAMPLED_STEPS = 1000
+_DIGIT_SHIFTS = np.arange(0, 64, 16)[:, None]
 _BIN_RATIO = math.log(1.001)
 
 # When points of a series merge, these add up and those keep their peak.
@@ -31,12 +32,14 @@ class Gaps:
         self.count = self.total = self.squares = 0
         self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
 
-    def add(self, gaps_ns: list[int], counts: list[int]) -> None:
-        weighted = list(map(mul, gaps_ns, counts))
-        self.count += sum(counts)
-        self.total += sum(weighted)
-        self.squares += sum(map(mul, weighted, gaps_ns))
-        bins = np.log(np.array(gaps_ns, np.float64).clip(1, 2.0**62)) / _BIN_RATIO
+    def add(self, gaps_ns: Ints, counts: Ints) -> None:
+        # Squares overflow 64 bits, so they are summed by digits in base 2^16.
+        digits = gaps_ns >> _DIGIT_SHIFTS & 0xFFFF
+        weighted, places = digits * counts, [1 << shift for shift in _DIGIT_SHIFTS[:, 0].tolist()]
+        self.count += int(counts.sum())
+        self.total += sum(map(mul, weighted.sum(1).tolist(), places))
+        self.squares += sum(map(mul, (weighted @ digits.T).ravel().tolist(), (a * b for a in places for b in places)))
+        bins = np.log(np.maximum(gaps_ns, 1)) / _BIN_RATIO
         self._bins += np.bincount(bins.astype(np.int64), counts, len(self._bins))
 
     def percentile_ns(self, percent: float) -> float:
@@ -131,7 +134,8 @@ class StepLog:
         columns = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, _COLUMNS).T
         decoders, rows, prefills, prefill_tokens, last_chunks, vision_ns, prefill_ns = columns[:7]
         together, start, end, steps, image_tokens, accepted, preempted, limit, running, queue, blocks = columns[7:]
-        self.gaps.add(self._gaps_ns + self._durations, [1] * len(self._gaps_ns) + together.repeat(steps).tolist())
+        counts = np.append(np.ones(len(self._gaps_ns), np.int64), together.repeat(steps))
+        self.gaps.add(np.frombuffer(array("q", self._gaps_ns + self._durations), np.int64), counts)
         self._rows, self._durations, self._gaps_ns = [], [], []
         busy, drafted = end - start, (rows - decoders) * steps
         self.steps += int(steps.sum())
@@ -179,7 +183,7 @@ class StepLog:
 
 
 def _totals(keys: Ints, values: Ints) -> dict[int, int]:
-    distinct, inverse = np.unique(keys, return_inverse=True)
-    totals = np.zeros(len(distinct), np.int64)
-    np.add.at(totals, inverse, values)
-    return dict(zip(distinct.tolist(), totals.tolist()))
+    totals = np.zeros(keys.max(initial=0) + 1, np.int64)
+    np.add.at(totals, keys, values)
+    present = np.flatnonzero(totals)
+    return dict(zip(present.tolist(), totals[present].tolist()))

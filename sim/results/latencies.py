@@ -1,6 +1,7 @@
 """Each request's latencies, as columns. They are NaN where a request has none."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,10 @@ Doubles = NDArray[np.float64]
 class Latencies:
     def __init__(self, requests: Sequence[Request], slo: Slo) -> None:
         def column(name: str) -> NDArray[np.int64]:
-            return np.fromiter((getattr(request, name) or 0 for request in requests), np.int64, len(requests))
+            return np.fromiter(map(attrgetter(name), requests), np.int64, len(requests))
 
         self.completed = np.array([not request.reason for request in requests])
-        self.input_len, self.output_len = np.array([(r.spec.input_len, r.spec.output_len) for r in requests]).T
+        self.input_len, self.output_len = column("spec.input_len"), column("spec.output_len")
         self.cached_tokens, self.preemptions, self.replica = map(column, ("cached_tokens", "preemptions", "replica"))
         self.sent_ns, self.end_ns = column("sent_ns"), column("last_token_ns")
         queued, scheduled, first = map(column, ("queued_ns", "scheduled_ns", "first_token_ns"))

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from sim.cost.analytic import Price
 from sim.engine.request import Limit
 from sim.engine.step_log import Gaps, StepLog
 from sim.results.latencies import Latencies, statistics
 from sim.simulation import Simulation
 
 FORMAT_VERSION = 1
-_PARTS = ("weights", "compute", "communication", "overhead", "draft")
 
 
 def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> dict[str, Any]
 
 
 def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
-    cost, ns = run.setup.cost, Counter(dict.fromkeys(_PARTS, 0))
+    cost, ns = run.setup.cost, Counter[str]()
     for log in logs:
         for price_of, steps in (
             (cost.by_tokens, log.by_tokens),
@@ -117,7 +117,8 @@ def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
             (cost.by_seqs, log.by_seqs),
         ):
             for size, count in steps.items():
-                ns.update({part: count * getattr(price_of(size), part) for part in _PARTS})
+                for part, each in zip(Price._fields[1:], price_of(size)[1:]):
+                    ns[part] += count * each
         ns.update(compute=log.prefill_attention_ns, vision=log.vision_ns)
     decode_attention = sum(log.busy_ns for log in logs) - ns.total()
     by_draft = round(decode_attention * cost.draft_attention_share)

@@ -18,7 +18,7 @@ from sim.workload.build import as_listed
 from sim.workload.spec import RequestSpec, place_images
 
 SYMPTOMS = ("low-acceptance", "garbled", "stall", "leak")
-_RUN_SECONDS = 5.0
+_RUN_SECONDS = 3.0
 _MOST_REQUESTS = 192
 _ACCEPTANCE_POINTS = 3.0
 _K = "engine.speculative_config.num_speculative_tokens"
@@ -116,7 +116,7 @@ def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
 
     while seconds() > _RUN_SECONDS and engine.block_size % (2 * factor) == 0:
         factor *= 2
-    while seconds() > 3 * _RUN_SECONDS and len(specs) > 2:
+    while seconds() > 5 * _RUN_SECONDS and len(specs) > 2:
         specs = specs[len(specs) // 4 + 1 :]
     data = setup.scenario.model_dump(exclude={"sweep", "plan", "workload", "numerics"})
     data["mode"] = "numeric"

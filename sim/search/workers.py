@@ -1,18 +1,14 @@
 """Runs tasks in this process, on local cores, or on a Dask cluster."""
 
-import multiprocessing
-import os
-import signal
-import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, Self
 
+from sim import processes
 from sim.errors import InputError, log
 from sim.search.tasks import Outcome, Task, run_task
 
@@ -25,8 +21,7 @@ class Workers:
     def __init__(self, jobs: int | None = None, cluster: str | None = None, files: Sequence[Path] = ()) -> None:
         if jobs is not None and not 1 <= jobs <= 1024:
             raise InputError(f"--jobs {jobs}: give a number from 1 to 1024.")
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        self._jobs = jobs or cores or 1
+        self._jobs = jobs or processes.cores()
         self._pool: ProcessPoolExecutor | None = None
         self._said: set[str] = set()
         self._client = _connect(cluster) if cluster else None
@@ -41,9 +36,7 @@ class Workers:
         if self._client:
             self._client.close()
         if self._pool:
-            for worker in list(self._pool._processes.values()) if kind else []:
-                worker.terminate()
-            self._pool.shutdown(cancel_futures=True)
+            processes.stop_pool(self._pool, abandon=kind is not None)
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         return [outcome for _, outcome in sorted(self.as_finished(tasks), key=lambda pair: pair[0])]
@@ -62,9 +55,7 @@ class Workers:
         elif self._jobs == 1 or len(tasks) < 2:
             yield from enumerate(map(run_task, tasks))
         else:
-            # A forked worker starts at once, and does not run the caller's script again.
-            context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-            self._pool = self._pool or ProcessPoolExecutor(self._jobs, context, _start_worker, (os.getpid(),))
+            self._pool = self._pool or processes.start_pool(self._jobs)
             try:
                 futures = {self._pool.submit(run_task, task): index for index, task in enumerate(tasks)}
                 for future in as_completed(futures):
@@ -86,16 +77,6 @@ class Workers:
                     f"--cluster: a run failed there ({type(error).__name__}: {error}). Check that every worker "
                     "has this version of mixstep, then run the command again to resume."
                 ) from None
-
-
-def _start_worker(parent: int) -> None:
-    def die_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=die_with_parent, daemon=True).start()
 
 
 def _connect(address: str) -> Any:

@@ -188,6 +188,8 @@ class _Reader:
         return unit
 
     def _count(self, value: Any) -> int:
+        if type(value) is str and len(value) < 8 and value.isdecimal():
+            return int(value)
         if (number := values.count(value, self.table.delimiter)) > limits.TOKENS:
             raise values.BadValue(f"is {number:,}, over the limit of {limits.TOKENS:,}. Check the column")
         return number
