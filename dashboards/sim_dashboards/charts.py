@@ -80,13 +80,13 @@ def panels(rows: Mapping[str, Sequence[Trace]], x: str, height: int = 150, **xax
 
 def mark(result: Figure, x: float, label: str) -> Figure:
     """Add a labelled vertical line."""
-    look = {"color": COLOURS["bad"], "dash": "dash", "width": 1.5}
+    look = {"color": "#000000", "dash": "dash", "width": 1.5}
     layout = result["layout"]
     layout.setdefault("shapes", []).append(
         {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": look}
     )
     note = {"x": x, "y": 0.04, "yref": "paper", "text": text(label), "showarrow": False, "bgcolor": "#FFFFFF"}
-    layout.setdefault("annotations", []).append(note | {"font": {"color": COLOURS["bad"]}})
+    layout.setdefault("annotations", []).append(note)
     return result
 
 
@@ -105,4 +105,6 @@ def bars(labels: Sequence[str], values: Sequence[float], title: str, colours: Se
     trace: Trace = {"type": "bar", "orientation": "h", "y": [text(label) for label in labels], "x": compact(values)}
     trace["marker"] = {"color": [COLOURS[name] for name in colours or ["plain"] * len(labels)]}
     data = [trace] if any(values) else []
-    return figure(data, title, "", 300, yaxis={"autorange": "reversed", "type": "category", "ticksuffix": " "})
+    return figure(
+        data, title, "", 110 + 34 * len(labels), yaxis={"autorange": "reversed", "type": "category", "ticksuffix": " "}
+    )

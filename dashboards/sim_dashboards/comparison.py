@@ -50,11 +50,7 @@ def blocks(runs: Sequence[Folder]) -> Page:
             )
         )
     return "Comparison", [
-        page.banner(
-            state,
-            f"{len(runs)} runs, differing in {len(differing)} settings",
-            *(f"{n}: {v[1]}" for n, v in verdicts.items()),
-        ),
+        page.banner(state, f"{len(runs)} runs compared", *(f"{n}: {v[1]}" for n, v in verdicts.items())),
         page.table("Settings that differ", ["Key", *named], differing),
         page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run."),
         page.chart("time", "Over time", timeline.overlaid(engines), note),

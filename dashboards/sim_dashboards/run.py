@@ -129,6 +129,8 @@ def _time_spent(summary: dict[str, Any]) -> Iterator[Block | None]:
     limits = {
         name.replace("_", " ").replace("none", "nothing"): 100 * s for name, s in summary["limit_shares"].items() if s
     }
+    if list(limits) == ["nothing"]:
+        return
     yield page.chart(
         "limits", "What held work back", charts.bars(list(limits), list(limits.values()), "Busy time (%)"), half=True
     )
@@ -182,7 +184,7 @@ def _checks(run: Folder) -> Iterator[Block | None]:
         own = [run.texts[check["request"]], "", ""]
         cells = [clipped(check.get(name, own)) for name in ("text", "reference")]
         rows.append({"request": check["request"], "cells": cells, "bad": check["diverged"]})
-    note = "The reference is given the engine's own text up to each token. The first token that differs is marked."
+    note = "The first wrong token is marked. The reference follows the engine's text, so it stops there."
     yield page.texts(
         "Text", ["Engine", "Reference"], rows, note + f" {_TEXTS} requests are shown." * (len(checks) > _TEXTS)
     )

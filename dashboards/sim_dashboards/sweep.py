@@ -136,7 +136,12 @@ def blocks(sweep: Folder) -> Page:
     ]
     click = "Click a point for the command that runs it again."
     bands = f"Bands are 95% confidence intervals over {summary['seeds']} seeds. " * (summary["seeds"] > 1)
-    header = [*(key.rpartition(".")[2] for key in keys), "Status", *(words.LABELS[name] for name in shown), "Command"]
+    header = [
+        *(key.rpartition(".")[2].replace("_", " ") for key in keys),
+        "Status",
+        *(words.LABELS[name] for name in shown),
+        "Command",
+    ]
     return f"Sweep {sweep.label}", [
         page.banner(*words.sweep_verdict(summary), *summary["notes"]),
         page.table(

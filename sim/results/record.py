@@ -82,7 +82,7 @@ def _checks(run: Simulation) -> dict[str, Any]:
         pairs = enumerate(zip(verdict.token_ids, verdict.reference_ids))
         if (first := next((n for n, (own, right) in pairs if own != right), None)) is not None:
             check["first_wrong_token"] = first
-            for name, tokens in (("text", verdict.token_ids), ("reference", verdict.reference_ids)):
+            for name, tokens in (("text", verdict.token_ids), ("reference", verdict.reference_ids[: first + 1])):
                 check[name] = [
                     decode(part) for part in (tokens[:first], tokens[first : first + 1], tokens[first + 1 :])
                 ]

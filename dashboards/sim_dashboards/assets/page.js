@@ -1,4 +1,5 @@
 // Draws the charts, and makes tables sort.
+let drawn = Promise.resolve();
 for (const section of document.querySelectorAll("section.chart")) {
   const figures = JSON.parse(section.querySelector("script").textContent);
   const plot = section.querySelector(".plot");
@@ -9,7 +10,9 @@ for (const section of document.querySelectorAll("section.chart")) {
     return Plotly.react(plot, figure.data, figure.layout, { responsive: true, displayModeBar: false });
   };
   select?.addEventListener("change", draw);
-  draw().then(() =>
+  plot.style.height = `${figures[0][1].layout.height}px`;
+  // One chart at a time, top first, so that the page answers while the rest are drawn.
+  drawn = drawn.then(() => new Promise((resume) => setTimeout(resume))).then(draw).then(() =>
     plot.on("plotly_click", ({ points: [point] }) => {
       const command = section.querySelector(".command");
       if (point.customdata) Object.assign(command, { hidden: false, textContent: point.customdata });
