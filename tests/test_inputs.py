@@ -73,6 +73,7 @@ def test_traces_as_people_save_them(content):
         (AZURE.replace("1396", "1,396"), "line 3: 4 values", None),
         (AZURE.replace("1396", "1.000"), "line 3", None),
         ("arrived_at,input_len,output_len\nnan,1,1", "line 2", None),
+        ("arrived_at,input_len,output_len\n#DIV/0!,1,1\n2,1,1", "line 2", None),
         (HEADER, "no requests", None),
     ],
 )

@@ -69,7 +69,10 @@ def test_a_failed_run(cli, visit):
 def test_the_inspector_marks_accesses_out_of_range(cli, visit):
     cli(CONFIGS / "faults/stale_draft_cache.yaml", "--out", "run")
     blocks = visit("run").locator(".block.outside").all_inner_texts()
-    assert blocks and min(map(int, blocks)) == 24
+    record = json.loads(Path("run/record.json").read_text())
+    step = record["steps"][record["blame"]["step"]]
+    read = [record["block_tables"][table][: -(-(start + rows) // 16)] for _, _, start, rows, table in step["pieces"]]
+    assert blocks and sorted(map(int, blocks)) == sorted(block for table in read for block in table if block >= 24)
 
 
 def test_the_whole_azure_trace_is_small_and_keeps_its_peaks(cli, visit, data):

@@ -108,6 +108,8 @@ def _normalised(settings: dict[Any, Any]) -> dict[str, Any]:
 def _from_file(path: Path) -> dict[str, Any]:
     text = files.read_text(path)
     code = re.sub(r"(?m)(^|\s)#.*$", "", text).strip()
+    if not code:
+        raise InputError(f"{path}: holds no settings. Give the engine's YAML or launch line, or remove engine.file.")
     is_mapping = re.match(r"""---|[{\[]|["']?[\w.-]+["']?\s*[:=](\s|$)""", code)
     if not is_mapping and (is_launch_line(code) or re.search(r"\bvllm serve\b", code)):
         return _from_launch_line(code, str(path), path.parent)

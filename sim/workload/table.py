@@ -55,7 +55,7 @@ def _lines(path: Path, stream: IO[str]) -> Iterator[tuple[int, str]]:
             raise InputError(f"{path}: over the limit of {limits.TRACE_BYTES >> 30} GiB. Set workload.limit.")
         if "\0" in line or (len(line) > limits.LINE_CHARS and line[0] not in "{["):
             raise InputError(f"{path}, line {number}: this is not a text table. Save it as CSV in UTF-8.")
-        if line.strip(' \t\n,;"\x1a') and line[0] != "#":
+        if line.strip(' \t\n,;"\x1a') and not line.startswith(("# ", "```")):  # but #DIV/0! is a value
             yield number, line
 
 

@@ -163,7 +163,7 @@ class _Reader:
         name = self.columns["arrival"]
         column = [row.get(name) for _, row in rows]
         try:
-            if not values.is_number(column[0]):
+            if not values.is_number(column[0]) and not values.is_number(column[-1]):
                 return values.dates_ns(column, self.workload.date_order)
             numbers = values.numbers(column)
             if (earliest := min(numbers)) < 0:

@@ -44,7 +44,7 @@ workload:
   request_rate: .inf
   burstiness: 1.0
   max_concurrency: null
-  input_len: 20
+  input_len: 40
   output_len: 3
   shared_prefix_len: 0
   images_per_request: 0
