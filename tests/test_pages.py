@@ -77,6 +77,7 @@ def test_the_inspector_marks_accesses_out_of_range(cli, visit):
 
 def test_the_whole_azure_trace_is_small_and_keeps_its_peaks(cli, visit, data):
     summary = cli(
+        write("s.yaml", ""),
         "--set",
         "mode=timing",
         "--set",

@@ -11,22 +11,29 @@ from sim.errors import InputError
 from sim.results.result import Result
 from sim.results.summary import passed
 from sim.scenario import loading
+from sim.scenario.schema import Scenario
 from sim.setup import resolve
 from sim.simulation import Simulation
 from sim_dashboards import words
 
 
 def run(args: Namespace) -> int:
-    # With --set and no file, keys apply to the defaults: the demo's own settings would come as a surprise.
-    demo = args.scenario is None and not args.set
-    scenario = loading.load(files.configs_folder() / "demo.yaml") if demo else scenario_from(args)
-    path = out_folder(args, "demo" if demo else Path(args.scenario or "run").stem)
+    scenario = scenario_from(args) if args.scenario else _demo(loading.parse_assignments(args.set))
+    path = out_folder(args, Path(args.scenario or "demo").stem)
     simulation = Simulation(resolve(scenario))
     with progress_bar("Requests") as progress:
         result = Result(simulation.run(progress))
     result.save(path, force=args.force, dashboard=not args.no_dashboard)
     show(args, result.summary, functools.partial(_report, result, path), path)
     return 0 if result.passed else 1
+
+
+def _demo(overrides: dict[str, Any]) -> Scenario:
+    """A file of the user's own replaces the demo's section, whose settings would otherwise change it."""
+    data = files.read_mapping(files.configs_folder() / "demo.yaml")
+    for dotted in overrides.keys() & {"engine.file", "workload.trace", "workload.prompts"}:
+        data.pop(dotted.partition(".")[0], None)
+    return loading.build(data, overrides, "the demo")
 
 
 def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:

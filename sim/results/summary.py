@@ -12,6 +12,7 @@ from sim.engine.request import Limit
 from sim.engine.step_log import Gaps, StepLog
 from sim.results.latencies import Latencies, statistics
 from sim.simulation import Simulation
+from sim_dashboards.words import findings
 
 FORMAT_VERSION = 1
 
@@ -77,12 +78,8 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
     }
 
 
-def findings_of(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    return list((summary.get("correctness") or {}).get("findings") or summary.get("engine_findings") or [])
-
-
 def passed(summary: dict[str, Any]) -> bool:
-    return not findings_of(summary)
+    return not findings(summary)
 
 
 def _gap_statistics(gaps: Gaps) -> dict[str, float | None]:

@@ -7,7 +7,7 @@ from typing import Any
 from sim.faults.catalogue import FAULTS
 from sim.models import load_model
 from sim.numeric_run import estimate_seconds
-from sim.results.summary import FORMAT_VERSION, findings_of
+from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.search.tasks import Outcome, Task
@@ -16,6 +16,7 @@ from sim.setup import Setup, resolve
 from sim.simulation import Simulation
 from sim.workload.build import as_listed
 from sim.workload.spec import RequestSpec, place_images
+from sim_dashboards import words
 
 SYMPTOMS = ("low-acceptance", "garbled", "stall", "leak")
 _RUN_SECONDS = 3.0
@@ -138,7 +139,7 @@ def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
 
 
 def _symptoms(outcome: Outcome, healthy: dict[str, Any]) -> list[str]:
-    if not (findings := findings_of(summary := outcome.get("summary", {}))):
+    if not (findings := words.findings(summary := outcome.get("summary", {}))):
         return []
     checks, rate = {finding["check"] for finding in findings}, "spec_decode_acceptance_rate"
     changed = summary["correctness"]["output_digest"] != healthy["correctness"]["output_digest"]
@@ -152,7 +153,7 @@ def _symptoms(outcome: Outcome, healthy: dict[str, Any]) -> list[str]:
 
 
 def _evidence(summary: dict[str, Any], healthy: dict[str, Any]) -> list[str]:
-    first, checks, rate = findings_of(summary)[0], summary["correctness"], "spec_decode_acceptance_rate"
+    first, checks, rate = words.findings(summary)[0], summary["correctness"], "spec_decode_acceptance_rate"
     lines = [f"first at step {first['step']}, in the {first['stage']} stage: {first['message']}"]
     if summary[rate] is not None and healthy[rate] is not None:
         lines.append(f"acceptance is {summary[rate]:.1f}%, against {healthy[rate]:.1f}% without the fault")
@@ -184,7 +185,7 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
         pairs = [(changed, fault) for changed in suspects for fault in suspects]
         trials = [Task(data, _CHANGES[changed](small, small_longest) | {"faults": [fault]}) for changed, fault in pairs]
         cleared = {
-            pair: "summary" in o and not findings_of(o["summary"]) for pair, o in zip(pairs, workers.run(trials))
+            pair: "summary" in o and not words.findings(o["summary"]) for pair, o in zip(pairs, workers.run(trials))
         }
     candidates = [
         {
@@ -211,6 +212,6 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
         "triggered_without_the_symptom": {
             name: symptoms[name]
             for name in names
-            if name not in suspects and findings_of(runs[name].get("summary", {}))
+            if name not in suspects and words.findings(runs[name].get("summary", {}))
         },
     }

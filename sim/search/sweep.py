@@ -19,6 +19,7 @@ from sim.scenario.schema import Scenario
 from sim.search.points import summarise_points
 from sim.search.tasks import Outcome, Task
 from sim.search.workers import Workers
+from sim_dashboards import words
 
 FORMAT_VERSION = 1
 _FILES = ("sweep.json", "scenario.yaml", "runs.jsonl", "results.csv", "summary.json", "dashboard.html")
@@ -88,7 +89,7 @@ def _rows(settings: list[dict[str, Any]], outcomes: list[Outcome]) -> list[dict[
         if summary and passed(summary):
             row |= {"status": "ok", "passed": checks.get("passed")}
         elif summary:
-            first = (checks.get("findings") or summary["engine_findings"])[0]
+            first = words.findings(summary)[0]
             row |= {"status": "failed", "reason": f"{first['check']}: {first['message']}", "passed": False}
         figures = {key: summary.get(key) for key in scalars} | {key: checks.get(key) for key in _CHECK_KEYS}
         rows.append(row | {key: value for key, value in figures.items() if key not in row})

@@ -40,7 +40,7 @@ workload:
   date_order: null
   prompts: null
   requests: []
-  num_prompts: 1
+  num_prompts: 2
   request_rate: .inf
   burstiness: 1.0
   max_concurrency: null
