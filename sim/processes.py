@@ -15,7 +15,8 @@ def cores() -> int:
 
 def has_spare_core() -> bool:
     """Whether a helper can be forked without crowding a sweep's other workers."""
-    return sys.platform == "linux" and cores() > 1 and multiprocessing.parent_process() is None
+    in_charge = multiprocessing.parent_process() is None and threading.current_thread() is threading.main_thread()
+    return sys.platform == "linux" and cores() > 1 and in_charge
 
 
 def start_pool(workers: int) -> ProcessPoolExecutor:

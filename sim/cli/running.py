@@ -29,11 +29,9 @@ def run(args: Namespace) -> int:
 
 
 def _demo(overrides: dict[str, Any]) -> Scenario:
-    """A file of the user's own replaces the demo's section, whose settings would otherwise change it."""
-    data = files.read_mapping(files.configs_folder() / "demo.yaml")
-    for dotted in overrides.keys() & {"engine.file", "workload.trace", "workload.prompts"}:
-        data.pop(dotted.partition(".")[0], None)
-    return loading.build(data, overrides, "the demo")
+    """With a file of the user's own, the demo's settings would come as a surprise, so the defaults apply."""
+    own_file = overrides.keys() & {"engine.file", "workload.trace", "workload.prompts"}
+    return loading.load(None if own_file else files.configs_folder() / "demo.yaml", overrides)
 
 
 def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:

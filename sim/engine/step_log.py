@@ -166,7 +166,7 @@ class StepLog:
         ]
         peaks = [end, prefill_tokens - image_tokens, image_tokens, decoders, rows - decoders, running, queue, blocks]
         self._series = np.hstack([self._series, np.array(summed + peaks)])
-        if self._series.shape[1] > _SERIES_POINTS:
+        if self.thinned or self._series.shape[1] > _SERIES_POINTS:
             self._thin()
 
     def _thin(self) -> None:
