@@ -73,6 +73,8 @@ def test_version_1_files_still_open(cli):
     stored = Path("v1/sweep/results.csv").read_text()
     assert "2 of 2 runs were already stored" in cli("sweep", "v1/sweep/scenario.yaml", "--out", "v1/sweep").err
     assert Path("v1/sweep/results.csv").read_text() == stored
+    write("v1/run/record.json", '{"format_version": 1, "blame": {"step": 1}}')
+    assert cli("explain", "v1/run").status == cli("dashboard", "v1/run").status == 2
     write("v1/run/summary.json", '{"format_version": 99}')
     assert all("Upgrade" in cli(command, "v1/run").err for command in ("explain", "dashboard"))
 

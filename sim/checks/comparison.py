@@ -203,7 +203,10 @@ class Comparison:
         names = tap_names(len(self._model.layers))
         for sighting, first in zip(depth.sightings, depth.firsts):
             at = slice(first, first + len(sighting.taps))
-            if not (wrong := ~(np.abs(sighting.taps - expected[at]) <= allowed[at]).all(2)).any():
+            wrong = ~(np.abs(sighting.taps - expected[at]) <= allowed[at]).all(2)
+            if sighting.forward.depth and _is_prefill(sighting.forward.pieces, verdict.request):
+                wrong[:-1, names.index((0, "attention")) :] = False  # those rows only fill the draft's cache
+            if not wrong.any():
                 continue
             forward, tap = sighting.forward, int(wrong.any(0).argmax())
             verdict.wrong_steps.add((forward.replica, forward.step))

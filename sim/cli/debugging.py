@@ -16,11 +16,16 @@ from sim_dashboards import words
 def _read_run(path: Path) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
     """A run's findings and its blame. Its scenario, which names the faults, is not read."""
     summary, record = (folder.read_json(path / name, FORMAT_VERSION) for name in ("summary.json", "record.json"))
-    if not {"correctness", "engine_findings"} <= summary.keys() or "blame" not in record:
-        raise InputError(f"{path}: is not a whole run folder. Make the run again.")
+    try:
+        findings, blame = words.findings(summary), record["blame"]
+        for describe in (words.first_wrong, words.layout_rows, words.chain, words.pattern) if blame else ():
+            describe(blame)
+        words.verdict(summary)
+    except (KeyError, TypeError, AttributeError, IndexError):
+        raise InputError(f"{path}: is not a whole run folder. Make the run again.") from None
     if summary["correctness"] is None and not summary["engine_findings"]:
         raise InputError(f"{path}: ran in timing mode, which checks no values. Run it with --set mode=numeric.")
-    return words.findings(summary), record["blame"]
+    return findings, blame
 
 
 def explain(args: Namespace) -> int:

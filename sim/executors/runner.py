@@ -31,6 +31,13 @@ class Layout:
         self.index = ragged_range(self.starts, self.rows)
         self.slots = slot_mapping(self.table, self.owner, self.index, block_size)
 
+    def queried(self, draft: bool) -> tuple[Ints | slice, Ints]:
+        """The rows that attend, and their offsets. Of a draft's prefill, only the last row's output is ever used."""
+        if not draft or not self.prefills:
+            return slice(None), self.offsets
+        rows = np.where(np.arange(len(self.rows)) < self.prefills, 1, self.rows)
+        return ragged_range(self.offsets[1:] - rows, rows), cumulative(rows)
+
 
 @dataclass
 class Pass:
@@ -71,13 +78,15 @@ class Runner:
             x, residual, positions = np.pad(x, below), np.pad(residual, below), np.pad(positions, below)
         cos, sin = rope_tables(positions, model.inv_freq, model.rope_axes)
         groups = self._parts.write_paths.plan(layout.rows, layout.prefills, cos, sin, slots)
-        lengths = {"cu_seqlens_q": layout.offsets, "seq_lens": given.lengths, "block_table": table}
+        queried, offsets = layout.queried(draft=given.depth > 0)
+        lengths = {"cu_seqlens_q": offsets, "seq_lens": given.lengths, "block_table": table}
         taps = [fingerprint(array[:rows]) for array in (given.embedded, x, np.concatenate([cos, sin], 1))]
         for layer, (k_cache, v_cache) in zip(layers, cache.data):
             normed = rms_norm(x, layer.attention_norm, model.eps)
             qkv = self._project(layer, normed)
             q = np.concatenate([path(qkv, group, k_cache, v_cache) for path, group in groups])[:rows]
-            mixed = self._parts.attention(q, k_cache, v_cache, **lengths, scale=model.head_dim**-0.5)
+            mixed = np.zeros_like(q)
+            mixed[queried] = self._parts.attention(q[queried], k_cache, v_cache, **lengths, scale=model.head_dim**-0.5)
             x = residual.copy()
             x[:rows] += mixed.reshape(rows, -1) @ layer.out
             x += gated_mlp(rms_norm(x, layer.mlp_norm, model.eps), layer.gate_up, layer.down)

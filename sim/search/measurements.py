@@ -46,7 +46,12 @@ def read_measurements(scenario: Scenario, paths: list[Path]) -> list[Measurement
             elif "first_token_ts" in table.document:
                 measurements.append(_request_log(scenario, file, table))
             else:
-                measurements += [_benchmark(scenario, file, result) for result in _documents(file)]
+                try:
+                    measurements += [_benchmark(scenario, file, result) for result in _documents(file)]
+                except InputError:
+                    raise
+                except (TypeError, ValueError, RecursionError) as error:
+                    raise InputError(f"{file}: a value is not what a benchmark writes ({error}). Mend it.") from None
     for measurement in measurements:
         measurement.overrides |= {"mode": "timing", "faults": []}
     return measurements
@@ -172,7 +177,7 @@ def _request_log(scenario: Scenario, path: Path, table: Table) -> Measurement:
         statistics.fmean(e2el),
     )
     meta = files.read_mapping(path.with_name("meta.json")) if path.with_name("meta.json").exists() else {}
-    kwargs = meta.get("engine_kwargs") or {}
+    kwargs = meta["engine_kwargs"] if isinstance(meta.get("engine_kwargs"), dict) else {}
     suggested = {f"engine.{name}": value for name, value in kwargs.items() if name in Engine.model_fields}
     suggested |= {"engine.scheduler": "vllm", "frontend.latency_ms": 0, "workload.trace": str(path.absolute())}
     if preset_name(str(meta.get("model"))):
