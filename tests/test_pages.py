@@ -107,8 +107,8 @@ def test_a_sweep(cli, visit):
     page.wait_for_selector("#lines .hovertext")
     page.locator("#lines .point").first.click(force=True)
     command = page.wait_for_selector("#lines + .command").inner_text()
-    row = json.loads(Path("out/runs.jsonl").read_text().splitlines()[0])
-    assert cli(*command.split()[1:], "--json").json.keys() == row["summary"].keys()
+    stored = {row["run"]: row["summary"] for row in map(json.loads, Path("out/runs.jsonl").read_text().splitlines())}
+    assert cli(*command.split()[1:], "--json").json == stored[0]
     table = page.locator("table").last
     table.get_by_text("Mean TPOT (ms)").click()
     column = [float(text) for text in table.locator("td:nth-child(6)").all_inner_texts()]

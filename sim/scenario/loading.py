@@ -83,13 +83,6 @@ def files_named(scenario: Scenario) -> list[Path]:
     return sorted({path for path in paths if os.path.isfile(path)})
 
 
-def get_key(scenario: Scenario, dotted: str) -> Any:
-    value: Any = scenario
-    for name in dotted.split("."):
-        value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
-    return value
-
-
 def check_key(dotted: str, where: str) -> None:
     """Refuse a dotted key that no scenario has."""
     if dotted not in (known := list(all_keys(Scenario))) and not dotted.startswith("workload.columns."):
