@@ -89,7 +89,7 @@ def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
     """Rough CPU time for requests of these input and output lengths, on the slow side."""
     layers = len(model.layers) + 1
     params = sum(array.size for layer in model.layers for array in (layer.qkv, layer.gate_up, layer.down))
-    pair_s = layers * model.q_heads * (3e-9 + model.head_dim * 6e-11)
+    pair_s = sum(len(layer.out) for layer in model.layers) * (4e-9 / model.head_dim + 8e-11)
     key_s = layers * model.kv_heads * model.head_dim * 3e-9
     token_s = layers * 1e-4 + params * 2e-10
     return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)

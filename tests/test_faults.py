@@ -133,10 +133,6 @@ def test_diagnose(cli):
     assert "Cannot tell" in cli("diagnose", "plain.yaml", "--symptom", "leak").out
 
 
-def _weigh_unnormalised(scores, v):
-    return np.exp(scores - scores.max(-1, keepdims=True)) @ v
-
-
 def _lose_the_first_block(q, k, v, *, block_table, **more):
     table = block_table.copy()
     table[:, 0] = table[:, 1]
@@ -146,17 +142,17 @@ def _lose_the_first_block(q, k, v, *, block_table, **more):
 ROTATE, VERIFY = cache_write.rotate, sampling.verify_match
 MISTAKES = {
     "rope turns backwards": ("sim_kernels.cache_write.rotate", lambda x, c, s: ROTATE(x, c, -s), "base", "rope"),
-    "no causal mask": ("sim_kernels.attention._future", lambda rows, group: False, "base", "attention"),
-    "softmax not normalised": ("sim_kernels.attention._weigh", _weigh_unnormalised, "base", "attention"),
+    "no causal mask": ("sim_kernels.attention._future", lambda rows, group: 0, "base", "attention"),
+    "softmax not normalised": (
+        "sim_kernels.attention._ones",
+        lambda bits: np.full(1 << bits, 0.5, "f"),
+        "base",
+        "attention",
+    ),
     "relu for silu": ("sim_kernels.dense.silu", lambda x: np.maximum(x, 0), "base", "mlp"),
     "rows not put back": ("sim.executors.numeric.ungroup", lambda packed, order: packed, "base", "lm_head"),
     "draft skips its norms": ("sim.executors.drafting.rms_norm", lambda x, weight, eps: x, "draft", "embedding"),
-    "every draft accepted": (
-        "sim_kernels.sampling.verify_match",
-        lambda d, s: [*d.tolist(), int(s[-1])],
-        "verify",
-        "sampling",
-    ),
+    "every draft accepted": ("sim_kernels.sampling.verify_match", lambda d, s: [*d, s[-1]], "verify", "sampling"),
     "no draft accepted": ("sim_kernels.sampling.verify_match", lambda d, s: VERIFY(d, s)[:1], "verify", "sampling"),
 }
 
@@ -219,7 +215,7 @@ def test_rejection_sampling_follows_the_base():
     rng, base, draft = np.random.default_rng(0), np.array([[0.5, 0.3, 0.2]]), np.array([[0.1, 0.1, 0.8]])
     tokens = [
         sampling.verify_rejection(
-            rng.choice(3, 1, p=draft[0]), np.zeros(2, int), base, draft, rng.random(1), rng.gumbel(size=(1, 3))
+            [rng.choice(3, p=draft[0])], [0, 0], base, draft, rng.random(1), rng.gumbel(size=(1, 3))
         )[0]
         for _ in range(5000)
     ]

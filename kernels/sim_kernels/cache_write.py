@@ -4,7 +4,7 @@ qkv is [rows, q_heads + 2 * kv_heads, head_dim], for the whole batch with prefil
 [blocks, kv_heads, block_size, head_dim]. Each path handles one group of rows and returns its rotated q.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,8 @@ WritePath = Callable[[Floats, Group, Floats, Floats], Floats]
 
 def slot_mapping(block_table: Ints, sequence: Ints, index: Ints, block_size: int) -> Ints:
     """The cache slot of token `index` [rows] of `sequence` [rows]. Negative where the table has no block."""
-    slots: Ints = block_table[sequence, index // block_size].astype(np.int64) * block_size + index % block_size
+    columns, offsets = np.divmod(index, block_size)
+    slots: Ints = block_table[sequence, columns] * np.int64(block_size) + offsets
     return slots
 
 
@@ -37,7 +38,7 @@ def _split_rope_store(rows: Floats, group: Group, k_cache: Floats, v_cache: Floa
     _, kv_heads, block_size, _ = k_cache.shape
     rotated = rotate(rows[:, :-kv_heads], group.cos, group.sin)
     k, v, slots = rotated[:, -kv_heads:], rows[:, -kv_heads:], group.slots
-    if slots.min() < 0:  # numpy would wrap it to the cache's end
+    if min(slots.tolist()) < 0:  # numpy would wrap it to the cache's end
         k, v, slots = k[slots >= 0], v[slots >= 0], slots[slots >= 0]
     blocks, offsets = np.divmod(slots, block_size)
     k_cache[blocks, :, offsets] = k
@@ -65,9 +66,11 @@ class WritePaths(NamedTuple):
     decode: WritePath = write_decode
     multi_decode: WritePath = write_multi_decode
 
-    def plan(self, rows: Ints, prefills: int, cos: Floats, sin: Floats, slots: Ints) -> list[tuple[WritePath, Group]]:
+    def plan(
+        self, rows: Sequence[int], prefills: int, cos: Floats, sin: Floats, slots: Ints
+    ) -> list[tuple[WritePath, Group]]:
         """The path for each group, given each sequence's `rows`. Rows beyond their sum are padding."""
-        split, end = int(rows[:prefills].sum()), int(rows.sum())
+        split, end = sum(rows[:prefills]), sum(rows)
         decode = self.multi_decode if end - split > len(rows) - prefills else self.decode
         spans = ((self.prefill, 0, split), (decode, split, end), (self.decode, end, len(slots)))
         return [(path, Group(a, cos[a:b], sin[a:b], slots[a:b])) for path, a, b in spans if b > a]

@@ -4,11 +4,13 @@ import numpy as np
 
 from sim_kernels.arrays import Floats, Ints, cumulative
 
+_MLP_ROWS = 256  # few enough to stay in the processor's cache
+
 
 def rms_norm(x: Floats, weight: Floats, eps: float) -> Floats:
     """Normalise the last axis of x."""
-    mean_square = np.vecdot(x, x)[..., None] / x.shape[-1]
-    result: Floats = x / np.sqrt(mean_square + eps) * weight
+    result: Floats = x / np.sqrt(np.vecdot(x, x) / x.shape[-1] + eps)[..., None]
+    result *= weight
     return result
 
 
@@ -20,6 +22,8 @@ def silu(x: Floats) -> Floats:
 
 def gated_mlp(x: Floats, gate_up: Floats, down: Floats) -> Floats:
     """x [rows, hidden], gate_up [hidden, 2 * ffn], down [ffn, hidden]."""
+    if len(x) > _MLP_ROWS:
+        return np.concatenate([gated_mlp(x[at : at + _MLP_ROWS], gate_up, down) for at in range(0, len(x), _MLP_ROWS)])
     both, ffn = x @ gate_up, len(down)
     return (silu(both[:, :ffn]) * both[:, ffn:]) @ down
 

@@ -1,7 +1,6 @@
 """A simulated device's KV memory. Out of range, a write is dropped and a read gives zeros; the caller is told."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.cache_write import NO_SLOT
@@ -12,40 +11,45 @@ class KvCache:
     """`blocks` is the size that the engine believes in. Memory is held only up to the highest block in use."""
 
     def __init__(self, layers: int, blocks: int, kv_heads: int, block_size: int, head_dim: int) -> None:
-        self.blocks, self.block_size = blocks, block_size
+        self.blocks, self.block_size, self.held = blocks, block_size, 0
         shape = (kv_heads, block_size, head_dim)
         self._junk = (8 * uniform(0, np.arange(np.prod(shape))) - 4).astype(np.float32).reshape(shape)
         self.data: Floats = np.zeros((layers, 2, 1, *shape), np.float32)
         """[layers, k or v, held + 1, kv_heads, block_size, head_dim]. The last block stays zero."""
-
-    @property
-    def held(self) -> int:
-        return int(self.data.shape[2]) - 1
+        self._reserved = self.data  # what lies past `data` is untouched, and so costs no memory
 
     def hold(self, blocks: int) -> None:
         """Make sure that ids below `blocks` have memory, as far as they are in range. New slots hold junk."""
-        if (held := self.held) < min(blocks, self.blocks):
-            size = min(self.blocks, max(blocks, held + held // 2))
-            grown = np.empty((*self.data.shape[:2], size + 1, *self._junk.shape), np.float32)
-            grown[:, :, :held], grown[:, :, held:size], grown[:, :, size] = (self.data[:, :, :held], self._junk, 0)
-            self.data = grown
+        if (held := self.held) < (size := min(blocks, self.blocks)):
+            if size >= self._reserved.shape[2]:
+                room = min(self.blocks, 3 * size) + 1
+                self._reserved = np.empty((*self.data.shape[:2], room, *self._junk.shape), np.float32)
+                self._reserved[:, :, :held] = self.data[:, :, :held]
+            self.data, self.held = self._reserved[:, :, : size + 1], size
+            self.data[:, :, held:size], self.data[:, :, size] = self._junk, 0
 
-    def writable(self, slots: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-        """`slots` with those that cannot be written dropped, and which of them were out of range."""
-        stored = (slots >= 0) & (slots < self.held * self.block_size)
-        return np.where(stored, slots, NO_SLOT), (slots < NO_SLOT) | (slots >= self.blocks * self.block_size)
+    def writable(self, slots: Ints) -> tuple[Ints, list[int]]:
+        """`slots` with those that cannot be written dropped, and the rows whose slots were out of range."""
+        listed, stored = slots.tolist(), self.held * self.block_size
+        if min(listed) >= NO_SLOT and max(listed) < stored:
+            return slots, []
+        outside = (slots < NO_SLOT) | (slots >= self.blocks * self.block_size)
+        return np.where(outside | (slots >= stored), NO_SLOT, slots), np.flatnonzero(outside).tolist()
 
-    def readable(self, block_table: Ints, seq_lens: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-        """`block_table` with the ids that are read and out of range led to zeros, and which those are."""
-        read = np.arange(block_table.shape[1]) * self.block_size < seq_lens[:, None]
-        outside = read & ((block_table < 0) | (block_table >= self.blocks))
-        table = np.where(read, np.where(outside, self.held, block_table), -1)
-        return table.astype(np.int32), outside
+    def readable(self, block_table: Ints, seq_lens: Ints) -> tuple[Ints, list[tuple[int, int]]]:
+        """`block_table` with the ids that are read and out of range led to zeros, and each one's sequence and id."""
+        read = np.arange(0, block_table.shape[1] * self.block_size, self.block_size) < seq_lens[:, None]
+        table = np.where(read, block_table, -1)
+        outside = read & (table.astype(np.uint32) >= self.blocks)  # a negative id wraps to a large one
+        if not (sequences := outside.nonzero()[0].tolist()):
+            return table, []
+        table[outside] = self.held
+        return table, list(zip(sequences, block_table[outside].tolist()))
 
-    def peek(self, slots: Ints) -> Floats:
-        """What `slots` hold, as [rows, layers, k or v, kv_heads, head_dim]."""
+    def locate(self, slots: Ints) -> tuple[slice, Ints, slice, Ints]:
+        """The index that reads `slots` from one layer of `data`, as [rows, k or v, kv_heads, head_dim]."""
         blocks, offsets = np.divmod(slots, self.block_size)
-        return self.data[:, :, np.where((blocks < 0) | (blocks > self.held), self.held, blocks), :, offsets]
+        return slice(None), np.minimum(blocks, self.held), slice(None), offsets  # no block, -1, is the zero one too
 
     def receive(self, blocks: Ints, source: "KvCache", source_blocks: Ints) -> None:
         """Copy whole blocks from another device."""

@@ -32,7 +32,7 @@ def rope_cache_write(
     rows = seq_lens_this_time[busy]
     index = ragged_range(seq_lens_decoder[busy], rows)
     slots = slot_mapping(block_table, busy.repeat(rows), index, k_cache.shape[2])
-    groups = paths.plan(rows, int(np.count_nonzero(seq_lens_encoder[busy])), cos, sin, slots)
+    groups = paths.plan(rows.tolist(), int(np.count_nonzero(seq_lens_encoder[busy])), cos, sin, slots)
     return np.concatenate([path(qkv, group, k_cache, v_cache) for path, group in groups])
 
 

@@ -1,5 +1,8 @@
 """Sampling, the verification of drafts, and n-gram drafts."""
 
+from collections.abc import Iterable
+from operator import eq
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,24 +24,26 @@ def probabilities(logits: Floats, temperature: float) -> Probabilities:
     return result
 
 
-def _leading(accepts: NDArray[np.bool_]) -> int:
-    return [*accepts.tolist(), False].index(False)
+def _leading(accepts: Iterable[bool]) -> int:
+    return [*accepts, False].index(False)
 
 
-def verify_match(drafts: Ints, samples: Ints) -> list[int]:
+def verify_match(drafts: list[int], samples: list[int]) -> list[int]:
     """The tokens to emit: drafts [k] while they equal the base's own samples [k + 1], and one more."""
-    return list(samples[: _leading(drafts == samples[:-1]) + 1].tolist())
+    return samples[: _leading(map(eq, drafts, samples)) + 1]
 
 
-def verify_top_p(drafts: Ints, samples: Ints, base: Probabilities, top_p: float, candidates: int) -> list[int]:
+def verify_top_p(
+    drafts: list[int], samples: list[int], base: Probabilities, top_p: float, candidates: int
+) -> list[int]:
     """Accept drafts [k] that lie in the top-p set of base [k, vocab]. This shifts the distribution."""
     likelier = base > base[np.arange(len(drafts)), drafts, None]
     accepted = _leading(((base * likelier).sum(-1) < top_p) & (likelier.sum(-1) < candidates))
-    return [*drafts[:accepted].tolist(), int(samples[accepted])]
+    return [*drafts[:accepted], samples[accepted]]
 
 
 def verify_rejection(
-    drafts: Ints, samples: Ints, base: Probabilities, draft: Probabilities, luck: Probabilities, noise: Floats
+    drafts: list[int], samples: list[int], base: Probabilities, draft: Probabilities, luck: Probabilities, noise: Floats
 ) -> list[int]:
     """Accept each draft with probability base / draft, by uniform `luck` [k].
 
@@ -49,7 +54,7 @@ def verify_rejection(
     token = samples[accepted]
     if accepted < len(drafts):
         token = (np.log(np.maximum(base[accepted] - draft[accepted], 1e-300)) + noise[accepted]).argmax()
-    return [*drafts[:accepted].tolist(), int(token)]
+    return [*drafts[:accepted], int(token)]
 
 
 def ngram_drafts(tokens: Ints, longest: int, k: int) -> Ints:

@@ -1,5 +1,6 @@
 """Compares one finished request with the reference, and finds the first value that differs."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -52,10 +53,10 @@ def _depths(transcript: Transcript, reference: DenseReference) -> Iterator[_Dept
     yield _Depth(by_depth[0], [s.start for s in by_depth[0]], trace)
     if 1 not in by_depth:
         return
-    trace = reference.first_draft(trace.hidden)
-    yield _Depth(by_depth[1], [s.start for s in by_depth[1]], trace)
     proposing = [s for s in by_depth[1] if s.logits is not None]
     anchors = np.array([s.start + len(s.taps) - 1 for s in proposing])
+    trace = reference.first_draft(trace.hidden, anchors)
+    yield _Depth(by_depth[1], [s.start for s in by_depth[1]], trace)
     hidden = trace.hidden[anchors]
     for depth in range(2, len(by_depth)):
         trace = reference.later_draft(anchors, np.array([s.proposal for s in proposing]), hidden)
@@ -122,9 +123,14 @@ class Comparison:
         return _Logits(sightings, np.array(positions), expected, errors)
 
     def _noise(self, positions: Ints) -> Floats:
-        return gumbel(
-            noise_key(self._scenario.seed, Stream.SAMPLE, self._transcript), positions, self._model.vocab_size
-        )
+        return self._noise_table[positions - self._transcript.spec.input_len]
+
+    @functools.cached_property
+    def _noise_table(self) -> Floats:
+        """For each position after the prompt that base or draft may have sampled."""
+        transcript = self._transcript
+        positions = np.arange(transcript.spec.input_len, transcript.known + self._config.num_speculative_tokens)
+        return gumbel(noise_key(self._scenario.seed, Stream.SAMPLE, transcript), positions, self._model.vocab_size)
 
     def _choices(self, logits: _Logits, chosen: Ints) -> tuple[Ints, Floats, Floats]:
         """The reference's tokens, how far each `chosen` one falls short of it, and how far the runner-up does."""
@@ -204,7 +210,7 @@ class Comparison:
         for sighting, first in zip(depth.sightings, depth.firsts):
             at = slice(first, first + len(sighting.taps))
             wrong = ~(np.abs(sighting.taps - expected[at]) <= allowed[at]).all(2)
-            if sighting.forward.depth and _is_prefill(sighting.forward.pieces, verdict.request):
+            if sighting.forward.depth:
                 wrong[:-1, names.index((0, "attention")) :] = False  # those rows only fill the draft's cache
             if not wrong.any():
                 continue

@@ -50,15 +50,15 @@ def weigh(transcript: Transcript, logits: Floats, noise: Floats, temperature: fl
     odds = np.exp((logits - logits.max(1, keepdims=True)).astype(np.float64) / temperature)
     odds /= odds.sum(1, keepdims=True)
     verified: list[int] = []
-    drafts, rejected = [], []
+    proposed, draft_logits, rejected = [], [], []
     for entry in transcript.rounds:
         if count := min(entry.accepted + 1, len(entry.drafts)):
-            proposed = np.array(entry.drafts[:count])
-            drafts.append(draft_probabilities(proposed, entry.draft_logits, odds.shape[1], temperature))
+            proposed += entry.drafts[:count]
+            draft_logits += entry.draft_logits[:count]
             verified += range(entry.position - first, entry.position - first + count)
             if entry.accepted < count and config.verify_strategy == "rejection":
                 rejected.append(len(verified) - 1)
-    draft = np.concatenate(drafts) if drafts else odds[:0]
+    draft = draft_probabilities(proposed, draft_logits, odds.shape[1], temperature) if proposed else odds[:0]
     redrawn = [verified[n] for n in rejected]
     rest = np.maximum(odds[redrawn] - draft[rejected], 1e-300)
     log_ratios = [

@@ -86,10 +86,10 @@ def prefix_content(request: Request, writers: dict[int, RequestSpec], block_size
 def accesses(forward: Forward) -> Iterator[Finding]:
     """Every row is written to its own slot and no other, and nothing is touched outside the cache."""
     rows = len(forward.meant_slots)
+    if forward.slots.tolist() == forward.meant_slots.tolist() and not (forward.dropped_rows or forward.stray_reads):
+        return
     astray = np.flatnonzero(forward.slots[:rows] != forward.meant_slots).tolist()
     astray += (np.flatnonzero(forward.slots[rows:] >= 0) + rows).tolist()
-    if not (astray or forward.dropped_rows or forward.stray_reads):
-        return
     offsets = cumulative(np.array([piece.rows for piece in forward.pieces])).tolist()
     size = f"the {forward.stage} cache has {forward.cache_blocks} blocks"
     for n, piece in enumerate(forward.pieces):

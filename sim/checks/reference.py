@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.executors.evidence import fingerprint
+from sim.executors.evidence import fingerprints
 from sim.models import corpus
 from sim.models.weights import Layer, Model
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
 
-_ROWS = 96  # queries at a time, which bounds memory
+_ROWS = 64  # queries at a time, which bounds memory
+_MLP_ROWS = 256  # few enough to stay in the processor's cache
 Attend = Callable[[Floats, Floats, Floats], Floats]
 
 
@@ -24,36 +25,42 @@ class Trace(NamedTuple):
 
 
 def _positions(spec: RequestSpec, length: int) -> Ints:
-    triples: list[tuple[int, int, int]] = []
+    runs: list[Ints] = []
     upcoming = 0
     for start, tokens, columns, _ in [*spec.images, (length, 0, 1, 0)]:
-        text = range(upcoming, upcoming + start - len(triples))
-        cells = [(text.stop, text.stop + cell // columns, text.stop + cell % columns) for cell in range(tokens)]
-        triples += [*zip(text, text, text), *cells]
+        stop = upcoming + start - sum(map(len, runs))
+        cells = [(stop, stop + cell // columns, stop + cell % columns) for cell in range(tokens)]
+        runs += [np.column_stack([np.arange(upcoming, stop)] * 3), np.array(cells, np.int64).reshape(-1, 3)]
         upcoming = max(map(max, cells), default=0) + 1
-    return np.array(triples)
+    return np.vstack(runs)
 
 
 def _swish(x: Floats) -> Floats:
-    result: Floats = x / (1 + np.exp(np.minimum(-x, 80)))
+    result: Floats = x / (1 + np.exp(-x))
     return result
 
 
-def _causal(q: Floats, k: Floats, v: Floats, first: int = 0) -> Floats:
-    """q is [q_heads, rows, head_dim]; k and v are [kv_heads, rows, head_dim]. Rows before `first` are left 0."""
-    out, ones = np.zeros_like(q), np.ones(q.shape[1], np.float32)
-    floor = -70 * ones  # keeps exp from underflowing, which is slow
-    hidden_from = np.triu(np.full((_ROWS, _ROWS), -np.inf, np.float32), 1)
-    for head, queries in enumerate(q):
-        keys, values = k[head * len(k) // len(q)].T.copy(), v[head * len(k) // len(q)]
-        for start in range(first, len(queries), _ROWS):
-            end = min(start + _ROWS, len(queries))
-            weights = queries[start:end] @ keys[:, :end]
-            weights[:, start:] += hidden_from[: end - start, : end - start]
-            weights -= weights.max(1)[:, None]
-            np.exp(np.maximum(weights, floor[:end], out=weights), out=weights)
-            out[head, start:end] = weights @ values[:end] / (weights @ ones[:end])[:, None]
-    return out
+def _causal(q: Floats, k: Floats, v: Floats, at: Ints, careful: bool = False) -> Floats:
+    """q [rows, q_heads, head_dim] holds the queries at rising indices `at` of k and v [tokens, kv_heads, head_dim]."""
+    group = q.shape[1] // k.shape[1]
+    queries = q.reshape(len(q), -1, group, q.shape[2]).swapaxes(0, 1).copy()
+    keys, values, ones = k.transpose(1, 2, 0).copy(), v.swapaxes(0, 1).copy(), np.ones(len(k), np.float32)
+    out, totals = np.empty_like(queries), np.empty(queries.shape[:3], np.float32)
+    for start in range(0, len(q), _ROWS):
+        rows = slice(start, start + _ROWS)
+        own = at[rows].repeat(group)
+        first, end = own[0], own[-1] + 1
+        weights = queries[:, rows].reshape(len(keys), len(own), -1) @ keys[..., :end]
+        np.copyto(weights[..., first:], -np.inf, where=np.arange(first, end) > own[:, None])
+        if careful:
+            np.maximum(weights - weights.max(2, keepdims=True), -70, out=weights)
+        np.exp(weights, out=weights)
+        out[:, rows] = (weights @ values[:, :end]).reshape(len(keys), -1, group, q.shape[2])
+        totals[:, rows] = (weights @ ones[:end]).reshape(len(keys), -1, group)
+    if not careful and not np.abs(np.log(totals)).max() < 55:  # exp overflowed, or came close to underflow
+        return _causal(q, k, v, at, careful=True)
+    out /= totals[..., None]
+    return out.swapaxes(0, 1).reshape(q.shape)
 
 
 class DenseReference:
@@ -61,11 +68,12 @@ class DenseReference:
 
     def __init__(self, model: Model, spec: RequestSpec, tokens: Ints, spare: int, tapped: bool) -> None:
         self._model, self._spec, self._tokens, self._tapped = model, spec, tokens, tapped
-        self._positions = _positions(spec, len(tokens) + spare)
+        angles = _positions(spec, len(tokens) + spare)[:, model.rope_axes] * model.inv_freq
+        self._turns = np.exp(1j * angles).astype(np.complex64)
         self._draft_kv: list[tuple[Floats, Floats]] = []  # by depth
 
     def _norm(self, x: Floats, weight: Floats) -> Floats:
-        result: Floats = weight * x * (np.mean(x * x, -1, keepdims=True) + self._model.eps) ** -0.5
+        result: Floats = weight * x * (np.einsum("...i,...i", x, x)[..., None] / x.shape[-1] + self._model.eps) ** -0.5
         return result
 
     def logits(self, hidden: Floats) -> Floats:
@@ -79,22 +87,31 @@ class DenseReference:
             assert tower is not None
             cells = _swish(corpus.pixels(image.digest, image.tokens) @ tower.patch)
             x[image.start : image.end] = _swish(cells + cells.mean(0) @ tower.pool) @ tower.out
-        return self._run(self._model.layers, x, x, np.arange(len(x)), _causal)
+        at = np.arange(len(x))
+        return self._run(self._model.layers, x, x, at, lambda q, k, v: _causal(q, k, v, at), slice(None))
 
-    def first_draft(self, base_hidden: Floats) -> Trace:
+    def first_draft(self, base_hidden: Floats, anchors: Ints) -> Trace:
+        """Rounds propose from their `anchors`. Other rows bear on drafts by their keys and values alone."""
+        at = np.arange(len(base_hidden))
+        wanted = at if self._tapped else np.unique(anchors)
+
         def attend(q: Floats, k: Floats, v: Floats) -> Floats:
             self._draft_kv = [(k, v)]
-            # Within the prompt, only its keys and values bear on any draft.
-            return _causal(q, k, v, 0 if self._tapped else self._spec.input_len - 1)
+            return _causal(q, k, v, wanted)
 
-        return self._draft(self._tokens[1:], base_hidden, np.arange(len(base_hidden)), attend)
+        trace = self._draft(self._tokens[1:], base_hidden, at, attend, wanted)
+        hidden = np.zeros_like(base_hidden)
+        hidden[wanted] = trace.hidden
+        return Trace(hidden, trace.taps)
 
     def later_draft(self, anchors: Ints, proposals: Ints, hidden: Floats) -> Trace:
         """The next depth of every round at once. A round sees the text up to its anchor, then its own drafts."""
 
         def attend(q: Floats, k: Floats, v: Floats) -> Floats:
             self._draft_kv.append((k, v))
-            (text_k, text_v), *chain = [[x.repeat(len(q) // len(k), 0) for x in kv] for kv in self._draft_kv]
+            q = q.swapaxes(0, 1)
+            group = len(q) // k.shape[1]
+            (text_k, text_v), *chain = [[x.swapaxes(0, 1).repeat(group, 0) for x in kv] for kv in self._draft_kv]
             out = np.empty_like(q)
             for start in range(0, len(anchors), _ROWS):
                 at = slice(start, start + _ROWS)
@@ -105,39 +122,43 @@ class DenseReference:
                 text, own = np.exp(text - top), np.exp(own - top)
                 mixed = text @ text_v + sum(own[..., n, None] * values[:, at] for n, (_, values) in enumerate(chain))
                 out[:, at] = mixed / (text.sum(-1) + own.sum(-1))[..., None]
-            return out
+            return out.swapaxes(0, 1)
 
-        return self._draft(proposals, hidden, anchors + len(self._draft_kv), attend)
+        return self._draft(proposals, hidden, anchors + len(self._draft_kv), attend, slice(None))
 
-    def _draft(self, tokens: Ints, hidden: Floats, at: Ints, attend: Attend) -> Trace:
+    def _draft(self, tokens: Ints, hidden: Floats, at: Ints, attend: Attend, wanted: Ints | slice) -> Trace:
         head, embedded = self._model.draft, self._model.embedding[tokens]
         assert head is not None
         x = np.hstack([self._norm(embedded, head.embedding_norm), self._norm(hidden, head.hidden_norm)]) @ head.join
-        return self._run([head.layer], x, embedded, at, attend)
+        return self._run([head.layer], x, embedded, at, attend, wanted)
 
-    def _run(self, layers: list[Layer], x: Floats, residual: Floats, at: Ints, attend: Attend) -> Trace:
+    def _run(
+        self, layers: list[Layer], x: Floats, residual: Floats, at: Ints, attend: Attend, wanted: Ints | slice
+    ) -> Trace:
+        """A single layer may be asked for the output of some rows only."""
         model, half = self._model, self._model.head_dim // 2
-        turn = np.exp(1j * self._positions[at][:, model.rope_axes] * model.inv_freq).astype(np.complex64)
+        turn = self._turns[at]
         taps: list[Floats] = []
 
         def tap(*arrays: Floats) -> None:
             if self._tapped:
-                taps.extend(map(fingerprint, arrays))
+                taps.append(fingerprints(list(arrays), len(at)))
 
         tap(x, x, np.hstack([turn.real, turn.imag]))
         for layer in layers:
             normed = self._norm(x, layer.attention_norm)
-            qkv = normed @ layer.qkv + (0 if layer.qkv_bias is None else layer.qkv_bias)
+            qkv = normed @ layer.qkv if layer.qkv_bias is None else normed @ layer.qkv + layer.qkv_bias
             qkv = qkv.reshape(len(x), -1, model.head_dim)
-            qk, v = np.split(qkv, [model.q_heads + model.kv_heads], 1)
+            qk, v = np.split(qkv, [-model.kv_heads], 1)
             if layer.qk_norm is not None:
                 qk[:] = self._norm(qk, layer.qk_norm)
             turned = (qk[..., :half] + 1j * qk[..., half:]) * turn[:, None]
-            q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [model.q_heads], 1)
-            by_head = [np.ascontiguousarray(part.swapaxes(0, 1)) for part in (q / model.head_dim**0.5, k, v)]
-            mixed = attend(*by_head).swapaxes(0, 1).reshape(len(x), -1)
-            x = residual + mixed @ layer.out
-            gate, up = np.split(self._norm(x, layer.mlp_norm) @ layer.gate_up, 2, 1)
-            x = residual = x + (_swish(gate) * up) @ layer.down
+            q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [-model.kv_heads], 1)
+            mixed = attend(q[wanted] / model.head_dim**0.5, k, v)
+            x = residual = residual[wanted] + mixed.reshape(len(mixed), -1) @ layer.out
+            gate, up = np.split(layer.gate_up, 2, 1)
+            for start in range(0, len(x), _MLP_ROWS):
+                rows = self._norm(x[start : start + _MLP_ROWS], layer.mlp_norm)
+                x[start : start + _MLP_ROWS] += (_swish(rows @ gate) * (rows @ up)) @ layer.down
             tap(normed, qkv, q, np.hstack([k, v]), mixed, x)
-        return Trace(x, np.stack(taps, 1) if taps else None)
+        return Trace(x, np.hstack(taps) if taps else None)

@@ -30,7 +30,7 @@ class MtpDrafter:
         self._model, self._head, self._k = model, model.draft, k
         self._parts, self._runner, self._sampler = parts, runner, sampler
 
-    def run(self, step: int, cache: KvCache, kept: list[Kept]) -> None:
+    def run(self, step: int, cache: KvCache, block_table: Ints, kept: list[Kept]) -> None:
         """Write the draft's KV for the kept rows, and leave k proposals with each request that sampled."""
         parts, block_size = self._parts, cache.block_size
         pieces, transcripts = [row.piece for row in kept], [row.transcript for row in kept]
@@ -39,10 +39,10 @@ class MtpDrafter:
         for n in proposing:
             transcripts[n].drafts, transcripts[n].draft_logits = self._k, []
         for depth in range(1, self._k + 1):
-            layout = Layout(pieces, block_size)
+            layout = Layout(pieces, block_table, block_size)
             tokens = np.concatenate([t.tokens[p.start + 1 : p.start + p.rows + 1] for p, t in zip(pieces, transcripts)])
             positions = np.concatenate([parts.chunk_positions(t, p) for p, t in zip(pieces, transcripts)])
-            table, lengths = layout.table, layout.starts + layout.rows
+            table, lengths = layout.table, layout.lengths
             if depth == 1:
                 slots = parts.first_draft_slots(self._runner.write_slots(layout, block_size), pieces, self._k)
             else:
@@ -53,8 +53,9 @@ class MtpDrafter:
             x, residual = self._join(tokens, hidden)
             given = Pass(step, depth, layout, x, residual, positions, table, lengths, slots, embedded=x)
             hidden = self._propose(cache, given, transcripts, proposing)
-            if not proposing:
+            if not proposing or depth == self._k:
                 return
+            block_table = block_table[proposing]
             transcripts = [transcripts[n] for n in proposing]
             pieces = [Piece(p.request, p.start + p.rows, 1, False, p.table) for p in (pieces[n] for n in proposing)]
             proposing = list(range(len(pieces)))
@@ -68,16 +69,17 @@ class MtpDrafter:
         """Run one forward. Returns the last hidden state of each proposing request."""
         layout = given.layout
         hidden, taps, forward = self._runner.forward([self._head.layer], cache, given)
-        hidden = hidden[layout.offsets[1:][proposing] - 1]
+        hidden = hidden.take([layout.firsts[n + 1] - 1 for n in proposing], 0)
         logits = self._runner.logits(hidden)
-        at = (layout.starts + layout.rows)[proposing] + 1
-        proposals = self._sampler.sample(logits, [transcripts[n] for n in proposing], np.ones_like(at), at).tolist()
+        at = [piece.start + piece.rows + 1 for piece in layout.pieces]
+        proposals = self._sampler.sample(logits, [(transcripts[n], at[n], 1) for n in proposing])
         place = {n: row for row, n in enumerate(proposing)}
-        for n, (piece, transcript, first) in enumerate(zip(layout.pieces, transcripts, layout.offsets.tolist())):
-            sighting = Sighting(forward, first, piece.start, taps[first : first + piece.rows], None)
+        for n, (piece, transcript, first) in enumerate(zip(layout.pieces, transcripts, layout.firsts)):
+            own_logits, proposal = None, -1
             if (row := place.get(n)) is not None:
-                transcript.tokens[at[row]] = proposals[row]
+                own_logits, proposal = logits[row : row + 1], proposals[row]
+                transcript.tokens[at[n]] = proposal
                 transcript.draft_logits.append(logits[row])
-                sighting = Sighting(*sighting[:4], logits[row : row + 1], proposals[row])
-            transcript.sightings.append(sighting)
+            own_taps = taps[first : first + piece.rows]
+            transcript.sightings.append(Sighting(forward, first, piece.start, own_taps, own_logits, proposal))
         return hidden

@@ -26,10 +26,10 @@ def _directions(width: int) -> Floats:
     return np.asarray((uniform(1, np.arange(2 * width)) - 0.5) * (12 / width) ** 0.5, np.float32).reshape(width, 2)
 
 
-def fingerprint(x: Floats) -> Floats:
-    """[rows, 2]: each row along two fixed random directions."""
-    flat = x.reshape(len(x), -1)
-    return flat @ _directions(flat.shape[1])
+def fingerprints(arrays: list[Floats], rows: int) -> Floats:
+    """[rows, arrays, 2]: the first `rows` of each array along two fixed random directions."""
+    flats = [x[:rows].reshape(rows, -1) for x in arrays]
+    return np.concatenate([x.dot(_directions(x.shape[1])) for x in flats], 1).reshape(rows, -1, 2)
 
 
 class Piece(NamedTuple):

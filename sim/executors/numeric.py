@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import accumulate, count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ from sim.engine.request import Batch, Chunk, Request
 from sim.executors.drafting import Kept, MtpDrafter
 from sim.executors.evidence import Forward, Piece, Round, Sighting, Transcript, Witness
 from sim.executors.parts import NumericParts, request_positions
-from sim.executors.runner import Layout, Pass, Runner
+from sim.executors.runner import Layout, Pass, Runner, block_table
 from sim.executors.sampler import Sampler
 from sim.models import corpus
 from sim.models.prompts import Prompts
 from sim.models.weights import Model
 from sim.scenario.schema import Scenario
-from sim_kernels.arrays import Floats, Ints, cumulative, ragged_range
+from sim_kernels.arrays import Floats, Ints
 from sim_kernels.dense import encode_images
 from sim_kernels.device import KvCache
 from sim_kernels.regroup import ungroup
@@ -42,7 +42,9 @@ class Shared:
 
 class _BaseOutput(NamedTuple):
     forward: Forward
-    chunks: list[Chunk]  # in packed order, as the rest are
+    table: Ints
+    transcripts: list[Transcript]  # in packed order, as the rest are
+    sampled: list[int]  # how many of each piece's last rows sample
     hidden: list[Floats]
     taps: Floats
     logits: Floats  # of the rows that sample
@@ -98,29 +100,28 @@ class NumericExecutor:
         transcripts = [self._transcript(chunk.request) for chunk in chunks]
         prefills = len(batch.prefills)
         pieces = [Piece(c.request.index, c.start, c.rows, n < prefills, c.request.table) for n, c in enumerate(chunks)]
-        layout = Layout(pieces, cache.block_size)
+        layout = Layout(pieces, block_table(pieces, cache.block_size, self._k), cache.block_size)
 
         # The engine holds a batch in slot order. The kernels want prefill rows first.
-        by_slot = np.argsort([_slot(chunk) for chunk in chunks])
-        rows = layout.rows[by_slot]
-        firsts = np.empty_like(rows)
-        firsts[by_slot] = cumulative(rows)[:-1]
-        x = self._embed([(transcripts[n], pieces[n]) for n in by_slot.tolist()])
-        order = parts.regroup_order(np.where(by_slot < prefills, rows, 0), rows)
+        by_slot = sorted(range(len(chunks)), key=lambda n: _slot(chunks[n]))
+        rows = [layout.rows[n] for n in by_slot]
+        own_rows = [slice(end - layout.rows[n], end) for n, end in sorted(zip(by_slot, accumulate(rows)))]
+        x = self._embed([(transcripts[n], pieces[n]) for n in by_slot])
+        order = parts.regroup_order(np.array([layout.rows[n] * (n < prefills) for n in by_slot]), np.array(rows))
 
         positions = np.concatenate([parts.chunk_positions(t, p) for t, p in zip(transcripts, pieces)])
         slots = self._runner.write_slots(layout, cache.block_size)
         if sizes := [size for size in self._engine.cudagraph_capture_sizes if size >= len(x)]:
             slots = np.concatenate([slots, parts.padding_slots(min(sizes) - len(x), cache)])
-        packed, lengths, own_rows = x[order], layout.starts + layout.rows, ragged_range(firsts, layout.rows)
-        given = Pass(batch.step, 0, layout, packed, packed, positions, layout.table, lengths, slots, x[own_rows])
+        packed, embedded = x.take(order, 0), np.concatenate([x[at] for at in own_rows])
+        given = Pass(batch.step, 0, layout, packed, packed, positions, layout.table, layout.lengths, slots, embedded)
         hidden, taps, forward = self._runner.forward(self._model.layers, cache, given)
         hidden = ungroup(hidden, order)
 
-        sampled = _sampled_rows(chunks, prefills)
-        logits = self._runner.logits(hidden[ragged_range(firsts + layout.rows - sampled, sampled)])
-        own = [hidden[first : first + chunk.rows] for first, chunk in zip(firsts.tolist(), chunks)]
-        self._output = _BaseOutput(forward, chunks, own, taps, logits)
+        sampled = [int(chunk.samples) if n < prefills else chunk.rows for n, chunk in enumerate(chunks)]
+        own = [hidden[at] for at in own_rows]
+        logits = self._runner.logits(np.concatenate([states[len(states) - n :] for states, n in zip(own, sampled)]))
+        self._output = _BaseOutput(forward, layout.table, transcripts, sampled, own, taps, logits)
         if not self._k:
             self.verify(batch)
 
@@ -143,18 +144,15 @@ class NumericExecutor:
         return x
 
     def verify(self, batch: Batch) -> None:
-        forward, chunks, hidden, taps, logits = self._output
-        transcripts = [self._shared.transcripts[piece.request] for piece in forward.pieces]
-        sampled = _sampled_rows(chunks, len(batch.prefills))
-        positions = ragged_range(np.array([t.known for t in transcripts]), sampled)
-        samples = self._sampler.sample(logits, transcripts, sampled, positions)
+        forward, _, transcripts, sampled, hidden, taps, logits = self._output
+        samples = self._sampler.sample(logits, [(t, t.known, rows) for t, rows in zip(transcripts, sampled) if rows])
         self._kept, first_row, first = [], 0, 0
-        for piece, transcript, states, rows in zip(forward.pieces, transcripts, hidden, sampled.tolist()):
+        for piece, transcript, states, rows in zip(forward.pieces, transcripts, hidden, sampled):
             kept, own_logits = piece.rows, None
             if rows:
                 at, known = slice(first, first + rows), transcript.known
-                emitted = self._sampler.verify(transcript, logits[at], samples[at])
                 drafts = transcript.tokens[known : known + rows - 1].tolist()
+                emitted = self._sampler.verify(transcript, drafts, logits[at], samples[at])
                 transcript.rounds.append(Round(forward, known, drafts, transcript.draft_logits, len(emitted) - 1))
                 transcript.tokens[known : known + len(emitted)] = emitted
                 transcript.known += len(emitted)
@@ -162,12 +160,15 @@ class NumericExecutor:
                 kept, own_logits = (piece.rows - rows + len(emitted), logits[first : first + len(emitted)].copy())
             own_taps = taps[first_row : first_row + kept]
             transcript.sightings.append(Sighting(forward, first_row, piece.start, own_taps, own_logits))
-            self._kept.append(Kept(piece._replace(rows=kept), transcript, states[:kept], rows > 0))
+            if kept < piece.rows:
+                self._kept.append(Kept(piece._replace(rows=kept), transcript, states[:kept], True))
+            else:
+                self._kept.append(Kept(piece, transcript, states, rows > 0))
             first_row, first = first_row + piece.rows, first + rows
 
     def draft(self, batch: Batch) -> None:
         if self._mtp:
-            return self._mtp.run(batch.step, self.draft_cache, self._kept)
+            return self._mtp.run(batch.step, self.draft_cache, self._output.table, self._kept)
         assert self._speculation is not None
         for transcript in (row.transcript for row in self._kept if row.samples):
             drafts = ngram_drafts(transcript.tokens[: transcript.known], self._speculation.max_ngram_size, self._k)
@@ -181,12 +182,9 @@ class NumericExecutor:
         return self._shared.transcripts[request.index].drafts
 
     def finish(self, request: Request) -> None:
+        self._sampler.forget(request.index)
         self._shared.witness.finish(self._shared.transcripts.pop(request.index))
 
 
 def _slot(chunk: Chunk) -> int:
     return chunk.request.slot
-
-
-def _sampled_rows(chunks: list[Chunk], prefills: int) -> Ints:
-    return np.array([int(chunk.samples) if n < prefills else chunk.rows for n, chunk in enumerate(chunks)])

@@ -2,41 +2,42 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
-from sim.executors.evidence import INPUT_KERNELS, LAYER_KERNELS, Forward, Piece, Witness, fingerprint
+from sim.executors.evidence import Forward, Piece, Witness, fingerprints
 from sim.executors.parts import NumericParts
 from sim.models.weights import Layer, Model
-from sim_kernels.arrays import Floats, Ints, cumulative, ragged_range
+from sim_kernels.arrays import Floats, Ints
 from sim_kernels.cache_write import slot_mapping
 from sim_kernels.dense import gated_mlp, rms_norm
 from sim_kernels.device import KvCache
 from sim_kernels.rope import rope_tables
 
 
+def block_table(pieces: list[Piece], block_size: int, spare: int) -> Ints:
+    """[pieces, blocks], wide enough to look up `spare` slots past each piece."""
+    width = max([max(len(p.table), -(-(p.start + p.rows + spare) // block_size)) for p in pieces])
+    table = np.full((len(pieces), width), -1, np.int32)
+    for n, piece in enumerate(pieces):
+        table[n, : len(piece.table)] = piece.table
+    return table
+
+
 class Layout:
     """The arrays that kernels need for pieces in packed order."""
 
-    def __init__(self, pieces: list[Piece], block_size: int) -> None:
-        self.pieces = pieces
-        self.prefills = sum(piece.prefill for piece in pieces)
-        self.starts, self.rows = np.array([(piece.start, piece.rows) for piece in pieces], np.int32).T
-        self.offsets = cumulative(self.rows)
-        width = max(max(len(p.table), -(-(p.start + p.rows) // block_size)) for p in pieces)
-        self.table = np.full((len(pieces), width), -1, np.int32)
-        for row, piece in zip(self.table, pieces):
-            row[: len(piece.table)] = piece.table
+    def __init__(self, pieces: list[Piece], table: Ints, block_size: int) -> None:
+        self.pieces, self.table = pieces, table
+        _, starts, self.rows, prefill, _ = zip(*pieces)
+        self.prefills = sum(prefill)
+        self.firsts = [0, *accumulate(self.rows)]
+        self.offsets = np.array(self.firsts, np.int32)
+        self.lengths = np.array([start + rows for start, rows in zip(starts, self.rows)], np.int32)
         self.owner = np.arange(len(pieces)).repeat(self.rows)
-        self.index = ragged_range(self.starts, self.rows)
-        self.slots = slot_mapping(self.table, self.owner, self.index, block_size)
-
-    def queried(self, draft: bool) -> tuple[Ints | slice, Ints]:
-        """The rows that attend, and their offsets. Of a draft's prefill, only the last row's output is ever used."""
-        if not draft or not self.prefills:
-            return slice(None), self.offsets
-        rows = np.where(np.arange(len(self.rows)) < self.prefills, 1, self.rows)
-        return ragged_range(self.offsets[1:] - rows, rows), cumulative(rows)
+        self.index = np.arange(self.firsts[-1]) + (self.lengths - self.offsets[1:])[self.owner]
+        self.slots = slot_mapping(table, self.owner, self.index, block_size)
 
 
 @dataclass
@@ -61,9 +62,9 @@ class Runner:
 
     def write_slots(self, layout: Layout, block_size: int) -> Ints:
         """The prefill and decode paths each work out their own."""
-        split = layout.offsets[layout.prefills]
+        split = layout.firsts[layout.prefills]
         decodes = self._parts.decode_slots(layout.table, layout.owner[split:], layout.index[split:], block_size)
-        return np.concatenate([layout.slots[:split], decodes])
+        return np.concatenate([layout.slots[:split], decodes]) if split else decodes
 
     def forward(self, layers: list[Layer], cache: KvCache, given: Pass) -> tuple[Floats, Floats, Forward]:
         """Hidden states and fingerprints of the rows that are not padding, and the record of the pass."""
@@ -71,47 +72,37 @@ class Runner:
         rows = len(layout.index)
         cache.hold(int(layout.table.max()) + 1)
         slots, dropped = cache.writable(given.slots)
-        table, outside = cache.readable(given.table, given.lengths)
+        table, stray = cache.readable(given.table, given.lengths)
         x, residual, positions = given.x, given.residual, given.positions
         if padding := len(slots) - rows:
             below = ((0, padding), (0, 0))
             x, residual, positions = np.pad(x, below), np.pad(residual, below), np.pad(positions, below)
         cos, sin = rope_tables(positions, model.inv_freq, model.rope_axes)
         groups = self._parts.write_paths.plan(layout.rows, layout.prefills, cos, sin, slots)
-        queried, offsets = layout.queried(draft=given.depth > 0)
+        # Of a draft's rows, only each request's last is ever used. The others just fill its cache.
+        queried = layout.offsets[1:] - 1 if given.depth else slice(rows)
+        offsets = np.arange(len(layout.offsets), dtype=np.int32) if given.depth else layout.offsets
         lengths = {"cu_seqlens_q": offsets, "seq_lens": given.lengths, "block_table": table}
-        taps = [fingerprint(array[:rows]) for array in (given.embedded, x, np.concatenate([cos, sin], 1))]
-        for layer, (k_cache, v_cache) in zip(layers, cache.data):
+        meant = cache.locate(layout.slots)
+        seen, taps = [given.embedded, x, np.concatenate([cos, sin], 1)], []
+        for layer, kv in zip(layers, cache.data):
+            k_cache, v_cache = kv[0], kv[1]
             normed = rms_norm(x, layer.attention_norm, model.eps)
             qkv = self._project(layer, normed)
-            q = np.concatenate([path(qkv, group, k_cache, v_cache) for path, group in groups])[:rows]
-            mixed = np.zeros_like(q)
+            rotated = [path(qkv, group, k_cache, v_cache) for path, group in groups]
+            q = np.concatenate(rotated) if len(rotated) > 1 else rotated[0]
+            mixed = np.zeros(q.shape, np.float32)
             mixed[queried] = self._parts.attention(q[queried], k_cache, v_cache, **lengths, scale=model.head_dim**-0.5)
-            x = residual.copy()
-            x[:rows] += mixed.reshape(rows, -1) @ layer.out
-            x += gated_mlp(rms_norm(x, layer.mlp_norm, model.eps), layer.gate_up, layer.down)
-            residual = x
-            taps += [fingerprint(array[:rows]) for array in (normed, qkv, q, q, mixed, x)]
-        stacked = np.concatenate(taps, 1).reshape(rows, -1, 2)
-        # The cache is read back where the rows were meant to go, so a write that went astray shows here.
-        written = fingerprint(cache.peek(layout.slots).reshape(rows * len(layers), -1)).reshape(rows, -1, 2)
-        stacked[:, len(INPUT_KERNELS) + LAYER_KERNELS.index("cache_write") :: len(LAYER_KERNELS)] = written
-        stray = list(zip(outside.nonzero()[0].tolist(), given.table[outside].tolist()))
-        record = Forward(
-            next(self._order),
-            self._replica,
-            given.step,
-            "draft" if given.depth else "base",
-            given.depth,
-            layout.pieces,
-            layout.slots,
-            given.slots,
-            dropped.nonzero()[0].tolist(),
-            stray,
-            cache.blocks,
-        )
+            x = residual + mixed.reshape(len(x), -1) @ layer.out
+            x[queried] += gated_mlp(rms_norm(x[queried], layer.mlp_norm, model.eps), layer.gate_up, layer.down)
+            # The cache is read back where the rows were meant to go, so a write that went astray shows here.
+            taps.append(fingerprints([*seen, normed, qkv, q, kv[meant], mixed, x], rows))
+            residual, seen = x, []
+        stage = "draft" if given.depth else "base"
+        place = (next(self._order), self._replica, given.step, stage, given.depth)
+        record = Forward(*place, layout.pieces, layout.slots, given.slots, dropped, stray, cache.blocks)
         self._witness.forward(record)
-        return x[:rows], stacked, record
+        return x[:rows], np.concatenate(taps, 1), record
 
     def _project(self, layer: Layer, x: Floats) -> Floats:
         qkv = x @ layer.qkv

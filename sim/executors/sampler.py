@@ -7,8 +7,11 @@ import numpy as np
 from sim.executors.evidence import Transcript
 from sim.scenario.schema import Scenario, Speculation
 from sim_kernels import sampling
-from sim_kernels.arrays import Floats, Ints
+from sim_kernels.arrays import Floats
 from sim_kernels.noise import Stream, gumbel, make_key, uniform
+
+_NOISE_VALUES = 2**13  # drawn at once, as a draw for one position is mostly overhead
+_NO_NOISE = np.zeros((0, 0), np.float32)
 
 
 def temperature_of(scenario: Scenario) -> float:
@@ -23,23 +26,36 @@ def noise_key(seed: int, stream: Stream, transcript: Transcript) -> int:
 
 class Sampler:
     def __init__(self, scenario: Scenario, resample_stream: Stream) -> None:
-        self._seed, self._temperature, self._resample_stream = (
-            scenario.seed,
-            temperature_of(scenario),
-            resample_stream,
-        )
+        self._seed, self._temperature = scenario.seed, temperature_of(scenario)
+        self._resample_stream = resample_stream
+        self._noise: dict[int, tuple[int, Floats]] = {}  # by request: a position, and the noise from there on
         self._config = scenario.engine.speculation or Speculation()
 
-    def sample(self, logits: Floats, transcripts: Sequence[Transcript], rows: Ints, positions: Ints) -> Ints:
-        """The token at each of `positions`, of which each transcript has `rows`. Base and draft share noise."""
-        keys = np.array([noise_key(self._seed, Stream.SAMPLE, t) for t in transcripts], np.uint64).repeat(rows)
-        noise = gumbel(keys, positions, logits.shape[1]) if self._temperature else np.zeros_like(logits)
-        return sampling.sample(logits, noise, self._temperature)
+    def sample(self, logits: Floats, spans: Sequence[tuple[Transcript, int, int]]) -> list[int]:
+        """A token for each row of logits. A span has a request, its first position and its number of rows."""
+        if not spans:
+            return []
+        noise = np.concatenate([self._noise_at(*span, logits.shape[1]) for span in spans])
+        return list(sampling.sample(logits, noise, self._temperature).tolist())
 
-    def verify(self, transcript: Transcript, logits: Floats, samples: Ints) -> list[int]:
+    def _noise_at(self, transcript: Transcript, start: int, rows: int, vocab: int) -> Floats:
+        """Base and draft share it."""
+        if not self._temperature:
+            return np.zeros((rows, vocab), np.float32)
+        first, noise = self._noise.get(transcript.index, (0, _NO_NOISE))
+        if not first <= start <= first + len(noise) - rows:
+            first = min(start, transcript.known)
+            end = max(start + rows, min(first + _NOISE_VALUES // vocab, len(transcript.tokens)))
+            noise = gumbel(noise_key(self._seed, Stream.SAMPLE, transcript), np.arange(first, end), vocab)
+            self._noise[transcript.index] = first, noise
+        return noise[start - first : start - first + rows]
+
+    def forget(self, request: int) -> None:
+        self._noise.pop(request, None)
+
+    def verify(self, transcript: Transcript, drafts: list[int], logits: Floats, samples: list[int]) -> list[int]:
         """The tokens to emit, given the base's logits and samples for the last token and each draft."""
-        config, known, k = self._config, transcript.known, len(samples) - 1
-        drafts = transcript.tokens[known : known + k]
+        config, known, k = self._config, transcript.known, len(drafts)
         if not k or not self._temperature or config.verify_strategy == "target_match":
             return sampling.verify_match(drafts, samples)
         base = sampling.probabilities(logits[:k], self._temperature)
@@ -52,8 +68,10 @@ class Sampler:
         return sampling.verify_rejection(drafts, samples, base, draft, luck, noise)
 
 
-def draft_probabilities(drafts: Ints, logits: list[Floats], vocab: int, temperature: float) -> sampling.Probabilities:
+def draft_probabilities(
+    drafts: list[int], logits: list[Floats], vocab: int, temperature: float
+) -> sampling.Probabilities:
     """[k, vocab]. An n-gram draft has no logits, and is certain."""
     if logits:
         return sampling.probabilities(np.array(logits[: len(drafts)]), temperature)
-    return np.asarray(np.arange(vocab) == drafts[:, None], np.float64)
+    return np.asarray(np.arange(vocab) == np.array(drafts)[:, None], np.float64)

@@ -45,7 +45,6 @@ class Model:
     layers: list[Layer]
     final_norm: Floats
     head: Floats
-    q_heads: int
     kv_heads: int
     eps: float
     inv_freq: NDArray[np.float64]
