@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from simpy import Environment
 
+from sim import limits
 from sim.checks import invariants
 from sim.cluster.routers import Router
 from sim.engine.arrivals import Arrivals
 from sim.engine.cohort import Cohort
+from sim.engine.gaps import Gaps
+from sim.engine.parts import EngineParts
 from sim.engine.policies import POLICIES
 from sim.engine.prefix_cache import assign_spans
 from sim.engine.replica import Replica
 from sim.engine.request import Request
 from sim.engine.scheduler import Scheduler
 from sim.engine.stages import Executor, stage_order
-from sim.engine.step_log import Gaps, StepLog
+from sim.engine.step_log import StepLog
 from sim.errors import InputError
 from sim.executors.timing import TimingExecutor
-from sim.faults.catalogue import assemble
-from sim.models import load_model
 from sim.scenario.schema import Scenario
 from sim.setup import Setup
 from sim.workload.build import Requests, build
@@ -36,7 +37,12 @@ STALLED = "the engine stalled before it finished"
 
 
 def build_workload(scenario: Scenario) -> Requests:
-    return build(scenario.workload, scenario.seed, lambda text: load_model(scenario.numerics.model).encode(text))
+    def tokenise(text: str) -> Sequence[int]:
+        from sim.models import load_model
+
+        return load_model(scenario.numerics.model).encode(text)
+
+    return build(scenario.workload, scenario.seed, tokenise)
 
 
 class Simulation:
@@ -50,7 +56,11 @@ class Simulation:
         stepwise: bool = False,
     ) -> None:
         self.setup, scenario = setup, setup.scenario
-        self._parts, numeric_parts = assemble(scenario.faults, scenario.mode == "numeric")
+        self._parts = EngineParts()
+        if scenario.faults or scenario.mode == "numeric":  # a plain timing run need not load the kernels
+            from sim.faults.catalogue import assemble
+
+            self._parts, numeric_parts = assemble(scenario.faults, scenario.mode == "numeric")
         self.workload = workload or build_workload(scenario)
         self.requests = [Request(index, spec) for index, spec in enumerate(self.workload.specs)]
         self._policy = policy = POLICIES[scenario.engine.scheduler](scenario.engine)
@@ -101,8 +111,8 @@ class Simulation:
         """Make the replicas, and return the way in to them."""
         scenario, deployment = self.setup.scenario, self.setup.deployment
         cluster = scenario.cluster
-        if (engines := (cluster.replicas + cluster.prefill_replicas) * deployment.dp) > 4096:
-            raise InputError(f"cluster: {engines:,} engines are over the limit of 4,096. Simulate a part of them.")
+        if (engines := (cluster.replicas + cluster.prefill_replicas) * deployment.dp) > limits.ENGINES:
+            raise InputError(f"cluster: {engines:,} engines are over the limit of {limits.ENGINES:,}. Simulate fewer.")
         serving, prefilling = (
             [[self._add_replica() for _ in range(deployment.dp)] for _ in range(count)]
             for count in (cluster.replicas, cluster.prefill_replicas)

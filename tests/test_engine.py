@@ -5,7 +5,7 @@ from conftest import CONFIGS, listed, mtp
 
 import sim
 from sim.cluster.network import Network, topology
-from sim.engine.step_log import Gaps
+from sim.engine.gaps import Gaps
 from sim.executors.parts import NumericParts
 from sim.models import corpus
 from sim.setup import resolve

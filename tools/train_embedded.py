@@ -19,8 +19,10 @@ from torch.nn import functional
 
 from sim.models import corpus
 
-WIDTH, Q_HEADS, KV_HEADS, HEAD_DIM, FFN, LAYERS = 64, 4, 2, 16, 192, 2
-DRAFT_FFN = 32
+WIDTH, KV_HEADS, HEAD_DIM, FFN = 64, 2, 16, 192
+# A run's time goes by query heads. One layer groups them, so that a kernel that pairs heads wrongly shows.
+Q_HEADS = (2, 4)
+DRAFT_Q_HEADS, DRAFT_FFN = 2, 32
 EPS = 1e-5
 INV_FREQ = 1e6 ** (-torch.arange(HEAD_DIM // 2, dtype=torch.float64) / (HEAD_DIM // 2))
 ROPE_AXES = torch.tensor([0, 1, 2, 0, 1, 2, 0, 0])
@@ -41,18 +43,18 @@ def norm(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class Layer(nn.Module):
-    def __init__(self, ffn: int) -> None:
+    def __init__(self, q_heads: int, ffn: int) -> None:
         super().__init__()
         self.attention_norm, self.mlp_norm = gain(), gain()
-        self.qkv, self.out = linear(WIDTH, (Q_HEADS + 2 * KV_HEADS) * HEAD_DIM), linear(WIDTH, WIDTH)
+        self.qkv, self.out = linear(WIDTH, (q_heads + 2 * KV_HEADS) * HEAD_DIM), linear(q_heads * HEAD_DIM, WIDTH)
         self.gate_up, self.down = linear(WIDTH, 2 * ffn), linear(ffn, WIDTH)
 
     def forward(self, x: Tensor, residual: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         qkv = (norm(x, self.attention_norm) @ self.qkv).unflatten(-1, (-1, HEAD_DIM)).transpose(1, 2)
-        qk, v = qkv.split([Q_HEADS + KV_HEADS, KV_HEADS], 1)
+        qk, v = qkv.tensor_split([-KV_HEADS], 1)
         low, high = qk.chunk(2, -1)
         qk = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
-        q, k = qk.split([Q_HEADS, KV_HEADS], 1)
+        q, k = qk.tensor_split([-KV_HEADS], 1)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         x = residual + mixed.transpose(1, 2).flatten(2) @ self.out
         gate, up = (norm(x, self.mlp_norm) @ self.gate_up).chunk(2, -1)
@@ -63,10 +65,10 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embedding = nn.Parameter(torch.randn(corpus.VOCAB_SIZE, WIDTH) * 0.5)
-        self.layers = nn.ModuleList(Layer(FFN) for _ in range(LAYERS))
+        self.layers = nn.ModuleList(Layer(q_heads, FFN) for q_heads in Q_HEADS)
         self.final_norm, self.head = gain(), linear(WIDTH, corpus.VOCAB_SIZE)
         self.draft_embedding_norm, self.draft_hidden_norm = gain(), gain()
-        self.draft_join, self.draft_layer = linear(2 * WIDTH, WIDTH), Layer(DRAFT_FFN)
+        self.draft_join, self.draft_layer = linear(2 * WIDTH, WIDTH), Layer(DRAFT_Q_HEADS, DRAFT_FFN)
         self.vision_patch, self.vision_pool = linear(corpus.PATCH_VALUES, FFN), linear(FFN, FFN)
         self.vision_out = linear(FFN, WIDTH)
         self.probe = linear(WIDTH, 64)  # reads what an image shows from its features; not saved
@@ -218,7 +220,7 @@ def train(model: Model, name: str) -> None:
 def save(model: Model, path: Path) -> None:
     weights = {name: value.numpy().astype(np.float16) for name, value in model.state_dict().items()}
     del weights["probe"]
-    shape = {"q_heads": Q_HEADS, "kv_heads": KV_HEADS, "eps": EPS}
+    shape = {"kv_heads": KV_HEADS, "eps": EPS}
     np.savez_compressed(path, inv_freq=INV_FREQ.numpy(), rope_axes=ROPE_AXES.numpy(), **shape, **weights)
 
 

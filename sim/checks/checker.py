@@ -8,6 +8,7 @@ from typing import Any
 
 from sim import processes
 from sim.checks import distribution, invariants
+from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import Finding
 from sim.engine.request import Batch
@@ -68,7 +69,7 @@ class Checker:
 
     def forward(self, forward: Forward) -> None:
         self.forwards.append(forward)
-        self.violations += invariants.accesses(forward)
+        self.violations += stray_accesses(forward)
 
     def finish(self, transcript: Transcript) -> None:
         if self._pool is None:

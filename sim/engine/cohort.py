@@ -66,7 +66,7 @@ class Cohort:
         else:
             rounds, computed = left, np.arange(request.computed, request.computed + left)
         blocks = self._policy.decode_blocks(request.blocks, computed)
-        if blocks[0] < request.blocks:
+        if blocks.item(0) < request.blocks:
             np.maximum(blocks, request.blocks, out=blocks)
         now = self._now
         if now + rounds >= len(self._context):
@@ -75,32 +75,30 @@ class Cohort:
             self._open_ledger(np.hstack([live, room])[:, : max(len(self._context), 4 * rounds)].copy())
             self._origin, self._now = self._step, 0
         self._joined += 1
-        member = self._members[request] = _Member(
-            self._step + rounds, self._joined, request, computed, blocks, accepted
-        )
+        member = tuple.__new__(_Member, (self._step + rounds, self._joined, request, computed, blocks, accepted))
+        self._members[request] = member
         heapq.heappush(self._ends, member)
-        self._enter(member, np.add)
+        self._enter(np.add, computed, blocks, accepted)
         self.size += 1
         self.held += request.blocks
 
-    def _enter(self, member: _Member, operation: np.ufunc) -> None:
-        """Add the member's remaining rounds to the ledger, or take them off."""
-        rounds = member.end - self._step
-        now = self._now
-        steps = slice(now, now + rounds)
-        context = self._reach(member.computed[-rounds:]) if self._reach else member.computed[-rounds:]
+    def _enter(self, operation: np.ufunc, computed: Ints, blocks: Ints, accepted: Ints | None) -> None:
+        """Add a member's remaining rounds to the ledger, or take them off."""
+        steps = slice(self._now, self._now + len(computed))
+        context = self._reach(computed) if self._reach else computed
         operation(view := self._context[steps], context, view)
-        operation(view := self._blocks[steps], member.blocks[-rounds:], view)
-        if member.accepted is not None:
-            operation(view := self._accepted[steps], member.accepted[-rounds:], view)
+        operation(view := self._blocks[steps], blocks, view)
+        if accepted is not None:
+            operation(view := self._accepted[steps], accepted, view)
         if self._skew and operation is np.add:
             np.maximum(view := self._longest[steps], context, out=view)
 
     def withdraw_last(self) -> Request:
         """Settle the latest member to the present, and hand it back."""
         request, member = self._members.popitem()
-        self._enter(member, np.subtract)
         done = len(member.computed) - (member.end - self._step)
+        accepted = None if member.accepted is None else member.accepted[done:]
+        self._enter(np.subtract, member.computed[done:], member.blocks[done:], accepted)
         self._leave(member, done, int(member.computed[done]))
         if self._skew:  # a maximum cannot be subtracted
             now = self._now

@@ -78,12 +78,12 @@ class Replica:
                 self._inbox["base"].redeliver(ends[steps - 1] - elapsed)
 
     def _admission(self) -> Process:
-        env, scheduler, wake = self.env, self.scheduler, self._wake
+        env: Any = self.env
+        scheduler, wake = self.scheduler, self._wake
         self._asleep = True
         while True:
             yield wake.get()
-            now: int = env._now  # type: ignore[assignment]
-            self._started_ns = now
+            self._started_ns = now = env._now
             batch = scheduler.schedule(now)
             while self.incoming and scheduler.reserve(self.incoming[0]):
                 self.on_reserve(self.incoming.popleft())
@@ -148,6 +148,7 @@ class Replica:
         """Sizes the caches at start-up. After each step it settles tokens and blocks, and frees what is done."""
         scheduler, executor, log, inbox = self.scheduler, self.executor, self.log, self._inbox["allocator"]
         pool, wake, accepted, drafted = scheduler.pool, self._wake, self._accepted, executor.drafted
+        env: Any = self.env
         drafting = scheduler.cohort if scheduler.policy.k else None
         executor.allocate(pool.total)
         executor.resize(blocks)
@@ -155,9 +156,9 @@ class Replica:
         while True:
             batch: Batch = yield inbox.get()
             durations, self._durations = self._durations, []
-            now = self._started_ns + sum(durations)
-            log.accepted_now = drafting.accepted(len(durations)) if drafting else 0
-            finished = scheduler.commit(batch, len(durations), accepted, drafted)
+            now, steps = env._now, len(durations)
+            log.accepted_now = drafting.accepted(steps) if drafting else 0
+            finished = scheduler.commit(batch, steps, accepted, drafted)
             log.record(batch, self._started_ns, now, durations, self._shape, scheduler)
             for request in finished:
                 request.last_token_ns = now

@@ -1,52 +1,23 @@
 """What a replica's steps add up to, in memory that does not grow with their number."""
 
-import math
-from array import array
 from collections import Counter
-from operator import mul
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from sim.engine.cohort import Ints
+from sim.engine.gaps import Gaps
 from sim.engine.request import Batch, Limit
 from sim.engine.scheduler import Scheduler
 
-Ints = NDArray[np.int64]
-_FLUSH_STEPS = 8192
+_FLUSH_STEPS = 16_384
 _COLUMNS = 18
 _SERIES_POINTS = 3000
 _SAMPLED_STEPS = 1000
-_DIGIT_SHIFTS = np.arange(0, 64, 16)[:, None]
-_BIN_RATIO = math.log(1.001)
 
 # When points of a series merge, these add up and those keep their peak.
-SUMMED = ("steps", "busy_ns", "output_tokens", "preemptions", "rounds", "drafted", "accepted")
+SUMMED = ("steps", "busy_ns", "output_tokens", "preemptions", "drafted", "accepted")
 PEAKS = ("end_ns", "prefill_tokens", "image_tokens", "decode_tokens", "draft_tokens", "running", "queue", "blocks")
-
-
-class Gaps:
-    """Inter-token gaps: exact sums, and a histogram with bins 0.1% wide."""
-
-    def __init__(self) -> None:
-        self.count = self.total = self.squares = 0
-        self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
-
-    def add(self, gaps_ns: Ints, counts: Ints) -> None:
-        # Squares overflow 64 bits, so they are summed by digits in base 2^16.
-        digits = gaps_ns >> _DIGIT_SHIFTS & 0xFFFF
-        weighted, places = digits * counts, [1 << shift for shift in _DIGIT_SHIFTS[:, 0].tolist()]
-        self.count += int(counts.sum())
-        self.total += sum(map(mul, weighted.sum(1).tolist(), places))
-        self.squares += sum(map(mul, (weighted @ digits.T).ravel().tolist(), (a * b for a in places for b in places)))
-        bins = np.log(np.maximum(gaps_ns, 1)) / _BIN_RATIO
-        self._bins += np.bincount(bins.astype(np.int64), counts, len(self._bins))
-
-    def percentile_ns(self, percent: float) -> float:
-        rank = (self.count - 1) * percent / 100
-        bins = np.searchsorted(self._bins.cumsum(), [math.floor(rank), math.ceil(rank)], "right")
-        low, high = np.exp((bins + 0.5) * _BIN_RATIO).tolist()
-        return float(low + (high - low) * (rank % 1))
 
 
 class StepLog:
@@ -131,11 +102,11 @@ class StepLog:
     def flush(self) -> None:
         if not self._rows:
             return
-        columns = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, _COLUMNS).T
+        columns = _array(self._rows).reshape(-1, _COLUMNS).T
         decoders, rows, prefills, prefill_tokens, last_chunks, vision_ns, prefill_ns = columns[:7]
         together, start, end, steps, image_tokens, accepted, preempted, limit, running, queue, blocks = columns[7:]
         counts = np.append(np.ones(len(self._gaps_ns), np.int64), together.repeat(steps))
-        self.gaps.add(np.frombuffer(array("q", self._gaps_ns + self._durations), np.int64), counts)
+        self.gaps.add(_array(self._gaps_ns + self._durations), counts)
         self._rows, self._durations, self._gaps_ns = [], [], []
         busy, drafted = end - start, (rows - decoders) * steps
         self.steps += int(steps.sum())
@@ -155,15 +126,7 @@ class StepLog:
         for column, values in enumerate((drafted, accepted)):
             for size, total in _totals(decoders[drafted > 0], values[drafted > 0]).items():
                 self.by_batch.setdefault(size, [0, 0])[column] += total
-        summed = [
-            steps,
-            busy,
-            decoders * steps + last_chunks + accepted,
-            preempted,
-            decoders * steps,
-            drafted,
-            accepted,
-        ]
+        summed = [steps, busy, decoders * steps + last_chunks + accepted, preempted, drafted, accepted]
         peaks = [end, prefill_tokens - image_tokens, image_tokens, decoders, rows - decoders, running, queue, blocks]
         self._series = np.hstack([self._series, np.array(summed + peaks)])
         if self.thinned or self._series.shape[1] > _SERIES_POINTS:
@@ -180,6 +143,10 @@ class StepLog:
 
     def series(self) -> dict[str, Any]:
         return dict(zip(SUMMED + PEAKS, self._series.tolist()))
+
+
+def _array(values: list[int]) -> Ints:
+    return np.fromiter(values, np.int64, len(values))
 
 
 def _totals(keys: Ints, values: Ints) -> dict[int, int]:

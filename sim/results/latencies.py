@@ -42,5 +42,6 @@ def statistics(name: str, values: Doubles) -> dict[str, float | None]:
     keys = [f"{statistic}_{name}" for statistic in ("mean", "median", "std", "p90", "p99")]
     if not len(values):
         return dict.fromkeys(keys)
-    median, p90, p99 = np.percentile(values, [50, 90, 99]).tolist()
+    ranks = np.array([0.5, 0.9, 0.99]) * (len(values) - 1)  # as np.percentile, which is slow to load
+    median, p90, p99 = np.interp(ranks, np.arange(len(values)), np.sort(values)).tolist()
     return dict(zip(keys, (float(values.mean()), median, float(values.std()), p90, p99)))

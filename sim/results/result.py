@@ -69,15 +69,21 @@ class Result:
         files.write_whole(staging / "scenario.yaml", files.to_yaml(self.scenario.model_dump()))
         files.write_whole(staging / "record.json", json.dumps(self._record, separators=(",", ":")))
         with (staging / "requests.csv").open("w", encoding="utf-8", newline="") as stream:
-            folder.write_csv(stream, list(self._columns(slice(0))), self._rows())
+            stream.writelines(self._csv_lines())
         if self.outputs:
             files.write_whole(staging / "outputs.jsonl", "".join(json.dumps(line) + "\n" for line in self.outputs))
 
-    def _rows(self) -> Iterator[tuple[Any, ...]]:
+    def _csv_lines(self) -> Iterator[str]:
+        """Twice as fast as the csv module, since only `reason` may need quotes and no cell holds a user's text."""
+        names = list(self._columns(slice(0)))
+        yield ",".join(names) + "\n"
+        line = ",".join(["%s"] * len(names)) + "\n"
         for start in range(0, len(self.simulation.requests), 8192):
-            yield from zip(*self._columns(slice(start, start + 8192)).values())
+            columns = self._columns(slice(start, start + 8192), empty="")
+            columns["reason"] = [f'"{reason}"' if "," in reason else reason for reason in columns["reason"]]
+            yield "".join(map(line.__mod__, zip(*columns.values())))
 
-    def _columns(self, at: slice) -> dict[str, list[Any]]:
+    def _columns(self, at: slice, empty: str | None = None) -> dict[str, list[Any]]:
         requests, latencies = self.simulation.requests[at], self.latencies
         has_slo = bool(self.scenario.slo.bounds)
         return {
@@ -86,12 +92,14 @@ class Result:
             "input_len": latencies.input_len[at].tolist(),
             "output_len": latencies.output_len[at].tolist(),
             "arrival_s": (latencies.sent_ns[at] / 1e9).tolist(),
-            **{name: [ms if ms == ms else None for ms in values[at].tolist()] for name, values in latencies.ms.items()},
+            **{
+                key: [ms if ms == ms else empty for ms in all_ms[at].tolist()] for key, all_ms in latencies.ms.items()
+            },
             "cached_tokens": latencies.cached_tokens[at].tolist(),
             "preemptions": latencies.preemptions[at].tolist(),
             "images": [len(request.spec.images) for request in requests],
-            "replica": [request.replica if request.replica >= 0 else None for request in requests],
-            "meets_slo": latencies.meets_slo[at].tolist() if has_slo else [None] * len(requests),
+            "replica": [request.replica if request.replica >= 0 else empty for request in requests],
+            "meets_slo": latencies.meets_slo[at].tolist() if has_slo else [empty] * len(requests),
             "reason": [request.reason for request in requests],
         }
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from sim.cost.analytic import Price
+from sim.engine.gaps import Gaps
 from sim.engine.request import Limit
-from sim.engine.step_log import Gaps, StepLog
+from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, statistics
 from sim.simulation import Simulation
 from sim_dashboards.words import findings

@@ -1,0 +1,35 @@
+"""Inter-token gaps, in memory that does not grow with their number."""
+
+import math
+from operator import mul
+
+import numpy as np
+
+from sim.engine.cohort import Ints
+
+_DIGIT_SHIFTS = np.arange(0, 64, 16)[:, None]
+_BIN_RATIO = math.log(1.001)
+
+
+class Gaps:
+    """Exact sums, and a histogram with bins 0.1% wide."""
+
+    def __init__(self) -> None:
+        self.count = self.total = self.squares = 0
+        self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
+
+    def add(self, gaps_ns: Ints, counts: Ints) -> None:
+        # Squares overflow 64 bits, so they are summed by digits in base 2^16.
+        digits = gaps_ns >> _DIGIT_SHIFTS & 0xFFFF
+        weighted, places = digits * counts, [1 << shift for shift in _DIGIT_SHIFTS[:, 0].tolist()]
+        self.count += int(counts.sum())
+        self.total += sum(map(mul, weighted.sum(1).tolist(), places))
+        self.squares += sum(map(mul, (weighted @ digits.T).ravel().tolist(), (a * b for a in places for b in places)))
+        bins = np.log(np.maximum(gaps_ns, 1)) / _BIN_RATIO
+        self._bins += np.bincount(bins.astype(np.int64), counts, len(self._bins))
+
+    def percentile_ns(self, percent: float) -> float:
+        rank = (self.count - 1) * percent / 100
+        bins = np.searchsorted(self._bins.cumsum(), [math.floor(rank), math.ceil(rank)], "right")
+        low, high = np.exp((bins + 0.5) * _BIN_RATIO).tolist()
+        return float(low + (high - low) * (rank % 1))
