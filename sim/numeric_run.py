@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sim import limits, processes
+from sim import limits
 from sim.checks.checker import Checker
 from sim.engine.encoder_cache import EncoderCache
 from sim.engine.replica import Replica
@@ -20,6 +20,7 @@ from sim.executors.numeric import NumericExecutor, Shared
 from sim.executors.parts import NumericParts
 from sim.models import load_model
 from sim.models.weights import Model
+from sim.parallel import processes
 from sim.setup import Setup
 from sim.usercode import load_function
 from sim_kernels.arrays import Floats

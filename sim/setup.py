@@ -7,16 +7,13 @@ from typing import Any
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
-from sim.cost.shape import load_shape
+from sim.cost.model_config import load_shape
 from sim.errors import InputError
-from sim.executors.timing import DEFAULT_ACCEPTANCE, acceptance_by_position
+from sim.executors.timing import acceptance_by_position
+from sim.notes import scenario_notes
 from sim.scenario import engine_file
-from sim.scenario.schema import Engine, Scenario, Speculation
+from sim.scenario.schema import Engine, Scenario
 
-_ONLY_FOR = {
-    "fastdeploy": ("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
-    "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
-}
 # Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
 _TABLE_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.30, 0.50)
 
@@ -40,8 +37,10 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     scenario.engine = engine = engine_file.merged(scenario.engine)
     model, hardware = load_shape(scenario.model), load_hardware(scenario.hardware)
     deployment = Deployment.of(model, hardware, engine)
+    if deployment.draft_method == "eagle3" and scenario.mode == "numeric":
+        raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
     _fill_defaults(engine, hardware, model.context)
-    notes = _notes(scenario, deployment)
+    notes = scenario_notes(scenario, deployment)
     blocks = _size_pool(engine, deployment, notes)
     assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
     seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
@@ -103,67 +102,6 @@ def _size_pool(engine: Engine, deployment: Deployment, notes: list[str]) -> int:
         )
     engine.max_model_len = engine.max_model_len or min(deployment.model.context, room, 2**24)
     return blocks
-
-
-def _changed(section: Any, *names: str) -> str:
-    return ", ".join(name for name in names if getattr(section, name) != type(section).model_fields[name].default)
-
-
-def _notes(scenario: Scenario, deployment: Deployment) -> list[str]:
-    """What the run assumes, and the keys that were set and cannot change it."""
-    engine, model, draft = scenario.engine, deployment.model, scenario.engine.speculation
-    timing, notes = scenario.mode == "timing", []
-
-    def unmodelled(keys: str, where: str) -> None:
-        if keys:
-            notes.append(f"Not modelled {where}: {keys}.")
-
-    for scheduler, keys in _ONLY_FOR.items():
-        if scheduler != engine.scheduler:
-            unmodelled(_changed(engine, *keys), f"under the {engine.scheduler} scheduler")
-    if timing:
-        unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")
-    if timing and not scenario.workload.prompts:
-        unmodelled(_changed(scenario.numerics, "model") and "numerics.model", "in timing mode")
-    if not model.experts:
-        unmodelled(_changed(engine, "enable_expert_parallel"), "for a model without experts")
-    if not scenario.cluster.prefill_replicas:
-        unmodelled(_changed(scenario.cluster, "network_gb_s", "cards_per_node"), "without prefill replicas")
-    if not scenario.frontend.image_ms:
-        unmodelled(_changed(scenario.frontend, "workers"), "while frontend.image_ms is 0")
-    if model.window_layers and model.window < (engine.max_model_len or model.context):
-        notes.append("The sliding window shortens KV reads; blocks outside it are not freed.")
-    if (engine.max_model_len or 0) > model.context:
-        notes.append(f"max_model_len is beyond the {model.context:,} tokens that {model.name} was made for.")
-    if draft:
-        if draft.verify_strategy != "top_p":
-            unmodelled(_changed(draft, "top_p", "max_candidate_len"), "without top_p verification")
-        if timing:
-            unmodelled(_changed(draft, "verify_strategy", "max_ngram_size"), "in timing mode")
-        notes += _draft_notes(scenario, deployment, draft)
-    return notes
-
-
-def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation) -> list[str]:
-    notes = []
-    if draft.method == "mtp" and not deployment.model.has_mtp:
-        notes.append(f"{deployment.model.name} has no MTP layer, so it is given one of its own shape.")
-    if scenario.mode == "timing":
-        if not draft.acceptance_keys:
-            notes.append(
-                f"Acceptance is the default, {DEFAULT_ACCEPTANCE} for each draft given the one before. "
-                "Set engine.speculative_config.acceptance to your own figures."
-            )
-        return notes
-    if draft.method == "eagle3":
-        raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
-    if draft.acceptance_keys:
-        notes.append(
-            f"Not modelled in numeric mode, where acceptance comes from real logits: {draft.acceptance_keys[0]}."
-        )
-    if draft.verify_strategy == "greedy" and scenario.numerics.temperature:
-        notes.append("Greedy verification makes all sampling greedy, whatever the temperature.")
-    return notes
 
 
 def _standing(scenario: Scenario, hardware: Hardware, profile: Profile, tables: bool) -> dict[str, Any]:

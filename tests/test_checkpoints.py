@@ -10,7 +10,7 @@ from conftest import missing, write
 
 import sim
 from sim.checks.checker import Checker
-from sim.cost.shape import load_shape
+from sim.cost.model_config import load_shape
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = ["The capital of France is", "one two three, one two three, one two", "def add(a, b):\n    return", "Über"]

@@ -7,7 +7,7 @@ import pytest
 from conftest import listed, write
 
 import sim
-from sim.cost.shape import load_shape, model_presets
+from sim.cost.model_config import load_shape, model_presets
 from sim.setup import resolve
 
 # Billions of parameters as the checkpoints hold them, and KiB of 16-bit KV a token.

@@ -1,9 +1,14 @@
+import csv
+import os
+
 import numpy as np
 import pytest
 import simpy
 from conftest import CONFIGS, listed, mtp
+from scipy.special import softmax
 
 import sim
+from sim.checks.reference import _causal
 from sim.cluster.network import Network, topology
 from sim.engine.gaps import Gaps
 from sim.executors.parts import NumericParts
@@ -206,3 +211,37 @@ def test_an_overloaded_run_finishes_and_says_so():
     calm, flooded = (timing(workload={"num_prompts": 400, "request_rate": rate}).summary for rate in (2, 100))
     assert flooded["completed"] == 400 and flooded["limited_by"] == "slots"
     assert "without bound" in flooded["notes"][0] and not calm["notes"]
+
+
+@pytest.mark.parametrize("offset", [0, 75, 200, -75, -200])
+def test_kernel_and_reference_hold_where_exp_leaves_float32(offset):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((80, heads, 16), np.float32) for heads in (4, 2, 2))
+    q[40:, :, 0], k[..., 0] = offset, 1
+    scores = np.einsum("qhd,khd->hqk", q.astype(float), k.repeat(2, 1)) + np.triu(np.full((80, 80), -np.inf), 1)
+    expected = np.einsum("hqk,khd->qhd", softmax(scores, -1), v.repeat(2, 1))
+    caches = (x.reshape(5, 16, 2, 16).swapaxes(1, 2) for x in (k, v))
+    batch = {"cu_seqlens_q": np.array([0, 80]), "seq_lens": np.array([80]), "block_table": np.arange(5)[None]}
+    assert paged_attention(q, *caches, **batch, scale=1.0) == pytest.approx(expected, abs=3e-4)
+    with np.errstate(all="ignore"):
+        assert _causal(q[::3], k, v, np.arange(0, 80, 3)) == pytest.approx(expected[::3], abs=3e-4)
+
+
+def _die(*_):
+    os._exit(9)
+
+
+def test_a_killed_reference_is_a_message(cli, monkeypatch):
+    monkeypatch.setattr("sim.numeric_run._APART_SECONDS", 0)
+    monkeypatch.setattr("sim.parallel.processes.has_spare_core", lambda: True)
+    monkeypatch.setattr("sim.checks.checker._compare", _die)
+    done = cli("--set", "workload.num_prompts=2")
+    assert done.status == 2 and "reference's process was killed" in done.err
+
+
+def test_the_csv_holds_the_rows_that_python_gets():
+    result = timing(engine={"max_model_len": 2000}, slo={"ttft_ms": 50}, workload=listed((3000, 5), (9, 1), (9, 5)))
+    with (result.save("run", dashboard=False) / "requests.csv").open() as stream:
+        written = list(csv.DictReader(stream))
+    assert "," in written[0]["reason"]
+    assert written == [{key: "" if v is None else str(v) for key, v in row.items()} for row in result.requests]

@@ -56,7 +56,7 @@ def test_a_failed_write_leaves_what_was_there(cli, monkeypatch, error, status, w
     def fail(self):
         raise error
 
-    monkeypatch.setattr(Result, "_rows", fail)
+    monkeypatch.setattr(Result, "_csv_lines", fail)
     for out in ("run", "new"):
         done = cli(*TIMING, "--set", "seed=1", "--out", out, "--force")
         assert done.status == status and words in done.err

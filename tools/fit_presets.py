@@ -14,11 +14,11 @@ from scipy.optimize import least_squares
 
 import sim
 from sim import files
+from sim.calibration.calibrate import calibrate
+from sim.calibration.measurements import read_measurements
 from sim.cost.hardware import Coefficients, Profile
-from sim.cost.shape import PRESETS
+from sim.cost.model_config import PRESETS
 from sim.cost.tables import Tables
-from sim.search.calibrate import calibrate
-from sim.search.measurements import read_measurements
 from sim.setup import resolve
 
 KERNEL_COEFFICIENTS = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sim_dashboards import charts, page, timeline, words
+from sim_dashboards import charts, page, run_words, timeline, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
 from sim_dashboards.run import LATENCIES
@@ -31,8 +31,8 @@ def blocks(runs: Sequence[Folder]) -> Page:
     differing = [
         [key, *(own.get(key) for own in settings)] for key in keys if len({own.get(key) for own in settings}) > 1
     ]
-    header, rows = words.side_by_side({name: run.summary for name, run in named.items()})
-    verdicts = {name: words.verdict(run.summary) for name, run in named.items()}
+    header, rows = run_words.side_by_side({name: run.summary for name, run in named.items()})
+    verdicts = {name: run_words.verdict(run.summary) for name, run in named.items()}
     state = "bad" if any(state == "bad" for state, _ in verdicts.values()) else "plain"
     engines = {name: (run.record["series"][0], run.summary["num_gpu_blocks"]) for name, run in named.items()}
     note = "Each run's first replica is shown." * any(run.summary["replicas"] for run in runs)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sim_dashboards import charts, page, words
+from sim_dashboards import charts, page, run_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page
 from sim_dashboards.run import clipped, inspector
@@ -20,7 +20,7 @@ def _acceptance(incident: Folder) -> list[Block | None]:
     summary, key = incident.summary, "spec_decode_acceptance_rate"
     data = [_curve(summary, "after", key, "plain", "after the cure"), _curve(summary, "before", key, "bad", "before")]
     figure = charts.figure(data, "Batch size (concurrent requests)", "Acceptance (%)", 420, yaxis={"range": [0, 102]})
-    size, blocks_used = (summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad"))
+    size, blocks_used = summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad")
     if blocks_used["y"] and blocks_used["y"][0] <= size < blocks_used["y"][-1]:
         charts.mark(figure, float(np.interp(size, blocks_used["y"], blocks_used["x"])), f"block ids pass {size}")
     note = (
@@ -32,7 +32,7 @@ def _acceptance(incident: Folder) -> list[Block | None]:
 
 def _garbling(incident: Folder) -> list[Block | None]:
     before, after = (Folder(incident.path / name, f"{incident.label}/{name}") for name in ("before", "after"))
-    began = {finding["request"]: finding["step"] for finding in words.findings(before.summary)[::-1]}
+    began = {finding["request"]: finding["step"] for finding in run_words.findings(before.summary)[::-1]}
     rows = []
     for request in sorted(
         (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
@@ -60,11 +60,13 @@ def blocks(incident: Folder) -> Page:
     summary = incident.summary
     story = {"stale_draft_cache": _acceptance, "missing_qkv_offset": _garbling, "one_prefill_per_step": _prefill_limit}
     runs = {label: summary[label] for label in summary["runs"]}
-    firsts = [f"{label}: {words.finding(item)}" for label, run in runs.items() for item in words.findings(run)[:1]]
-    standing = f"{words.setting(summary['before'])}. Timing: {summary['before']['standing']['basis']}."
+    firsts = [
+        f"{label}: {run_words.finding(item)}" for label, run in runs.items() for item in run_words.findings(run)[:1]
+    ]
+    standing = f"{run_words.setting(summary['before'])}. Timing: {summary['before']['standing']['basis']}."
     return f"Incident {summary['name']}", [
         page.banner("plain", summary["seen"], summary["cause"], standing),
         *story[summary["name"]](incident),
-        page.table("Before and after", *words.side_by_side(runs)),
+        page.table("Before and after", *run_words.side_by_side(runs)),
         page.lines("First findings", firsts),
     ]

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 from plotly.offline import get_plotlyjs
 
-from sim_dashboards import words
+from sim_dashboards import run_words, words
 
 Block = dict[str, Any]
 Figure = dict[str, Any]
@@ -50,7 +50,7 @@ def texts(title: str, columns: Sequence[str], rows: Sequence[dict[str, Any]], no
 
 def render(title: str, blocks: Sequence[Block | None]) -> str:
     environment = Environment(loader=FileSystemLoader(Path(__file__).with_name("assets")), autoescape=True)
-    environment.filters |= {"figure": words.figure, "finding": words.finding}
+    environment.filters |= {"figure": words.figure, "finding": run_words.finding}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     shown = [block for block in blocks if block]
     return environment.get_template("page.html").render(title=title, blocks=shown, plotly=get_plotlyjs())

@@ -1,6 +1,6 @@
 """The page of a plan: today's deployment beside the proposed one."""
 
-from sim_dashboards import charts, page, words
+from sim_dashboards import charts, page, study_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
 from sim_dashboards.run import LATENCIES
@@ -8,7 +8,9 @@ from sim_dashboards.run import LATENCIES
 
 def blocks(plan: Folder) -> Page:
     summary = plan.summary
-    columns = {label: column for label, column in words.plan_columns(summary).items() if "slo_attainment" in column}
+    columns = {
+        label: column for label, column in study_words.plan_columns(summary).items() if "slo_attainment" in column
+    }
     cards = charts.bars(list(columns), [column["cards"] for column in columns.values()], "Cards")
     figures = [page.chart("cards", "Size", cards, half=True)]
     for key, label in LATENCIES.items():
@@ -19,8 +21,8 @@ def blocks(plan: Folder) -> Page:
             )
             figures.append(page.chart(key, f"p99 {label}", charts.mark(figure, bound, "SLO"), half=True))
     return f"Plan {plan.label}", [
-        page.banner(*words.plan_verdict(summary), *words.plan_facts(summary)),
-        page.table("Today and proposed", *words.plan_table(summary)),
+        page.banner(*study_words.plan_verdict(summary), *study_words.plan_facts(summary)),
+        page.table("Today and proposed", *study_words.plan_table(summary)),
         *figures,
         page.lines("Assumptions", summary["assumptions"]),
         page.lines(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sim_dashboards import charts, page, timeline, words
+from sim_dashboards import blame_words, charts, page, run_words, timeline, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Figure, Page
 
@@ -16,16 +16,19 @@ _INSPECTED_PIECES = 120_000
 
 def blocks(run: Folder) -> Page:
     summary, blame = run.summary, run.record["blame"]
-    findings = words.findings(summary)
-    head = [words.setting(summary), f"{words.limit(summary)}. Timing: {summary['standing']['basis']}."]
+    findings = run_words.findings(summary)
+    head = [run_words.setting(summary), f"{run_words.limit(summary)}. Timing: {summary['standing']['basis']}."]
     return f"Run {run.label}", [
-        page.banner(*words.verdict(summary), *head),
+        page.banner(*run_words.verdict(summary), *head),
         _headline(run),
         page.lines(
-            "", [line for line in words.facts(summary) if not line.startswith("Limited")] + words.notes(summary)
+            "", [line for line in run_words.facts(summary) if not line.startswith("Limited")] + run_words.notes(summary)
         ),
         {"kind": "findings", "findings": findings} if findings else None,
-        blame and page.lines("Where it began", [words.first_wrong(blame), *words.chain(blame), *words.pattern(blame)]),
+        blame
+        and page.lines(
+            ("Where it began"), [blame_words.first_wrong(blame), *blame_words.chain(blame), *blame_words.pattern(blame)]
+        ),
         _over_time(run),
         inspector(run),
         _replicas(summary),
@@ -78,7 +81,7 @@ def _over_time(run: Folder) -> Block | None:
 
 
 def inspector(run: Folder) -> Block | None:
-    steps, findings = run.record["steps"], words.findings(run.summary)
+    steps, findings = run.record["steps"], run_words.findings(run.summary)
     wanted = {(finding["replica"], finding["step"]) for finding in findings}
     stride = sum(len(step["pieces"]) + 8 for step in steps) // _INSPECTED_PIECES + 1
     steps = [step for n, step in enumerate(steps) if n % stride == 0 or (step["replica"], step["step"]) in wanted]
@@ -121,7 +124,7 @@ def _latencies(run: Folder) -> Iterator[Block | None]:
 
 def _time_spent(summary: dict[str, Any]) -> Iterator[Block | None]:
     shares = {name: 100 * share for name, share in summary["time_shares"].items() if share}
-    labels = [name if name in ("vision", "draft") else f"base: {words.PARTS.get(name, name)}" for name in shares]
+    labels = [name if name in ("vision", "draft") else f"base: {run_words.PARTS.get(name, name)}" for name in shares]
     colours = [{"vision": "image", "draft": "draft"}.get(name, "plain") for name in shares]
     yield page.chart(
         "stages", "Time by stage", charts.bars(labels, list(shares.values()), "Busy time (%)", colours), half=True

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sim_dashboards import charts, page, words
+from sim_dashboards import charts, page, study_words, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Figure, Page
 
@@ -143,10 +143,10 @@ def blocks(sweep: Folder) -> Page:
         "Command",
     ]
     return f"Sweep {sweep.label}", [
-        page.banner(*words.sweep_verdict(summary), *summary["notes"]),
+        page.banner(*study_words.sweep_verdict(summary), *summary["notes"]),
         page.table(
             "Best points",
-            *words.best_points(summary),
+            *study_words.best_points(summary),
             "A point that fails a check is never named best, or drawn on a line.",
         ),
         page.choice("lines", "Lines", lines, f"{bands}At most {_MOST_LINES} lines are drawn. {click}"),

@@ -21,7 +21,7 @@ def _windows(series: Series, name: str, end_ns: float) -> tuple[list[Any], Any]:
     ends, totals = np.array(series["end_ns"]), np.cumsum(series[name])
     starts = np.maximum(ends - series["busy_ns"], np.append(0, ends[:-1]))
     edges = np.linspace(0, end_ns, max(2, min(_WINDOWS, len(ends) // 3)) + 1)
-    knots, values = (np.column_stack([starts, ends]).ravel(), np.column_stack([totals - series[name], totals]).ravel())
+    knots, values = np.column_stack([starts, ends]).ravel(), np.column_stack([totals - series[name], totals]).ravel()
     return compact(edges[1:] / 1e9, 4), np.diff(np.interp(edges, knots, values))
 
 

@@ -1,6 +1,6 @@
 """The page of a validation: predicted against measured."""
 
-from sim_dashboards import charts, page, words
+from sim_dashboards import charts, page, study_words, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
 
@@ -30,7 +30,7 @@ def blocks(validation: Folder) -> Page:
         figures.append(page.chart(f"requests{n}", f"TTFT by request: {run['label']}", figure))
     standing = f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out."
     return "Predicted against measured", [
-        page.banner("plain", f"Median error: {words.errors(summary)}", standing, *summary["notes"]),
+        page.banner("plain", f"Median error: {study_words.errors(summary)}", standing, *summary["notes"]),
         *figures,
-        page.table("Every figure", *words.validation_table(summary), "Click a heading to sort."),
+        page.table("Every figure", *study_words.validation_table(summary), "Click a heading to sort."),
     ]

@@ -2,19 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
 from typing import Any
 
-from sim import processes
 from sim.checks import distribution, invariants
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import Finding
 from sim.engine.request import Batch
 from sim.engine.scheduler import Scheduler
+from sim.errors import InputError
 from sim.executors.evidence import Forward, Transcript
 from sim.models import load_model
+from sim.parallel import processes
 from sim.scenario.schema import Scenario
 from sim.workload.spec import RequestSpec
 
@@ -24,6 +26,14 @@ _BACKLOG = 16  # finished requests whose evidence may wait in memory
 
 def _compare(scenario: Scenario, transcript: Transcript) -> Verdict:
     return Comparison(scenario, load_model(scenario.numerics.model), transcript).verdict()
+
+
+@contextmanager
+def _reference_alive() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor:
+        raise InputError("The reference's process was killed, perhaps for memory. Lower workload.limit.") from None
 
 
 class Checker:
@@ -75,9 +85,10 @@ class Checker:
         if self._pool is None:
             self.verdicts[transcript.index] = _compare(self._scenario, transcript)
             return
-        self._pending.append(self._pool.submit(_compare, self._scenario, transcript))
-        if len(self._pending) > _BACKLOG:
-            self._pending[-_BACKLOG].result()
+        with _reference_alive():
+            self._pending.append(self._pool.submit(_compare, self._scenario, transcript))
+            if len(self._pending) > _BACKLOG:
+                self._pending[-_BACKLOG].result()
 
     def close(self) -> None:
         if self._pool:
@@ -85,7 +96,8 @@ class Checker:
 
     def conclude(self) -> dict[str, Any]:
         """The summary's `correctness`."""
-        verdicts = [*self.verdicts.values(), *(future.result() for future in self._pending)]
+        with _reference_alive():
+            verdicts = [*self.verdicts.values(), *(future.result() for future in self._pending)]
         verdicts.sort(key=lambda verdict: verdict.request)
         self.verdicts = {verdict.request: verdict for verdict in verdicts}
         found = self.violations + [finding for verdict in verdicts for finding in verdict.findings]

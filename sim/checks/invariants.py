@@ -21,7 +21,7 @@ def conservation(scheduler: Scheduler) -> Iterator[Violation]:
         yield "blocks_conserved", None, f"the free list has {listed} ids for {pool.free} free blocks"
     for request in scheduler.encoder.holds:
         if request not in scheduler.running:
-            yield ("encoder_references", request.index, "it is not running, and still refers to the encoder cache")
+            yield "encoder_references", request.index, "it is not running, and still refers to the encoder cache"
 
 
 def ownership(scheduler: Scheduler, batch: Batch) -> Iterator[Violation]:
@@ -32,7 +32,7 @@ def ownership(scheduler: Scheduler, batch: Batch) -> Iterator[Violation]:
     if len(set(private)) < len(private) or not public.isdisjoint(private):
         block = next(block for block, count in Counter(private).items() if count > 1 or block in public)
         owners = [request.index for request in holders if block in request.table]
-        yield ("single_owner", owners[-1], f"block {block} can be written, and is in the tables of requests {owners}")
+        yield "single_owner", owners[-1], f"block {block} can be written, and is in the tables of requests {owners}"
     for request, start, _, _ in batch.prefills + batch.decodes:
         if start < request.public * scheduler.pool.block_size:
             yield "single_owner", request.index, f"it writes position {start}, in a block of the prefix cache"

@@ -10,17 +10,18 @@ from sim.errors import InputError
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
-from sim_dashboards import words
+from sim_dashboards import blame_words, run_words, words
 
 
 def _read_run(path: Path) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
     """A run's findings and its blame. Its scenario, which names the faults, is not read."""
     summary, record = (folder.read_json(path / name, FORMAT_VERSION) for name in ("summary.json", "record.json"))
     try:
-        findings, blame = words.findings(summary), record["blame"]
-        for describe in (words.first_wrong, words.layout_rows, words.chain, words.pattern) if blame else ():
-            describe(blame)
-        words.verdict(summary)
+        findings, blame = run_words.findings(summary), record["blame"]
+        if blame:  # a damaged record should fail here, not halfway through the report
+            for describe in (blame_words.first_wrong, blame_words.layout_rows, blame_words.chain, blame_words.pattern):
+                describe(blame)
+        run_words.verdict(summary)
     except (KeyError, TypeError, AttributeError, IndexError):
         raise InputError(f"{path}: is not a whole run folder. Make the run again.") from None
     if summary["correctness"] is None and not summary["engine_findings"]:
@@ -37,15 +38,15 @@ def explain(args: Namespace) -> int:
 def _explanation(blame: dict[str, Any]) -> None:
     if blame["passed"]:
         return say("The run passed every check, so there is nothing to explain.")
-    say(words.first_wrong(blame), "bold")
+    say(blame_words.first_wrong(blame), "bold")
     say(f"  {blame['message']}")
-    if layout := words.layout_rows(blame):
+    if layout := blame_words.layout_rows(blame):
         say()
         table(
-            words.LAYOUT_COLUMNS,
+            blame_words.LAYOUT_COLUMNS,
             layout[:12] if len(layout) <= 12 else [r for n, r in enumerate(layout) if n < 6 or r[-1]],
         )
-    for title, lines in (("The chain", words.chain(blame)), ("In common", words.pattern(blame))):
+    for title, lines in (("The chain", blame_words.chain(blame)), ("In common", blame_words.pattern(blame))):
         if lines:
             say()
             say(title, "bold")
@@ -54,7 +55,7 @@ def _explanation(blame: dict[str, Any]) -> None:
 
 
 def shrink(args: Namespace) -> int:
-    from sim.search.shrink import Shrinker
+    from sim.debugging.shrink import Shrinker
 
     run, path = Path(args.run), out_file(args)
     findings, blame = _read_run(run)
@@ -83,11 +84,11 @@ def shrink(args: Namespace) -> int:
 
 
 def diagnose(args: Namespace) -> int:
-    from sim.search import diagnose as search
+    from sim.debugging import diagnose as diagnosis
 
     scenario = scenario_from(args)
     with progress_bar("Trying each fault"):
-        document = search.diagnose(scenario, args.symptom, args.jobs)
+        document = diagnosis.diagnose(scenario, args.symptom, args.jobs)
     show(args, document, _diagnosis)
     return 0
 

@@ -6,8 +6,8 @@ from typing import Any
 from sim.cli.output import out_folder, progress_bar, say, show, table
 from sim.errors import InputError, suggest
 from sim.kernelcheck import check
-from sim.kernelcheck.cases import BLOCK_SIZES, HEAD_SIZES, catalogue
 from sim.kernelcheck.data import Options
+from sim.kernelcheck.patterns import BLOCK_SIZES, HEAD_SIZES, catalogue
 from sim.results import folder
 from sim_dashboards import words
 

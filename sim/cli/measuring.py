@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from sim import files
+from sim.calibration.measurements import read_measurements
 from sim.cli.output import out_file, out_folder, progress_bar, say, scenario_from, show, table
 from sim.results import folder
-from sim.search.measurements import read_measurements
-from sim_dashboards import words
+from sim_dashboards import study_words
 
 
 def calibrate(args: Namespace) -> int:
-    from sim.search import calibrate as fitting
+    from sim.calibration import calibrate as fitting
 
     scenario, path = scenario_from(args), out_file(args)
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
@@ -30,15 +30,15 @@ def _calibration_report(report: dict[str, Any]) -> None:
         [n, v, "cannot fix it" if n in report["unfixed"] else "fixes it"] for n, v in report["coefficients"].items()
     )
     table(["Coefficient", "Value", "The data"], rows)
-    say(f"Median error, fitted: {words.errors(report['fitted'])}")
+    say(f"Median error, fitted: {study_words.errors(report['fitted'])}")
     if report["folds"]:
-        say(f"Median error, held out in {report['folds']} folds: {words.errors(report['held_out'])}", "bold")
+        say(f"Median error, held out in {report['folds']} folds: {study_words.errors(report['held_out'])}", "bold")
     else:
         say("One measurement leaves nothing to hold out, so the error on other runs is unknown.", "yellow")
 
 
 def validate(args: Namespace) -> int:
-    from sim.search import validate as scoring
+    from sim.calibration import validate as scoring
 
     scenario, path = scenario_from(args), out_folder(args, "validation")
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
@@ -50,8 +50,8 @@ def validate(args: Namespace) -> int:
 
 
 def _validation_report(summary: dict[str, Any]) -> None:
-    table(*words.validation_table(summary))
-    say(f"Median error: {words.errors(summary)}", "bold")
+    table(*study_words.validation_table(summary))
+    say(f"Median error: {study_words.errors(summary)}", "bold")
     say(f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out.", "dim")
     for note in summary["notes"]:
         say(f"Note: {note}", "yellow")

@@ -14,7 +14,7 @@ from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.setup import resolve
 from sim.simulation import Simulation
-from sim_dashboards import words
+from sim_dashboards import run_words
 
 
 def run(args: Namespace) -> int:
@@ -35,13 +35,13 @@ def _demo(overrides: dict[str, Any]) -> Scenario:
 
 
 def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
-    state, verdict = words.verdict(summary)
+    state, verdict = run_words.verdict(summary)
     say(verdict, {"good": "bold green", "bad": "bold red", "plain": "bold"}[state])
-    for finding in words.findings(summary)[:3]:
-        say(f"  {words.finding(finding)}")
+    for finding in run_words.findings(summary)[:3]:
+        say(f"  {run_words.finding(finding)}")
     if state == "bad" and summary["correctness"]:
         say(f"  Next: mixstep explain {path}", wrap=False)
-    say(words.setting(summary))
+    say(run_words.setting(summary))
     say(f"Timing: {summary['standing']['basis']}.", "dim")
     say(
         f"{summary['completed']:,} completed and {summary['rejected']:,} rejected in {summary['duration']:,.2f} s: "
@@ -53,17 +53,17 @@ def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
         ["ms", *statistics],
         ([label, *(summary[f"{s}_{name}_ms"] for s in statistics)] for label, name in names.items()),
     )
-    for line in words.facts(summary):
+    for line in run_words.facts(summary):
         say(line)
-    for note in words.notes(summary):
+    for note in run_words.notes(summary):
         say(f"Note: {note}", "yellow")
-    wrong = {finding["request"] for finding in words.findings(summary)}
+    wrong = {finding["request"] for finding in run_words.findings(summary)}
     if sample := max(result.outputs, key=lambda line: (line["request"] in wrong, bool(line["text"])), default=None):
         say(f"Request {sample['request']} wrote: {sample['text'][:160]}", "italic")
 
 
 def incident(args: Namespace) -> int:
-    from sim.search.incidents import find_incident, run_incident
+    from sim.debugging.incidents import find_incident, run_incident
 
     name = find_incident(args.name)
     path = out_folder(args, name)
@@ -76,11 +76,11 @@ def incident(args: Namespace) -> int:
 def _incident_report(summary: dict[str, Any]) -> None:
     say(summary["seen"], "bold")
     say(summary["cause"])
-    say(words.setting(summary["before"]), "dim")
-    table(*words.side_by_side({label: summary[label] for label in summary["runs"]}))
+    say(run_words.setting(summary["before"]), "dim")
+    table(*run_words.side_by_side({label: summary[label] for label in summary["runs"]}))
     for label in summary["runs"]:
-        for finding in words.findings(summary[label])[:1]:
-            say(f"First finding, {label}: {words.finding(finding)}")
+        for finding in run_words.findings(summary[label])[:1]:
+            say(f"First finding, {label}: {run_words.finding(finding)}")
 
 
 def dashboard(args: Namespace) -> int:

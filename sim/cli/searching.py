@@ -9,7 +9,7 @@ from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, t
 from sim.errors import InputError, log
 from sim.results import folder
 from sim.scenario import loading
-from sim_dashboards import words
+from sim_dashboards import study_words, words
 
 
 def sweep(args: Namespace) -> int:
@@ -30,11 +30,11 @@ def sweep(args: Namespace) -> int:
 
 def _sweep_report(summary: dict[str, Any]) -> None:
     points = summary["points"]
-    say(words.sweep_verdict(summary)[1], "bold")
+    say(study_words.sweep_verdict(summary)[1], "bold")
     for point in [point for point in points if point["status"] != "ok"][:5]:
         say(f"  {point['status']}: {words.settings(point['settings'])}: {point['reason']}")
     if summary["best"]:
-        table(*words.best_points(summary))
+        table(*study_words.best_points(summary))
     if summary["pareto_front"]:
         say()
         names = ("throughput_per_card", "speed_per_user")
@@ -46,8 +46,8 @@ def _sweep_report(summary: dict[str, Any]) -> None:
 
 
 def plan(args: Namespace) -> int:
+    from sim.parallel.workers import Workers
     from sim.search.plan import Planner
-    from sim.search.workers import Workers
 
     scenario, path = scenario_from(args), out_folder(args, f"{Path(args.scenario).stem}-plan")
     with progress_bar("Planning"), Workers(args.jobs, args.cluster, loading.files_named(scenario)) as workers:
@@ -69,9 +69,9 @@ def plan(args: Namespace) -> int:
 
 
 def _plan_report(summary: dict[str, Any]) -> None:
-    say(words.plan_verdict(summary)[1], "bold")
-    table(*words.plan_table(summary))
-    for line in words.plan_facts(summary):
+    say(study_words.plan_verdict(summary)[1], "bold")
+    table(*study_words.plan_table(summary))
+    for line in study_words.plan_facts(summary):
         say(line)
     for assumption in summary["assumptions"]:
         say(f"Assumed: {assumption}", "yellow")

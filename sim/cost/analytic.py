@@ -70,7 +70,7 @@ class AnalyticCost:
             decode_width = 2 * mla.kv_rank + mla.rope_dim
             prefill_width = mla.nope_dim + mla.rope_dim + mla.value_dim
         ns_per_width = 2 * model.q_heads / tp / self._attention_flops
-        self._decode_pair_ns, self._prefill_pair_ns = (decode_width * ns_per_width, prefill_width * ns_per_width)
+        self._decode_pair_ns, self._prefill_pair_ns = decode_width * ns_per_width, prefill_width * ns_per_width
         kv_efficiency = c.kv_efficiency if deployment.kv_bytes == 2 else c.kv_8bit_efficiency
         self._kv_read_ns = model.kv_values(tp) * deployment.kv_bytes / (card.bandwidth_gb_s * kv_efficiency)
         self._steady_ns = self._context_ns(self._full_rows, mixed=False)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sim import files
-from sim.cost.shape import PRESETS
+from sim.cost.model_config import PRESETS
 from sim.errors import InputError, brief, suggest
 from sim.scenario.loading import validated
 from sim.scenario.schema import Cards, Section, Share, key

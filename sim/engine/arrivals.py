@@ -21,7 +21,7 @@ class Arrivals:
         deliver: Callable[[Request], None],
     ) -> None:
         self._env, self._deliver = env, deliver
-        self._latency_ns, self._image_ns = (round((frontend.latency_ms or 0) * 1e6), round(frontend.image_ms * 1e6))
+        self._latency_ns, self._image_ns = round((frontend.latency_ms or 0) * 1e6), round(frontend.image_ms * 1e6)
         self._workers = Resource(env, frontend.workers or len(requests))
         self._free_since = [0] * min(clients, len(requests)) if clients else None  # a heap, for idle clients
         self._client_freed = Mailbox(env, ARRIVAL)

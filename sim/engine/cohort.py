@@ -43,7 +43,7 @@ class Cohort:
     ) -> None:
         self.size = 0
         self.held = 0  # blocks that members have been given
-        self._policy, self._forecast, self._tally, self._reach, self._skew = (policy, forecast, tally, reach, skew)
+        self._policy, self._forecast, self._tally, self._reach, self._skew = policy, forecast, tally, reach, skew
         self._members: dict[Request, _Member] = {}  # in order of admission
         self._ends: list[_Member] = []  # a heap; one that was withdrawn stays until it surfaces
         self._joined = 0

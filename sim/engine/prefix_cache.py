@@ -53,7 +53,7 @@ def assign_spans(
 
 def path(request: Request) -> tuple[Span, ...]:
     """A request's shared spans, then its own: the rest of its prompt, and its output."""
-    return (*request.spans, Span(~request.index, sys.maxsize))
+    return *request.spans, Span(~request.index, sys.maxsize)
 
 
 class CachedRun:

@@ -102,7 +102,7 @@ class Replica:
         context, longest = cohort.context() if cohort and decoders else (0, 0)
         for _, start, count, _ in decodes:
             reach = cost.reach(start) if cost.windowed else start
-            decoders, rows, context, longest = (decoders + 1, rows + count, context + reach, max(longest, reach))
+            decoders, rows, context, longest = decoders + 1, rows + count, context + reach, max(longest, reach)
         prefill_tokens = last_chunks = 0
         for _, _, count, samples in prefills:
             prefill_tokens += count

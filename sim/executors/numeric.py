@@ -157,7 +157,7 @@ class NumericExecutor:
                 transcript.tokens[known : known + len(emitted)] = emitted
                 transcript.known += len(emitted)
                 # Rollback changes lengths only. The KV of rejected drafts is overwritten later.
-                kept, own_logits = (piece.rows - rows + len(emitted), logits[first : first + len(emitted)].copy())
+                kept, own_logits = piece.rows - rows + len(emitted), logits[first : first + len(emitted)].copy()
             own_taps = taps[first_row : first_row + kept]
             transcript.sightings.append(Sighting(forward, first_row, piece.start, own_taps, own_logits))
             if kept < piece.rows:

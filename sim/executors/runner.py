@@ -58,7 +58,7 @@ class Pass:
 
 class Runner:
     def __init__(self, model: Model, parts: NumericParts, replica: int, witness: Witness, order: Iterator[int]) -> None:
-        self._model, self._parts, self._replica, self._witness, self._order = (model, parts, replica, witness, order)
+        self._model, self._parts, self._replica, self._witness, self._order = model, parts, replica, witness, order
 
     def write_slots(self, layout: Layout, block_size: int) -> Ints:
         """The prefill and decode paths each work out their own."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sim.kernelcheck import harness
-from sim.kernelcheck.cases import Case, smaller
+from sim.kernelcheck.case import Case, smaller
 from sim.kernelcheck.child import Child, Failure
 from sim.kernelcheck.data import Options, arrays
 

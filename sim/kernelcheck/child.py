@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from sim.errors import InputError
-from sim.kernelcheck.data import Array, Options
+from sim.kernelcheck.conventions import Array
+from sim.kernelcheck.data import Options
 from sim.kernelcheck.harness import judge, to_tensor
 from sim.usercode import load_function
 

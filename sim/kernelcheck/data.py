@@ -4,11 +4,10 @@ import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sim.kernelcheck.cases import Case, Seq
+from sim.kernelcheck.case import Case, Seq
+from sim.kernelcheck.conventions import CONVENTIONS, Array
 
-Array = NDArray[Any]
 # Machine epsilon; float32's is widened for sums in another order.
 _EPSILON = {"float32": 1e-6, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
@@ -95,7 +94,7 @@ def _attend(case: Case, q: Array, k_cache: Array, v_cache: Array, scale: float, 
         rows = slice(first, first + seq.rows)
         unseen = np.arange(len(k)) > seq.cached + np.arange(seq.rows)[:, None]
         for head in range(case.q_heads):
-            queries, keys, values = (q[rows, head].astype(np.float64) * scale, k[:, head // group], v[:, head // group])
+            queries, keys, values = q[rows, head].astype(np.float64) * scale, k[:, head // group], v[:, head // group]
             scores = np.where(unseen, -np.inf, queries @ keys.T)
             top = scores.max(1, keepdims=True)
             weights = np.exp(scores - top)
@@ -118,7 +117,7 @@ def arrays(case: Case, options: Options) -> dict[str, Array]:
     cached, rows, prefill, slots = np.array([seq[:4] for seq in seqs], np.int32).T.copy()
     checks: dict[str, Any] = {}
     if options.op == "attention":
-        args, keywords = _CONVENTIONS[options.convention](q, k_cache, v_cache, rows, cached + rows, table, scale)
+        args, keywords = CONVENTIONS[options.convention](q, k_cache, v_cache, rows, cached + rows, table, scale)
     else:
         # Positions are not cache indices once there are images, so the angles are arbitrary.
         angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (len(q), case.head_dim // 2))
@@ -159,49 +158,3 @@ def arrays(case: Case, options: Options) -> dict[str, Array]:
         name: np.asarray(value, order="C")
         for name, value in (call | checks | {"expected": expected, "allowed": allowed}).items()
     }
-
-
-Call = tuple[list[Array], dict[str, Any]]
-
-
-def _offsets(counts: Array) -> Array:
-    return np.append(0, counts.cumsum()).astype(np.int32)
-
-
-def _paddle(q: Array, k: Array, v: Array, rows: Array, lengths: Array, table: Array, scale: float) -> Call:
-    return [q, k, v], {"cu_seqlens_q": _offsets(rows), "seq_lens": lengths, "block_table": table, "scale": scale}
-
-
-def _flash_attention(q: Array, k: Array, v: Array, rows: Array, lengths: Array, table: Array, scale: float) -> Call:
-    keywords = {"cu_seqlens_q": _offsets(rows), "seqused_k": lengths, "block_table": table, "softmax_scale": scale}
-    return [q, k.swapaxes(1, 2), v.swapaxes(1, 2)], keywords | {
-        "max_seqlen_q": rows.max(),
-        "max_seqlen_k": lengths.max(),
-        "causal": True,
-    }
-
-
-def _flashinfer_heads_first(
-    q: Array, k: Array, v: Array, rows: Array, lengths: Array, table: Array, scale: float
-) -> Call:
-    pages = -(-lengths // k.shape[2])
-    return [q, np.stack([k, v], 1)], {
-        "qo_indptr": _offsets(rows),
-        "paged_kv_indptr": _offsets(pages),
-        "paged_kv_indices": table[np.arange(table.shape[1]) < pages[:, None]],
-        "paged_kv_last_page_len": (lengths - 1) % k.shape[2] + 1,
-        "sm_scale": scale,
-    }
-
-
-def _flashinfer(*batch: Any) -> Call:
-    (q, cache), keywords = _flashinfer_heads_first(*batch)
-    return [q, cache.swapaxes(2, 3)], keywords
-
-
-_CONVENTIONS: dict[str, Any] = {
-    "paddle": _paddle,
-    "flash-attn": _flash_attention,
-    "flashinfer": _flashinfer,
-    "flashinfer-hnd": _flashinfer_heads_first,
-}

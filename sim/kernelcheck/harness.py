@@ -29,14 +29,14 @@ def judge(kernel: Any, batch: Any, tensors: str, device: str, dtype: str) -> tup
     out = kernel(*args, **{name[3:]: value for name, value in given.items() if name.startswith("kw_")})
     out, expected = to_numpy(out), batch["expected"]
     for name, value in given.items():
-        after, before, label = (to_numpy(value), batch[name], name.replace("kw_", "").replace("arg", "argument "))
+        after, before, label = to_numpy(value), batch[name], name.replace("kw_", "").replace("arg", "argument ")
         changed = (after != before) & ((after == after) | (before == before))
         if f"after_{name}" in batch:
             changed &= ~batch["written"]
             if (wrong := batch["written"] & ~(abs(after - batch[f"after_{name}"]) <= batch["cache_allowed"])).any():
-                return ("cache", f"cache {label} is wrong at [block, head, slot, dim] {np.argwhere(wrong)[0].tolist()}")
+                return "cache", f"cache {label} is wrong at [block, head, slot, dim] {np.argwhere(wrong)[0].tolist()}"
         if changed.any():
-            return ("modified", f"it changed {label} at {np.argwhere(changed)[0].tolist()}, which it must leave alone")
+            return "modified", f"it changed {label} at {np.argwhere(changed)[0].tolist()}, which it must leave alone"
     if out.shape != expected.shape or out.dtype.kind not in "fV":
         return "shape", f"it returned {out.dtype} of shape {out.shape}, not floats of shape {expected.shape}"
     if not (finite := np.isfinite(out := out.astype(np.float64))).all():

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim import files, limits
-from sim.cost.shape import load_shape
+from sim.cost.model_config import load_shape
 from sim.errors import InputError, brief
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats
@@ -24,7 +24,10 @@ def load_checkpoint(name: str) -> Model:
         from safetensors import safe_open
         from tokenizers import Tokenizer
     except ImportError:
-        raise InputError("numerics.model: checkpoints need an extra. Run: pip install '.[checkpoints]'") from None
+        raise InputError(
+            "numerics.model: checkpoints need the `checkpoints` extra. Run: pip install "
+            "huggingface-hub ml-dtypes safetensors tokenizers"
+        ) from None
     folder = _fetch(name, ["config.json"])
     config = files.read_mapping(folder / "config.json")
     _refuse_unsupported(config, name)

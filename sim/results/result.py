@@ -92,9 +92,7 @@ class Result:
             "input_len": latencies.input_len[at].tolist(),
             "output_len": latencies.output_len[at].tolist(),
             "arrival_s": (latencies.sent_ns[at] / 1e9).tolist(),
-            **{
-                key: [ms if ms == ms else empty for ms in all_ms[at].tolist()] for key, all_ms in latencies.ms.items()
-            },
+            **{key: [ms if ms == ms else empty for ms in all_ms[at].tolist()] for key, all_ms in latencies.ms.items()},
             "cached_tokens": latencies.cached_tokens[at].tolist(),
             "preemptions": latencies.preemptions[at].tolist(),
             "images": [len(request.spec.images) for request in requests],

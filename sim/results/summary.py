@@ -13,7 +13,6 @@ from sim.engine.request import Limit
 from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, statistics
 from sim.simulation import Simulation
-from sim_dashboards.words import findings
 
 FORMAT_VERSION = 1
 
@@ -79,8 +78,13 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
     }
 
 
+def findings_of(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of either mode, earliest first."""
+    return list((summary.get("correctness") or {}).get("findings") or summary.get("engine_findings") or [])
+
+
 def passed(summary: dict[str, Any]) -> bool:
-    return not findings(summary)
+    return not findings_of(summary)
 
 
 def _gap_statistics(gaps: Gaps) -> dict[str, float | None]:
@@ -129,7 +133,7 @@ def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
 def _overloaded(run: Simulation, latencies: Latencies) -> bool:
     """In an open loop, the wait rises through every quarter of the arrivals, by over 5% of their span."""
     done = latencies.completed
-    waits, sent_ms = ((latencies.ms["frontend_ms"] + latencies.ms["queue_ms"])[done], latencies.sent_ns[done] / 1e6)
+    waits, sent_ms = (latencies.ms["frontend_ms"] + latencies.ms["queue_ms"])[done], latencies.sent_ns[done] / 1e6
     if run.workload.max_concurrency or len(waits) < 16 or sent_ms[0] == sent_ms[-1]:
         return False
     means = [quarter.mean() for quarter in np.array_split(waits, 4)]

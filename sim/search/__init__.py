@@ -1,1 +1,1 @@
-"""Many runs: sweeps, plans, calibration, and the searches behind `shrink` and `diagnose`."""
+"""Sweeps and plans."""

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from sim.parallel.tasks import Outcome
 from sim.scenario.schema import Engine
-from sim.search.tasks import Outcome
 from sim.setup import Setup
 
 _ALWAYS = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size")
@@ -57,7 +57,7 @@ def launch_files(setup: Setup, outcome: Outcome) -> dict[str, Any]:
 def _benchmark(setup: Setup, outcome: Outcome, model: str) -> str:
     """One replica's share of the load, at the workload's mean lengths."""
     scenario, summary = setup.scenario, outcome["summary"]
-    replicas, count, rate = (scenario.cluster.replicas, max(1, summary["completed"]), outcome["slo"]["offered_rate"])
+    replicas, count, rate = scenario.cluster.replicas, max(1, summary["completed"]), outcome["slo"]["offered_rate"]
     clients = scenario.workload.max_concurrency
     load = (
         f"--max-concurrency {-(-clients // replicas)}"

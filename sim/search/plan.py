@@ -10,14 +10,14 @@ from typing import Any
 
 from sim.cost.hardware import load_hardware
 from sim.errors import InputError, suggest
+from sim.parallel.tasks import Outcome, Task
+from sim.parallel.workers import Workers
 from sim.results.summary import FORMAT_VERSION, passed
 from sim.scenario import engine_file, loading
 from sim.scenario.schema import Scenario
 from sim.search.launch import launch_files
 from sim.search.points import plain
 from sim.search.sweep import grid_points
-from sim.search.tasks import Outcome, Task
-from sim.search.workers import Workers
 from sim.setup import resolve
 
 _REPLICAS = "cluster.replicas"

@@ -1,28 +1,22 @@
-"""A grid of runs, stored as they end so that a sweep can resume."""
+"""A grid of runs, and its rows."""
 
-import hashlib
-import io
 import itertools
-import json
 import math
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sim import files, limits
+from sim import limits
 from sim.errors import InputError
-from sim.results import folder
-from sim.results.summary import passed
+from sim.parallel.tasks import Outcome, Task
+from sim.parallel.workers import Workers
+from sim.results.summary import findings_of, passed
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.search.points import summarise_points
-from sim.search.tasks import Outcome, Task
-from sim.search.workers import Workers
-from sim_dashboards import words
+from sim.search.store import FORMAT_VERSION, Store
 
-FORMAT_VERSION = 1
-_FILES = ("sweep.json", "scenario.yaml", "runs.jsonl", "results.csv", "summary.json", "dashboard.html")
 _CHECK_KEYS = ("diverged_requests", "max_logit_error", "output_digest")
 
 
@@ -59,7 +53,7 @@ def run_sweep(
     tasks = [Task(base, p | {"seed": p.get("seed", scenario.seed) + n}) for p in points for n in range(seeds)]
     inputs = loading.files_named(scenario)
     with Workers(jobs, cluster, inputs) as workers:
-        store = _Store(Path(out), given, inputs, force) if out is not None else None
+        store = Store(Path(out), given, inputs, force) if out is not None else None
         outcomes = store.finished() if store else {}
         reused, todo = len(outcomes), [index for index in range(len(tasks)) if index not in outcomes]
         for n, outcome in workers.as_finished([tasks[index] for index in todo]):
@@ -89,56 +83,8 @@ def _rows(settings: list[dict[str, Any]], outcomes: list[Outcome]) -> list[dict[
         if summary and passed(summary):
             row |= {"status": "ok", "passed": checks.get("passed")}
         elif summary:
-            first = words.findings(summary)[0]
+            first = findings_of(summary)[0]
             row |= {"status": "failed", "reason": f"{first['check']}: {first['message']}", "passed": False}
         figures = {key: summary.get(key) for key in scalars} | {key: checks.get(key) for key in _CHECK_KEYS}
         rows.append(row | {key: value for key, value in figures.items() if key not in row})
     return rows
-
-
-class _Store:
-    def __init__(self, path: Path, given: dict[str, Any], inputs: list[Path], force: bool) -> None:
-        self._path, self._journal = path, path / "runs.jsonl"
-        digests = {"the scenario": hashlib.sha256(repr(_ordered(given)).encode()).hexdigest()}
-        for file in inputs:
-            with file.open("rb") as stream:
-                digests[str(file)] = hashlib.file_digest(stream, "sha256").hexdigest()
-        if (path / "sweep.json").is_file() and not force:
-            stored = folder.read_json(path / "sweep.json", FORMAT_VERSION).get("inputs", {})
-            if changed := [name for name in digests if stored.get(name) != digests[name]]:
-                raise InputError(
-                    f"--out {path}: {changed[0]} has changed since this sweep began. "
-                    "Add --force to start again, or choose another folder."
-                )
-            return
-        folder.check_free(path, force)
-        folder.clear(path)
-        files.write_whole(path / folder.MARKER, "\n".join(_FILES) + "\n")
-        files.write_whole(path / "scenario.yaml", files.to_yaml(given))
-        files.write_whole(path / "sweep.json", files.to_json({"format_version": FORMAT_VERSION, "inputs": digests}))
-
-    def finished(self) -> dict[int, Outcome]:
-        """The stored runs. A last line that a kill cut short is dropped."""
-        text = self._journal.read_text("utf-8", "replace") if self._journal.exists() else ""
-        files.write_whole(self._journal, whole := text[: text.rfind("\n") + 1])
-        try:
-            return {entry.pop("run"): entry for entry in map(json.loads, whole.splitlines())}
-        except (ValueError, KeyError, AttributeError, TypeError):
-            raise InputError(f"{self._journal}: is damaged. Add --force to start again.") from None
-
-    def add(self, index: int, outcome: Outcome) -> None:
-        with self._journal.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps({"run": index, **outcome}) + "\n")
-
-    def finish(self, rows: list[dict[str, Any]], summary: dict[str, Any], dashboard: bool) -> None:
-        table = io.StringIO()
-        folder.write_csv(table, list(rows[0]), ([folder.as_text(value) for value in row.values()] for row in rows))
-        files.write_whole(self._path / "results.csv", table.getvalue())
-        files.write_whole(self._path / "summary.json", files.to_json(summary))
-        if dashboard:
-            folder.add_dashboard(self._path, self._path)
-
-
-def _ordered(given: dict[str, Any]) -> tuple[str, list[str]]:
-    """The order of a scenario's keys means nothing, except in the grid, where it numbers the runs."""
-    return json.dumps(given, sort_keys=True, default=str), list(given.get("sweep", {}).get("grid", {}))

@@ -4,17 +4,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sim import files
+from sim import api, files
 from sim.errors import InputError, suggest
+from sim.parallel.tasks import Task
+from sim.parallel.workers import Workers
 from sim.results import folder
-from sim.results.result import Result
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.search.tasks import Task
-from sim.search.workers import Workers
-from sim.setup import resolve
-from sim.simulation import Simulation
 
 Overrides = dict[str, Any]
 
@@ -83,10 +80,7 @@ def run_incident(name: str, overrides: Mapping[str, Any], out: Path, force: bool
     scenario = loading.load(files.configs_folder() / "incidents" / f"{name}.yaml", overrides)
     folder.check_free(out, force)
     curve = incident.curve(scenario)
-    results = {
-        label: Result(Simulation(resolve(loading.override(scenario, changes))).run())
-        for label, changes in {"before": Overrides(), **incident.runs}.items()
-    }
+    results = {label: api.run(scenario, changes) for label, changes in {"before": Overrides(), **incident.runs}.items()}
     with Workers() as workers:
         outcomes = workers.run([Task(loading.given_keys(scenario), changes) for _, _, changes in curve])
     figures = ("spec_decode_acceptance_rate", "peak_used_blocks", "output_throughput", "mean_ttft_ms", "p99_itl_ms")

@@ -4,16 +4,14 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from sim import api
+from sim.calibration.measurements import Measurement
 from sim.errors import InputError
-from sim.results.result import Result
+from sim.parallel.tasks import Task
+from sim.parallel.workers import Workers
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.search.measurements import Measurement
-from sim.search.tasks import Task
-from sim.search.workers import Workers
-from sim.setup import resolve
-from sim.simulation import Simulation
 
 
 def predict(
@@ -48,7 +46,7 @@ def validate(scenario: Scenario, measurements: list[Measurement], jobs: int | No
         predictions = predict(workers, scenario, [(measurement, None) for measurement in measurements])
     by_request = []
     for measurement in [m for m in measurements if m.ttfts_ms][:8]:
-        result = Result(Simulation(resolve(loading.override(scenario, measurement.overrides))).run())
+        result = api.run(scenario, measurement.overrides)
         predicted = [row["ttft_ms"] for row in result.requests if row["ttft_ms"] is not None]
         by_request.append({"label": measurement.label, "measured": measurement.ttfts_ms, "predicted": predicted})
     return {

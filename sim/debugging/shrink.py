@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from sim.errors import InputError
+from sim.parallel.tasks import Task, run_task
+from sim.results.summary import findings_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.search.tasks import Task, run_task
 from sim.simulation import build_workload
 from sim.workload.build import as_listed
 from sim.workload.spec import image_grid
-from sim_dashboards import words
 
 Listed = dict[str, Any]
 
@@ -52,7 +52,7 @@ class Shrinker:
             return False
         self._tried.add(repr(candidate))
         self.runs += 1
-        for finding in words.findings(run_task(Task(candidate, {})).get("summary", {})):
+        for finding in findings_of(run_task(Task(candidate, {})).get("summary", {})):
             if (finding["check"], finding["stage"]) == self._wanted:
                 self.best, self.finding = candidate, finding
                 return True
@@ -122,7 +122,7 @@ _MOVES = (
 def _paths(section: dict[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     for name, value in section.items():
         if name not in ("workload", "requests"):
-            yield (*prefix, name)
+            yield *prefix, name
         if isinstance(value, dict):
             yield from _paths(value, (*prefix, name))
 

@@ -8,9 +8,9 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, Self
 
-from sim import processes
 from sim.errors import InputError, log
-from sim.search.tasks import Outcome, Task, run_task
+from sim.parallel import processes
+from sim.parallel.tasks import Outcome, Task, run_task
 
 _CONNECT_SECONDS = 15
 
@@ -83,7 +83,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--cluster needs Dask. Run: pip install '.[dask]'") from None
+        raise InputError("--cluster needs Dask. Run: pip install 'dask[distributed]'") from None
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError):

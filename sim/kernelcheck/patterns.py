@@ -1,9 +1,8 @@
-"""The batches that a kernel is tried on. A case's id names its pattern and sizes, and fixes its data."""
+"""Every case: boundary patterns, and batches from the real scheduler."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from sim.engine.block_pool import BlockPool
 from sim.engine.encoder_cache import EncoderCache
@@ -11,44 +10,12 @@ from sim.engine.policies import POLICIES
 from sim.engine.prefix_cache import assign_spans
 from sim.engine.request import Request
 from sim.engine.scheduler import Scheduler
+from sim.kernelcheck.case import Case, Seq
 from sim.scenario.schema import Engine, Speculation
 from sim.workload.spec import RequestSpec, content
 
 HEAD_SIZES = (16, 32, 64, 80, 96, 112, 128, 192, 256)
 BLOCK_SIZES = (1, 4, 8, 16, 24, 32, 64, 128, 256)
-
-
-class Seq(NamedTuple):
-    cached: int
-    rows: int
-    prefill: bool
-    slot: int = 0
-    table: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    head_dim: int
-    block_size: int
-    seqs: tuple[Seq, ...]  # in packed order
-    blocks: int
-    q_heads: int = 4
-    kv_heads: int = 2
-    spread: float = 1.5  # the standard deviation of scores
-    offset: float = 0.0  # added to every score
-    scale: float = 1.0  # times 1 / sqrt(head_dim)
-    needles: bool = False  # each head looks hard at one key on a boundary
-    nan_poison: bool = False
-    spare_columns: int = 0
-
-    @property
-    def id(self) -> str:
-        return f"{self.name}-d{self.head_dim}-b{self.block_size}"
-
-    @property
-    def size(self) -> int:
-        return sum(seq.rows * (seq.cached + seq.rows) + 200 for seq in self.seqs) * self.q_heads + self.blocks
 
 
 Pattern = Callable[[int, int], list[Case]]
@@ -91,7 +58,7 @@ def _scheduled(scheduler_name: str, k: int) -> Pattern:
     def make(head_dim: int, size: int) -> list[Case]:
         unit, rng = min(max(size, 8), 32), random.Random(k)
         engine = Engine.model_validate({"scheduler": scheduler_name, "block_size": size, "max_num_seqs": 6})
-        engine.max_num_batched_tokens, engine.speculative_config = (3 * unit, Speculation(num_speculative_tokens=k))
+        engine.max_num_batched_tokens, engine.speculative_config = 3 * unit, Speculation(num_speculative_tokens=k)
         policy, prefix = POLICIES[scheduler_name](engine), 2 * size + 1
         lengths = [(prefix + 1 + int(rng.random() * 4 * unit), 4 + int(rng.random() * 5 * unit)) for _ in range(14)]
         requests = [Request(n, RequestSpec(n, 0, a, b, prefix * (n % 3 > 0))) for n, (a, b) in enumerate(lengths)]
@@ -155,7 +122,7 @@ def _patterns() -> Iterator[tuple[Pattern, int, int]]:
             32,
             size,
         )
-        yield (_made("prefill-edges", lambda b: [(c, n, True) for c in (0, b) for n in _around(min(b, 64))]), 16, size)
+        yield _made("prefill-edges", lambda b: [(c, n, True) for c in (0, b) for n in _around(min(b, 64))]), 16, size
         yield _made("mixed-nan", _mixed, nan_poison=True), 64, size
     for head_dim in HEAD_SIZES:
         yield _made("mixed", _mixed), head_dim, 16
@@ -179,9 +146,9 @@ def _patterns() -> Iterator[tuple[Pattern, int, int]]:
         16,
     )
     yield _made("plain-decodes-mixed", lambda b: [(3, 7, True), (b, 1, False), (2 * b - 1, 1, False)]), 64, 16
-    yield (_made("equal-rows", lambda b: [(0, 3, True), (b, 3, True), (4, 3, False), (b + 4, 3, False)]), 64, 16)
+    yield _made("equal-rows", lambda b: [(0, 3, True), (b, 3, True), (4, 3, False), (b + 4, 3, False)]), 64, 16
     yield _made("equal-lengths", lambda b: [(2 * b - n, n, n > 2) for n in (1, 2, min(5, b + 1))]), 64, 16
-    yield (_made("all-draft-counts", lambda b: [(0, 2, True)] + [(b + n, n, False) for n in range(1, 10)]), 64, 16)
+    yield _made("all-draft-counts", lambda b: [(0, 2, True)] + [(b + n, n, False) for n in range(1, 10)]), 64, 16
     for order in ("rising", "falling"):
         yield _made(f"full-pool-{order}", lambda b: [(0, 2 * b, True), (2 * b - 2, 2, False)], order), 64, 16
     yield _made("blocks-ahead", _mixed, ahead=2, nan_poison=True), 64, 16
@@ -193,7 +160,7 @@ def _patterns() -> Iterator[tuple[Pattern, int, int]]:
         yield _made(f"batch-{count}", _fixed(crowd), q_heads=2, kv_heads=1), 16, 8
     for rows in (127, 129, 257, 513, 1030, 2050):
         heads: dict[str, Any] = {"q_heads": 2 if rows < 600 else 1, "kv_heads": 1}
-        yield (_made(f"chunk-{rows}", _fixed([(rows % 7, rows, True), (9, 2, False)]), **heads), 16, 16)
+        yield _made(f"chunk-{rows}", _fixed([(rows % 7, rows, True), (9, 2, False)]), **heads), 16, 16
     for edge in (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536):
         long = [(n - 1, 1, False) for n in _around(edge)[edge > 4096 :]] + [(edge + 30, 3, True), (3, 1, False)]
         long = long[-2:] if edge > 8192 else long
@@ -242,30 +209,3 @@ def catalogue(head_sizes: Sequence[int] | None, block_sizes: Sequence[int] | Non
             made = pattern(*nearest) if all(nearest) else []
         cases |= {case.id: case for case in made}
     return sorted(cases.values(), key=lambda case: case.size), skipped
-
-
-def smaller(case: Case) -> Iterator[Case]:
-    """Cases one step simpler than this one. Head size and block size stay, as the device may need them."""
-    seqs, size = case.seqs, len(case.seqs)
-    while size > 1:
-        size = (size + 1) // 2
-        yield from (replace(case, seqs=seqs[:n] + seqs[n + size :]) for n in range(0, len(seqs), size))
-    for q_heads, kv_heads in ((1, 1), (2, 1), (2, 2), (4, 2)):
-        if q_heads < case.q_heads:
-            yield replace(case, q_heads=q_heads, kv_heads=kv_heads)
-    for n, seq in enumerate(seqs[:8]):
-        least = 0 if seq.prefill else 1
-        options = [seq._replace(rows=rows) for rows in (1, 2, seq.rows // 2, seq.rows - 1) if 0 < rows < seq.rows]
-        for cached in (least, seq.cached // 2, seq.cached - case.block_size, seq.cached - 1):
-            options += [seq._replace(cached=cached)] * (least <= cached < seq.cached)
-        for option in options:
-            own = option._replace(table=option.table[: -(-(option.cached + option.rows) // case.block_size)])
-            others = {block for other in seqs if other is not seq for block in other.table}
-            if others.isdisjoint(own.table[own.cached // case.block_size :]):  # shared blocks are never written
-                yield replace(case, seqs=(*seqs[:n], own, *seqs[n + 1 :]))
-    ids = {block: n for n, block in enumerate(sorted({block for seq in seqs for block in seq.table}))}
-    slots = {slot: n for n, slot in enumerate(sorted(seq.slot for seq in seqs))}
-    compact = tuple(seq._replace(slot=slots[seq.slot], table=tuple(ids[block] for block in seq.table)) for seq in seqs)
-    for simpler in (replace(case, seqs=compact, blocks=len(ids) + 1, spare_columns=0), replace(case, nan_poison=False)):
-        if simpler != case and simpler.blocks <= case.blocks:
-            yield simpler

@@ -11,7 +11,7 @@ import numpy as np
 
 from sim import files, limits
 from sim.cost.hardware import load_hardware
-from sim.cost.shape import preset_name
+from sim.cost.model_config import preset_name
 from sim.errors import InputError, brief
 from sim.scenario import engine_file, loading
 from sim.scenario.schema import Engine, Scenario

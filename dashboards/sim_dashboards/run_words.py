@@ -1,0 +1,101 @@
+"""A run's summary in words and rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sim_dashboards.words import LABELS, Rows, Summary
+
+PARTS = {"kv_reads": "KV reads"}
+LIMITS = {
+    "none": "the offered load, and no engine limit",
+    "budget": "the token budget",
+    "slots": "slots (max_num_seqs)",
+    "kv": "KV blocks",
+    "prefill_limit": "the prefill limits",
+    "encoder_cache": "the encoder cache",
+}
+
+
+def findings(summary: Summary) -> list[dict[str, Any]]:
+    return list((summary.get("correctness") or {}).get("findings") or summary.get("engine_findings") or [])
+
+
+def finding(item: Summary) -> str:
+    request = "" if item["request"] is None else f", request {item['request']}"
+    return f"step {item['step']}, {item['stage']}{request} [{item['check']}]: {item['message']}"
+
+
+def verdict(summary: Summary) -> tuple[str, str]:
+    """good, bad or plain, and the sentence."""
+    checks, failed = summary["correctness"], findings(summary)
+    if failed:
+        diverged = f"{checks['diverged_requests']} of {checks['checked_requests']} requests diverge; " if checks else ""
+        return (
+            "bad",
+            f"FAILED: {diverged}the first finding is in the {failed[0]['stage']} stage at step {failed[0]['step']}",
+        )
+    if not summary["completed"]:
+        return "plain", "NOTHING RAN: every request was rejected"
+    if checks is None:
+        return "plain", "TIMING ONLY: no tokens were computed or checked"
+    return "good", (
+        f"PASSED: {checks['checked_requests']} requests match the dense reference "
+        f"(largest logit error {checks['max_logit_error']:.1e}, {checks['near_ties']} near-ties)"
+    )
+
+
+def setting(summary: Summary) -> str:
+    tokens = (
+        f"tokens from the numeric model '{summary['numeric_model']}'"
+        if summary["numeric_model"]
+        else "no numeric model"
+    )
+    return (
+        f"{summary['served_model']} on {summary['cards']} x {summary['hardware']}, "
+        f"{summary['scheduler']} scheduler; {tokens}"
+    )
+
+
+def limit(summary: Summary) -> str:
+    name = summary["limited_by"]
+    share = "" if name == "none" else f" for {summary['limit_shares'][name]:.0%} of the busy time"
+    return f"Limited by {LIMITS[name]}{share}"
+
+
+def facts(summary: Summary) -> list[str]:
+    shares = sorted(summary["time_shares"].items(), key=lambda item: -item[1])
+    lines = [
+        f"{summary['steps']:,} steps, {summary['mixed_steps']:,} mixed; {summary['preemptions']:,} preemptions; "
+        f"{summary['peak_used_blocks']:,} of {summary['num_gpu_blocks']:,} blocks at the peak; "
+        f"prefix hits {summary['prefix_cache_hit_rate']:.1%}",
+        f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
+    ]
+    if summary["slo_attainment"] is not None:
+        lines.insert(
+            0,
+            f"SLO: met by {summary['slo_attainment']:.1%} of requests; goodput "
+            f"{summary['request_goodput']:.2f} requests/s",
+        )
+    if (rate := summary["spec_decode_acceptance_rate"]) is not None:
+        logged = summary["fastdeploy_accept_ratio"]
+        line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens a round"
+        line += "" if logged is None else f"; FastDeploy would log an accept ratio of {logged:.2f}"
+        lines.append(line + " (the numeric model's, not the served model's)" * bool(summary["numeric_model"]))
+    shift = ((summary["correctness"] or {}).get("distribution") or {}).get("top_p_shift")
+    if shift is not None:
+        lines.append(f"Top-p verification shifts a verified token's distribution by {shift:.2%} (total variation)")
+    return lines
+
+
+def notes(summary: Summary) -> list[str]:
+    return [f"{count:,} rejected: {reason}." for reason, count in summary["rejections"].items()] + [*summary["notes"]]
+
+
+def side_by_side(summaries: Mapping[str, Summary]) -> Rows:
+    runs = list(summaries.values())
+    checks = [run["correctness"] or {} for run in runs]
+    rows: list[list[Any]] = [["Verdict", *(verdict(run)[1].partition(":")[0].lower() for run in runs)]]
+    rows.append(["Diverged requests", *(check.get("diverged_requests") for check in checks)])
+    rows.append(["Output digest", *(check["output_digest"][:8] if check else None for check in checks)])
+    rows += [[label, *(run[key] for run in runs)] for key, label in LABELS.items() if key in runs[0]]
+    return ["", *summaries], [row for row in rows if any(row[1:])]

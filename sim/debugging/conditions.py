@@ -1,0 +1,58 @@
+"""When each known fault can act, and a change of settings that stops it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sim.setup import Setup
+
+_K = "engine.speculative_config.num_speculative_tokens"
+Change = Callable[[Setup, int], dict[str, Any]]
+"""From a setup and its longest request, to settings under which one fault cannot act."""
+
+
+def _whole_prompts(setup: Setup, longest: int) -> dict[str, Any]:
+    return {"engine.max_num_batched_tokens": min(2**24, longest * (setup.scenario.engine.max_num_seqs or 1))}
+
+
+def _no_preemption(setup: Setup, longest: int) -> dict[str, Any]:
+    block_size = setup.scenario.engine.block_size or 1
+    return {"engine.max_num_seqs": max(1, setup.blocks // (longest // block_size + 4))}
+
+
+CHANGES: dict[str, Change] = {
+    "stale_draft_cache": lambda setup, _: {
+        "engine.num_gpu_blocks_override": setup.profile_blocks,
+        "engine.max_model_len": None,
+    },
+    "missing_qkv_offset": lambda *_: {_K: 0},
+    "image_features_overwritten": lambda *_: {"engine.max_mm_prefills_per_step": 1},
+    "one_token_prefill_as_decode": _whole_prompts,
+    "slot_block_size_mismatch": lambda *_: {"engine.max_num_seqs": 1, "engine.enable_prefix_caching": False},
+    "padding_slot_wraps": lambda *_: {"engine.cudagraph_capture_sizes": []},
+    "draft_rows_mismapped": lambda *_: {_K: 1},
+    "last_draft_kv_unwritten": lambda *_: {"engine.speculative_config.method": "ngram"},
+    "draft_blocks_leak": lambda *_: {_K: 0},
+    "image_not_in_prefix_key": lambda *_: {"engine.enable_prefix_caching": False},
+    "chunk_positions_misaligned": _whole_prompts,
+    "draft_slot_from_position": lambda *_: {_K: 1},
+    "recompute_positions_short": _no_preemption,
+    "recompute_as_decode": _no_preemption,
+    "resample_reuses_noise": lambda *_: {"engine.speculative_config.verify_strategy": "target_match"},
+    "encoder_cache_starves": _no_preemption,
+}
+
+
+def can_act(part: str, setup: Setup, images: bool) -> bool:
+    """Whether the scenario ever calls the part that a fault replaces."""
+    engine, k = setup.scenario.engine, setup.deployment.draft_tokens
+    mtp = setup.deployment.has_draft_layer
+    return {
+        "resize_caches": mtp,
+        "first_draft_slots": mtp,
+        "later_draft_owners": mtp and k > 1,
+        "later_draft_index": mtp and k > 1 and images,
+        "padding_slots": bool(engine.cudagraph_capture_sizes),
+        "resample_stream": engine.speculation is not None and engine.speculation.verify_strategy == "rejection",
+        **dict.fromkeys(("write_paths", "pool"), k > 0),
+        **dict.fromkeys(("join_features", "prefix_content", "chunk_positions", "encoder_cache"), images),
+    }.get(part, True)

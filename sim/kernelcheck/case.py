@@ -1,0 +1,65 @@
+"""A batch that a kernel is tried on. Its id names its pattern and sizes, and fixes its data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+class Seq(NamedTuple):
+    cached: int
+    rows: int
+    prefill: bool
+    slot: int = 0
+    table: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    head_dim: int
+    block_size: int
+    seqs: tuple[Seq, ...]  # in packed order
+    blocks: int
+    q_heads: int = 4
+    kv_heads: int = 2
+    spread: float = 1.5  # the standard deviation of scores
+    offset: float = 0.0  # added to every score
+    scale: float = 1.0  # times 1 / sqrt(head_dim)
+    needles: bool = False  # each head looks hard at one key on a boundary
+    nan_poison: bool = False
+    spare_columns: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}-d{self.head_dim}-b{self.block_size}"
+
+    @property
+    def size(self) -> int:
+        return sum(seq.rows * (seq.cached + seq.rows) + 200 for seq in self.seqs) * self.q_heads + self.blocks
+
+
+def smaller(case: Case) -> Iterator[Case]:
+    """Cases one step simpler than this one. Head size and block size stay, as the device may need them."""
+    seqs, size = case.seqs, len(case.seqs)
+    while size > 1:
+        size = (size + 1) // 2
+        yield from (replace(case, seqs=seqs[:n] + seqs[n + size :]) for n in range(0, len(seqs), size))
+    for q_heads, kv_heads in ((1, 1), (2, 1), (2, 2), (4, 2)):
+        if q_heads < case.q_heads:
+            yield replace(case, q_heads=q_heads, kv_heads=kv_heads)
+    for n, seq in enumerate(seqs[:8]):
+        least = 0 if seq.prefill else 1
+        options = [seq._replace(rows=rows) for rows in (1, 2, seq.rows // 2, seq.rows - 1) if 0 < rows < seq.rows]
+        for cached in (least, seq.cached // 2, seq.cached - case.block_size, seq.cached - 1):
+            options += [seq._replace(cached=cached)] * (least <= cached < seq.cached)
+        for option in options:
+            own = option._replace(table=option.table[: -(-(option.cached + option.rows) // case.block_size)])
+            others = {block for other in seqs if other is not seq for block in other.table}
+            if others.isdisjoint(own.table[own.cached // case.block_size :]):  # shared blocks are never written
+                yield replace(case, seqs=(*seqs[:n], own, *seqs[n + 1 :]))
+    ids = {block: n for n, block in enumerate(sorted({block for seq in seqs for block in seq.table}))}
+    slots = {slot: n for n, slot in enumerate(sorted(seq.slot for seq in seqs))}
+    compact = tuple(seq._replace(slot=slots[seq.slot], table=tuple(ids[block] for block in seq.table)) for seq in seqs)
+    for simpler in (replace(case, seqs=compact, blocks=len(ids) + 1, spare_columns=0), replace(case, nan_poison=False)):
+        if simpler != case and simpler.blocks <= case.blocks:
+            yield simpler

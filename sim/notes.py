@@ -1,0 +1,70 @@
+"""What a run assumes, and the keys that were set and cannot change it."""
+
+from typing import Any
+
+from sim.cost.deployment import Deployment
+from sim.executors.timing import DEFAULT_ACCEPTANCE
+from sim.scenario.schema import Scenario, Speculation
+
+_ONLY_FOR = {
+    "fastdeploy": ("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
+    "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
+}
+
+
+def _changed(section: Any, *names: str) -> str:
+    return ", ".join(name for name in names if getattr(section, name) != type(section).model_fields[name].default)
+
+
+def scenario_notes(scenario: Scenario, deployment: Deployment) -> list[str]:
+    engine, model, draft = scenario.engine, deployment.model, scenario.engine.speculation
+    timing, notes = scenario.mode == "timing", []
+
+    def unmodelled(keys: str, where: str) -> None:
+        if keys:
+            notes.append(f"Not modelled {where}: {keys}.")
+
+    for scheduler, keys in _ONLY_FOR.items():
+        if scheduler != engine.scheduler:
+            unmodelled(_changed(engine, *keys), f"under the {engine.scheduler} scheduler")
+    if timing:
+        unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")
+    if timing and not scenario.workload.prompts:
+        unmodelled(_changed(scenario.numerics, "model") and "numerics.model", "in timing mode")
+    if not model.experts:
+        unmodelled(_changed(engine, "enable_expert_parallel"), "for a model without experts")
+    if not scenario.cluster.prefill_replicas:
+        unmodelled(_changed(scenario.cluster, "network_gb_s", "cards_per_node"), "without prefill replicas")
+    if not scenario.frontend.image_ms:
+        unmodelled(_changed(scenario.frontend, "workers"), "while frontend.image_ms is 0")
+    if model.window_layers and model.window < (engine.max_model_len or model.context):
+        notes.append("The sliding window shortens KV reads; blocks outside it are not freed.")
+    if (engine.max_model_len or 0) > model.context:
+        notes.append(f"max_model_len is beyond the {model.context:,} tokens that {model.name} was made for.")
+    if draft:
+        if draft.verify_strategy != "top_p":
+            unmodelled(_changed(draft, "top_p", "max_candidate_len"), "without top_p verification")
+        if timing:
+            unmodelled(_changed(draft, "verify_strategy", "max_ngram_size"), "in timing mode")
+        notes += _draft_notes(scenario, deployment, draft)
+    return notes
+
+
+def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation) -> list[str]:
+    notes = []
+    if draft.method == "mtp" and not deployment.model.has_mtp:
+        notes.append(f"{deployment.model.name} has no MTP layer, so it is given one of its own shape.")
+    if scenario.mode == "timing":
+        if not draft.acceptance_keys:
+            notes.append(
+                f"Acceptance is the default, {DEFAULT_ACCEPTANCE} for each draft given the one before. "
+                "Set engine.speculative_config.acceptance to your own figures."
+            )
+        return notes
+    if draft.acceptance_keys:
+        notes.append(
+            f"Not modelled in numeric mode, where acceptance comes from real logits: {draft.acceptance_keys[0]}."
+        )
+    if draft.verify_strategy == "greedy" and scenario.numerics.temperature:
+        notes.append("Greedy verification makes all sampling greedy, whatever the temperature.")
+    return notes

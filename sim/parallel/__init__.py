@@ -1,0 +1,1 @@
+"""Many runs at once, on local cores or a Dask cluster."""
