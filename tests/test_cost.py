@@ -1,13 +1,16 @@
 import csv
 import json
 import statistics
+from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import listed, write
 
 import sim
+from sim.calibration.measurements import read_measurements
 from sim.cost.model_config import load_shape, model_presets
+from sim.cost.tables import Tables
 from sim.setup import resolve
 
 # Billions of parameters as the checkpoints hold them, and KiB of 16-bit KV a token.
@@ -173,3 +176,40 @@ def test_benchmark_files_replay_exactly(cli, engine):
     )
     write("s.yaml", "")
     assert statistics.fmean(cli("validate", "s.yaml", "r.json", "--json").json["median_error"].values()) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'input_len,output_len,concurrency,ttft_ms\n"1,024",8,2,"1,170.25"\n64,8,1,95.5\n',
+        "Input Len;Output Len;Concurrency;TTFT (ms)\n1.024;8;2;1.170,25\n64;8;1;95,5\n",
+    ],
+)
+def test_measurements_read_as_spreadsheets_save_them(rows):
+    first, second = read_measurements(sim.load(), [write("m.csv", rows)])
+    assert (first.figures, second.figures) == ({"mean_ttft_ms": 1170.25}, {"mean_ttft_ms": 95.5})
+    assert first.overrides["workload"]["input_len"][1] == 1024
+
+
+def test_a_latency_that_may_be_a_thousand_times_off_is_refused():
+    with pytest.raises(sim.InputError, match=r"line 2: ttft_ms .* decimal comma"):
+        read_measurements(sim.load(), [write("m.csv", 'input_len,output_len,concurrency,ttft_ms\n64,8,2,"1,170"\n')])
+
+
+def test_operator_tables_read_as_spreadsheets_save_them():
+    write("per_sequence.csv", "layer;sequences;time_us\nlm_head;1;2,5\n")
+    write("attention.csv", "prefill_chunk,kv_prefill,n_decode,kv_decode,time_us\n0,0,1,16,3\n")
+    dense = 'layer,tokens,time_us\ndown_proj,1,10\ndown_proj,"1,136","2,010.5"\n'
+    write("dense.csv", dense)
+    tables = Tables(Path())
+    assert (tables.dense["down_proj"](1136), tables.per_sequence["lm_head"](1)) == (2_010_500, 2500)
+    write("dense.csv", dense + "Total,1137,2020.5\n")
+    with pytest.raises(sim.InputError, match="line 4: layer is 'total'"):
+        Tables(Path())
+
+
+def test_a_config_whose_numbers_were_saved_as_text_or_floats():
+    config = model_presets()["Llama-3.1-8B"]["config"] | {"num_hidden_layers": 32.0, "hidden_size": "4096"}
+    assert (
+        load_shape(str(write("config.json", json.dumps(config)).resolve())).params == load_shape("Llama-3.1-8B").params
+    )

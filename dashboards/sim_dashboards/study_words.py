@@ -53,7 +53,7 @@ def plan_columns(summary: Summary) -> dict[str, Summary]:
 
 def plan_table(summary: Summary) -> Rows:
     def load(found: Summary | None) -> str | None:
-        return found and f"{'over ' * found['too_few_requests']}{figure(found['load'])} {found['unit']}"  # type: ignore[return-value]
+        return f"{'over ' * found['too_few_requests']}{figure(found['load'])} {found['unit']}" if found else None
 
     columns = plan_columns(summary)
     labels = {"verdict": "Verdict", "cards": "Cards", "price_per_hour": "Price an hour"}

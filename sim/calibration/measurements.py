@@ -16,7 +16,7 @@ from sim.errors import InputError, brief
 from sim.scenario import engine_file, loading
 from sim.scenario.schema import Engine, Scenario
 from sim.workload import values
-from sim.workload.table import Table, read_table
+from sim.workload.table import Table, number_column, plain, read_table
 
 _SWEEP_COLUMNS = ("inputlen", "outputlen", "concurrency")
 _FIGURES = ("mean_ttft_ms", "p99_ttft_ms", "mean_tpot_ms", "mean_e2el_ms")
@@ -62,11 +62,11 @@ def _documents(path: Path) -> list[dict[str, Any]]:
     text = files.read_text(path, limits.JSON_BYTES)
     try:
         document = json.loads(text)
-    except json.JSONDecodeError:
+    except json.JSONDecodeError as error:
         try:
             document = [json.loads(line) for line in text.splitlines() if line.strip()]
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}: {error.msg}. Mend the JSON.") from None
+        except json.JSONDecodeError:
+            raise InputError(f"{path}, line {error.lineno}: {error.msg}. Mend the JSON.") from None
     return [item for item in (document if isinstance(document, list) else [document]) if isinstance(item, dict)]
 
 
@@ -83,7 +83,7 @@ def _unless_set(scenario: Scenario, suggestions: dict[str, Any]) -> dict[str, An
 
 def _positive(value: Any, where: str) -> float:
     try:
-        number = float(value.replace(",", ".") if isinstance(value, str) else value)
+        number = float(value)
     except (TypeError, ValueError):
         number = math.nan
     if not 0 < number < 1e15:
@@ -93,9 +93,16 @@ def _positive(value: Any, where: str) -> float:
 
 def _sweep_rows(scenario: Scenario, path: Path, table: Table) -> list[Measurement]:
     measurements = []
-    for line, row in table.rows:
+    rows = [(line, {name: value.strip() for name, value in row.items() if value.strip()}) for line, row in table.rows]
+    latencies: dict[int, dict[str, float]] = {line: {} for line, _ in rows}
+    for name in ("ttft_ms", "tpot_ms", "mean_ttft_ms", "mean_tpot_ms"):
+        filled = [(line, row) for line, row in rows if plain(name) in row]
+        for (line, _), ms in zip(filled, number_column(path, filled, name)):
+            latencies[line].setdefault(
+                f"mean_{name.removeprefix('mean_')}", _positive(ms, f"{path}, line {line}: {name}")
+            )
+    for line, row in rows:
         where = f"{path}, line {line}"
-        row = {name: value.strip() for name, value in row.items() if value.strip()}
         try:
             prompt, output, clients = (values.count(row.get(name), table.delimiter) for name in _SWEEP_COLUMNS)
             size = values.count(row["tensorparallelsize"]) if "tensorparallelsize" in row else None
@@ -119,11 +126,9 @@ def _sweep_rows(scenario: Scenario, path: Path, table: Table) -> list[Measuremen
         suggested = {"engine.scheduler": "fastdeploy" if xpu else "vllm", "engine.max_num_seqs": max(256, clients)}
         if row.get("precision", "").lower() == "fp8":
             suggested["engine.kv_cache_dtype"] = "fp8"
-        columns = {f"mean_{name}_ms": row.get(f"{name}ms") or row.get(f"mean{name}ms") for name in ("ttft", "tpot")}
-        figures = {name: _positive(value, f"{where}: {name}") for name, value in columns.items() if value}
-        if not figures:
+        if not (figures := latencies[line]):
             raise InputError(f"{where}: has neither ttft_ms nor tpot_ms. Add what was measured.")
-        group = " ".join(filter(None, (row.get("model"), row.get("hardware"), size and f"tp{size}")))  # type: ignore[arg-type]
+        group = " ".join(filter(None, (row.get("model"), row.get("hardware"), f"tp{size}" if size else "")))
         label = f"{group} {prompt}/{output} x{clients}".strip()
         measurements.append(Measurement(label, group, overrides | _unless_set(scenario, suggested), figures))
     if not measurements:
@@ -150,8 +155,8 @@ def _benchmark(scenario: Scenario, path: Path, result: dict[str, Any]) -> Measur
         count = _positive(result.get("completed"), f"{path}: completed")
         workload["num_prompts"] = round(count)
         for side in ("input", "output"):
-            mean = round(_positive(result.get(f"total_{side}_tokens"), f"{path}: total_{side}_tokens") / count)
-            exact = result[f"total_{side}_tokens"] % count == 0
+            total = _positive(result.get(f"total_{side}_tokens"), f"{path}: total_{side}_tokens")
+            mean, exact = round(total / count), total % count == 0
             workload[f"{side}_len"] = mean if exact else [mean - mean // 9, mean + mean // 9]
     xpu = load_hardware(scenario.hardware).xpu
     suggested = {"engine.scheduler": "fastdeploy" if "infer_input_lens" in result or xpu else "vllm"}

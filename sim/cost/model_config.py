@@ -1,6 +1,7 @@
 """A served model's shape, from a preset or a Hugging Face `config.json`."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +64,12 @@ class _Config:
         value = (self.listed(name) or [self.values.get(name)])[0]
         if value is None and default is not None:
             return default
+        if re.fullmatch(r"\d{1,9}(\.0+)?", str(value)):  # another tool may have saved it as 36.0 or "36"
+            value = int(float(value))
         if type(value) is not int or not (default is None) <= value <= 2**26:
-            raise InputError(f"{self.source}: {name} is {brief(value)}. Give the model's whole config.json.")
+            raise InputError(
+                f"{self.source}: {name} is {brief(value)}. Give a whole number, as in the model's own config.json."
+            )
         return value
 
     def shape(self, name: str) -> ModelShape:

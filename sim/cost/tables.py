@@ -1,10 +1,10 @@
 """Step time from measured operator tables. Collectives, the vision tower and host time stay analytic."""
 
-import csv
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from sim.cost.deployment import Deployment
 from sim.cost.hardware import Coefficients
 from sim.errors import InputError
 from sim.workload import values
-from sim.workload.table import plain, read_table
+from sim.workload.table import number_column, plain, read_table
 
 _ONCE_A_STEP = ("embedding", "final_layernorm")
 _MLP = ("gate_up_proj", "act_fn", "down_proj")
@@ -47,22 +47,37 @@ class Grid:
         return far + rise * (x - axis[high]) / (axis[high] - axis[low])
 
 
-def _rows(path: Path, *columns: str) -> Iterator[list[Any]]:
-    """The named columns and the time in nanoseconds. All but `layer` are numbers."""
-    keys = [plain(name) for name in (*columns, "time_us")]
+def _rows(path: Path, *columns: str) -> Iterator[tuple[Any, ...]]:
+    """The named columns and the time in nanoseconds."""
     with files.open_text(path) as stream:
-        table = read_table(path, stream, lambda names: names >= set(keys))
+        table = read_table(path, stream, lambda names: names >= {plain(name) for name in (*columns, "time_us")})
         rows = list(table.rows)
     if not rows:
         raise InputError(f"{path}: expected rows under the columns {', '.join(columns)}, time_us.")
-    for line, row in rows:
-        try:
-            cells = [row[k].strip() if k == "layer" else float(row[k].replace(",", ".")) for k in keys]
-            if not all(isinstance(cell, str) or 0 <= cell < 1e12 for cell in cells):
-                raise values.BadValue("out of range")
-        except (KeyError, ValueError, AttributeError, csv.Error):
-            raise InputError(f"{path}, line {line}: give a number, 0 or more, in each column.") from None
-        yield [*cells[:-1], cells[-1] * 1e3]
+
+    def column(name: str, convert: Callable[[Any], Any]) -> Iterator[Any]:
+        for line, row in rows:
+            try:
+                yield convert(row.get(plain(name)))
+            except values.BadValue as error:
+                raise InputError(f"{path}, line {line}: {name} {error}.") from None
+
+    cells = [
+        column(name, _operator if name == "layer" else partial(values.count, delimiter=table.delimiter))
+        for name in columns
+    ]
+    times_us = number_column(path, rows, "time_us")
+    for (line, _), time_us in zip(rows, times_us):
+        if not 0 <= time_us < 1e12:
+            raise InputError(f"{path}, line {line}: time_us is {time_us:g}. Give microseconds, 0 or more.")
+    return zip(*cells, (time_us * 1e3 for time_us in times_us))
+
+
+def _operator(value: Any) -> str:
+    name = str(value or "").strip().lower()
+    if name in ("", "total", "sum"):  # every operator's time is added, so this one's would count twice
+        raise values.BadValue(f"is '{name}'. Name the operator, or remove the row")
+    return name
 
 
 def _by_operator(path: Path, axis: str) -> dict[str, Grid]:
@@ -177,6 +192,5 @@ class TableCost(AnalyticCost):
         for axis, value, limit in zip(_ATTENTION_AXES[2:], (decoders, context), self.tables.attention_limits[2:]):
             self._check_range(axis, value, limit)
         ends = ", ".join(f"{axis} {limit:,.0f}" for axis, limit in sorted(self._outside.items()))
-        return self._notes + [f"Warning: the operator tables end at {ends}; times beyond are extrapolated."] * bool(
-            ends
-        )
+        warning = f"Warning: the operator tables end at {ends}; times beyond are extrapolated."
+        return [*self._notes, warning] if ends else self._notes

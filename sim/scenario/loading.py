@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from sim import files
-from sim.errors import InputError, brief, suggest
+from sim.errors import InputError, brief, log, suggest
 from sim.scenario.schema import Scenario
 
 M = TypeVar("M", bound=BaseModel)
@@ -27,6 +27,8 @@ def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any
         file = Path(path)
         file = file / "scenario.yaml" if (file / "scenario.yaml").is_file() else file
         data = _anchored("", files.read_mapping(file), file.parent)
+        if not data:
+            log.warning(f"{path}: sets no key, so every default applies.")
     return build(data, overrides or {}, str(path or "scenario"))
 
 

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 from sim import files, limits
 from sim.errors import InputError, brief
+from sim.workload import values
 
 _HEADER_WITHIN_LINES = 50
 Row = tuple[int, dict[str, Any]]
@@ -28,6 +29,14 @@ class Table:
     rows: Iterator[Row]
     delimiter: str = ","
     document: dict[str, Any] | None = None  # the file, if it is one JSON object
+
+
+def number_column(path: Path, rows: list[Row], name: str) -> list[float]:
+    """One column of finite numbers, whichever decimal mark and separators it was saved with."""
+    try:
+        return [float(number) for number in values.numbers([row.get(plain(name), "") for _, row in rows])]
+    except values.BadValue as error:
+        raise InputError(f"{path}, line {rows[error.row][0]}: {name} {error}.") from None
 
 
 def read_table(path: Path, stream: IO[str], is_header: Callable[[set[str]], bool]) -> Table:
@@ -94,10 +103,10 @@ def _csv_table(path: Path, lines: Iterable[tuple[int, str]], delimiter: str) -> 
 def _json_table(path: Path, first: str, lines: Iterator[tuple[int, str]]) -> Table:
     whole_object = first.lstrip().startswith("{") and first.rstrip().rstrip(",").endswith("}")
     if whole_object:
-        values = ((number, _json(path, number, line.rstrip().rstrip(","))) for number, line in lines)
+        entries = ((number, _json(path, number, line.rstrip().rstrip(","))) for number, line in lines)
     else:
         whole = _json(path, 0, files.read_text(path, limits.JSON_BYTES))
-        values = (entry for entry in enumerate(whole if isinstance(whole, list) else [whole], 1))
+        entries = (entry for entry in enumerate(whole if isinstance(whole, list) else [whole], 1))
     spellings: dict[str, str] = {}
 
     def rows(entries: Iterable[tuple[int, Any]]) -> Iterator[Row]:
@@ -108,9 +117,9 @@ def _json_table(path: Path, first: str, lines: Iterator[tuple[int, str]]) -> Tab
                 spellings.update({name: plain(name) for name in value})
             yield number, {spellings[name]: item for name, item in value.items()}
 
-    head = list(itertools.islice(values, 1))
+    head = list(itertools.islice(entries, 1))
     document = head[0][1] if head and isinstance(head[0][1], dict) else None
-    return Table(list(document or {}), rows(itertools.chain(head, values)), document=document)
+    return Table(list(document or {}), rows(itertools.chain(head, entries)), document=document)
 
 
 def _json(path: Path, number: int, text: str) -> Any:

@@ -15,6 +15,7 @@ from sim.errors import brief
 NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
 _NUMBER = re.compile(r"[-+]?[\d.,' \u00a0\u202f’]*\d\.?([eE][-+]?\d{1,3})?")
+_PLAIN = re.compile(r"[0-9]{1,30}(\.[0-9]+)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)(?!\d)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -58,6 +59,8 @@ def is_number(value: Any) -> bool:
 def numbers(column: Sequence[Any]) -> list[Decimal]:
     """A column of finite numbers. Whether a comma is the decimal mark is settled by the whole column."""
     texts = [value.strip().lstrip("'") if isinstance(value, str) else repr(value) for value in column]
+    if all(map(_PLAIN.fullmatch, texts)):
+        return list(map(Decimal, texts))
     mark = "."
     if commas := [row for row, text in enumerate(texts) if "," in text]:
         telling = [texts[row] for row in commas if not _GROUPED.fullmatch(texts[row])]
