@@ -10,7 +10,7 @@ import numpy as np
 from sim.checks.distribution import Evidence, weigh
 from sim.checks.findings import Finding
 from sim.checks.reference import DenseReference, Trace
-from sim.executors.evidence import Piece, Sighting, Transcript, tap_names
+from sim.executors.evidence import Sighting, Transcript, tap_names
 from sim.executors.sampler import noise_key, temperature_of
 from sim.models.weights import Model
 from sim.scenario.schema import Scenario, Speculation
@@ -94,7 +94,7 @@ class Comparison:
             transcript.index,
             transcript.output,
             transcript.output,
-            [r.accepted for r in transcript.rounds if not _is_prefill(r.forward.pieces, transcript.index)],
+            [r.accepted for r in transcript.rounds if not r.prefill],
             [(*step, error) for step, error in errors.items()],
             max((float(depth.errors.max()) for depth in drafts), default=0.0),
         )
@@ -232,7 +232,3 @@ class Comparison:
                 rows=tuple((rows + sighting.first_row).tolist()),
                 positions=tuple((rows + sighting.start).tolist()),
             )
-
-
-def _is_prefill(pieces: list[Piece], request: int) -> bool:
-    return any(piece.prefill and piece.request == request for piece in pieces)

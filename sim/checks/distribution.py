@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.executors.evidence import Forward, Transcript
+from sim.executors.evidence import ForwardId, Transcript
 from sim.executors.sampler import draft_probabilities
 from sim.scenario.schema import Speculation
 from sim_kernels.arrays import Floats, Ints
@@ -29,7 +29,7 @@ _SHIFT_ROWS, _SHIFT_DRAWS = 48, 2048
 class Evidence(NamedTuple):
     tokens: int
     log_ratios: Doubles  # [features, tilts]
-    last: Forward
+    last: ForwardId
     shifts: list[float]  # under top-p verification: total variation at some verified positions
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sim.executors.evidence import Forward
+from sim.executors.evidence import ForwardId
 
 STAGES = ("scheduler", "vision", "base", "verify", "draft")
 
@@ -23,7 +23,7 @@ class Finding:
     positions: tuple[int, ...] = ()  # of those rows in the request
 
     @classmethod
-    def in_forward(cls, forward: Forward, check: str, request: int | None, message: str, **more: Any) -> "Finding":
+    def in_forward(cls, forward: ForwardId, check: str, request: int | None, message: str, **more: Any) -> "Finding":
         stage = more.pop("stage", forward.stage)
         return cls(check, stage, forward.replica, forward.step, request, message, forward.order, **more)
 

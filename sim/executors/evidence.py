@@ -42,12 +42,22 @@ class Piece(NamedTuple):
     table: Sequence[int]
 
 
-class Forward(NamedTuple):
+@dataclass(slots=True)
+class ForwardId:
+    """Enough of a forward to name it. Transcripts hold no more, since they travel to the reference's process."""
+
     order: int  # among all forwards of the run
     replica: int
     step: int
-    stage: str
     depth: int  # 0 for the base, from 1 for the draft
+
+    @property
+    def stage(self) -> str:
+        return "draft" if self.depth else "base"
+
+
+@dataclass(slots=True)
+class Forward(ForwardId):
     pieces: list[Piece]  # in packed order
     meant_slots: Ints
     slots: Ints  # that its rows were sent to, padding rows included
@@ -59,7 +69,7 @@ class Forward(NamedTuple):
 class Sighting(NamedTuple):
     """The rows of a piece that belong to the request's final text, or to a draft that it proposed."""
 
-    forward: Forward
+    forward: ForwardId
     first_row: int
     start: int
     taps: Floats  # [rows, taps, 2]
@@ -70,7 +80,8 @@ class Sighting(NamedTuple):
 class Round(NamedTuple):
     """A verification. Its first emitted token is at `position`."""
 
-    forward: Forward
+    forward: ForwardId
+    prefill: bool  # it ends a prefill, and so has no drafts
     position: int
     drafts: list[int]
     draft_logits: list[Floats]  # empty for n-gram drafts

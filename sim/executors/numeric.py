@@ -10,7 +10,7 @@ import numpy as np
 from sim.engine.encoder_cache import EncoderCache
 from sim.engine.request import Batch, Chunk, Request
 from sim.executors.drafting import Kept, MtpDrafter
-from sim.executors.evidence import Forward, Piece, Round, Sighting, Transcript, Witness
+from sim.executors.evidence import ForwardId, Piece, Round, Sighting, Transcript, Witness
 from sim.executors.parts import NumericParts, request_positions
 from sim.executors.runner import Layout, Pass, Runner, block_table
 from sim.executors.sampler import Sampler
@@ -18,7 +18,7 @@ from sim.models import corpus
 from sim.models.prompts import Prompts
 from sim.models.weights import Model
 from sim.scenario.schema import Scenario
-from sim_kernels.arrays import Floats, Ints
+from sim_kernels.arrays import Floats
 from sim_kernels.dense import encode_images
 from sim_kernels.device import KvCache
 from sim_kernels.regroup import ungroup
@@ -41,8 +41,8 @@ class Shared:
 
 
 class _BaseOutput(NamedTuple):
-    forward: Forward
-    table: Ints
+    forward: ForwardId
+    layout: Layout
     transcripts: list[Transcript]  # in packed order, as the rest are
     sampled: list[int]  # how many of each piece's last rows sample
     hidden: list[Floats]
@@ -121,7 +121,7 @@ class NumericExecutor:
         sampled = [int(chunk.samples) if n < prefills else chunk.rows for n, chunk in enumerate(chunks)]
         own = [hidden[at] for at in own_rows]
         logits = self._runner.logits(np.concatenate([states[len(states) - n :] for states, n in zip(own, sampled)]))
-        self._output = _BaseOutput(forward, layout.table, transcripts, sampled, own, taps, logits)
+        self._output = _BaseOutput(forward, layout, transcripts, sampled, own, taps, logits)
         if not self._k:
             self.verify(batch)
 
@@ -144,16 +144,17 @@ class NumericExecutor:
         return x
 
     def verify(self, batch: Batch) -> None:
-        forward, _, transcripts, sampled, hidden, taps, logits = self._output
+        forward, layout, transcripts, sampled, hidden, taps, logits = self._output
         samples = self._sampler.sample(logits, [(t, t.known, rows) for t, rows in zip(transcripts, sampled) if rows])
         self._kept, first_row, first = [], 0, 0
-        for piece, transcript, states, rows in zip(forward.pieces, transcripts, hidden, sampled):
+        for piece, transcript, states, rows in zip(layout.pieces, transcripts, hidden, sampled):
             kept, own_logits = piece.rows, None
             if rows:
                 at, known = slice(first, first + rows), transcript.known
                 drafts = transcript.tokens[known : known + rows - 1].tolist()
                 emitted = self._sampler.verify(transcript, drafts, logits[at], samples[at])
-                transcript.rounds.append(Round(forward, known, drafts, transcript.draft_logits, len(emitted) - 1))
+                entry = Round(forward, piece.prefill, known, drafts, transcript.draft_logits, len(emitted) - 1)
+                transcript.rounds.append(entry)
                 transcript.tokens[known : known + len(emitted)] = emitted
                 transcript.known += len(emitted)
                 # Rollback changes lengths only. The KV of rejected drafts is overwritten later.
@@ -168,7 +169,7 @@ class NumericExecutor:
 
     def draft(self, batch: Batch) -> None:
         if self._mtp:
-            return self._mtp.run(batch.step, self.draft_cache, self._output.table, self._kept)
+            return self._mtp.run(batch.step, self.draft_cache, self._output.layout.table, self._kept)
         assert self._speculation is not None
         for transcript in (row.transcript for row in self._kept if row.samples):
             drafts = ngram_drafts(transcript.tokens[: transcript.known], self._speculation.max_ngram_size, self._k)

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from sim.executors.evidence import Forward, Piece, Witness, fingerprints
+from sim.executors.evidence import Forward, ForwardId, Piece, Witness, fingerprints
 from sim.executors.parts import NumericParts
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats, Ints
@@ -66,8 +66,8 @@ class Runner:
         decodes = self._parts.decode_slots(layout.table, layout.owner[split:], layout.index[split:], block_size)
         return np.concatenate([layout.slots[:split], decodes]) if split else decodes
 
-    def forward(self, layers: list[Layer], cache: KvCache, given: Pass) -> tuple[Floats, Floats, Forward]:
-        """Hidden states and fingerprints of the rows that are not padding, and the record of the pass."""
+    def forward(self, layers: list[Layer], cache: KvCache, given: Pass) -> tuple[Floats, Floats, ForwardId]:
+        """Hidden states and fingerprints of the rows that are not padding, and the name of the pass."""
         model, layout = self._model, given.layout
         rows = len(layout.index)
         cache.hold(int(layout.table.max()) + 1)
@@ -98,11 +98,9 @@ class Runner:
             # The cache is read back where the rows were meant to go, so a write that went astray shows here.
             taps.append(fingerprints([*seen, normed, qkv, q, kv[meant], mixed, x], rows))
             residual, seen = x, []
-        stage = "draft" if given.depth else "base"
-        place = (next(self._order), self._replica, given.step, stage, given.depth)
-        record = Forward(*place, layout.pieces, layout.slots, given.slots, dropped, stray, cache.blocks)
-        self._witness.forward(record)
-        return x[:rows], np.concatenate(taps, 1), record
+        name = (next(self._order), self._replica, given.step, given.depth)
+        self._witness.forward(Forward(*name, layout.pieces, layout.slots, given.slots, dropped, stray, cache.blocks))
+        return x[:rows], np.concatenate(taps, 1), ForwardId(*name)
 
     def _project(self, layer: Layer, x: Floats) -> Floats:
         qkv = x @ layer.qkv
