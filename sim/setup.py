@@ -7,15 +7,15 @@ from typing import Any
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
-from sim.cost.model_config import load_shape
+from sim.cost.model_config import choose_model, load_shape
 from sim.errors import InputError
 from sim.executors.timing import acceptance_by_position
 from sim.notes import scenario_notes
-from sim.scenario import engine_file
+from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Engine, Scenario
 
 # Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
-_TABLE_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.30, 0.50)
+_TABLE_ERRORS, _OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.10, 0.25), (0.30, 0.50)
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,11 @@ class Setup:
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     """`profile` stands in for the scenario's, for those who fit one."""
     scenario = scenario.model_copy(deep=True)
-    scenario.engine = engine = engine_file.merged(scenario.engine)
+    engine, named, _ = read_engine(scenario.engine)
+    scenario.engine = engine
+    if named:
+        given = scenario.model if "model" in scenario.model_fields_set else None
+        scenario.model = choose_model(given, named, "engine.file", scenario.model)
     model, hardware = load_shape(scenario.model), load_hardware(scenario.hardware)
     deployment = Deployment.of(model, hardware, engine)
     if deployment.draft_method == "eagle3" and scenario.mode == "numeric":
@@ -50,7 +54,8 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     tables = path is not None and path.is_dir()
     if profile is None:
         profile = load_profile(path) if path and not tables else shipped_profile(scenario.hardware)
-    if profile.hardware not in ("", hardware.name):
+    foreign = profile.hardware not in ("", hardware.name)  # measured on something else
+    if foreign:
         notes.append(f"The profile was fitted on {profile.hardware}, not {hardware.name}.")
     if scenario.frontend.latency_ms is None:
         scenario.frontend.latency_ms = profile.coefficients.frontend_ms
@@ -63,11 +68,12 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
         from sim.cost.tables import TableCost, Tables
 
         cost = TableCost(Tables(path), deployment, coefficients, engine.cudagraph_capture_sizes)
+        foreign = cost.foreign
     else:
         tile = hardware.mixed_query_tile if engine.scheduler == "vllm" else 1
         cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile, profile.context_skew)
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
-    standing = _standing(scenario, hardware, profile, tables)
+    standing = _standing(scenario, deployment, profile, tables, foreign)
     return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes)
 
 
@@ -104,19 +110,22 @@ def _size_pool(engine: Engine, deployment: Deployment, notes: list[str]) -> int:
     return blocks
 
 
-def _standing(scenario: Scenario, hardware: Hardware, profile: Profile, tables: bool) -> dict[str, Any]:
-    calibrated = tables or bool(profile.fitted_to)
-    if tables:
-        basis = "operator tables measured on the card"
-    elif calibrated:
-        basis = f"fitted to {profile.fitted_to}"
-    else:
-        basis = f"uncalibrated: {hardware.name}'s data sheet alone, with assumed efficiencies"
-    own_fit = bool(scenario.profile) and not tables
-    engine_measured = scenario.engine.scheduler == "vllm"
-    if calibrated and not own_fit and not engine_measured:
+def _standing(
+    scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool
+) -> dict[str, Any]:
+    calibrated = (tables or bool(profile.fitted_to)) and not foreign
+    basis = "operator tables measured on the card" if tables else f"fitted to {profile.fitted_to}"
+    errors: tuple[float | None, float | None] = (profile.tpot_error, profile.ttft_error)
+    if not calibrated:
+        sheet = f"{deployment.hardware.name}'s data sheet alone, with assumed efficiencies"
+        basis, errors = f"uncalibrated: {'measurements of another card or model' if foreign else sheet}", (None, None)
+    elif tables:
+        errors = _TABLE_ERRORS
+    elif scenario.profile and profile.models and deployment.model.name not in profile.models:
+        basis += f", none of them of {deployment.model.name}"
+        errors = (max(errors[0] or 0, _OTHER_MODEL_ERRORS[0]), max(errors[1] or 0, _OTHER_MODEL_ERRORS[1]))
+    if calibrated and (tables or not scenario.profile) and scenario.engine.scheduler != "vllm":
         basis += "; FastDeploy's timing is not validated"
-    errors = (profile.tpot_error, profile.ttft_error) if own_fit or engine_measured else (None, None)
-    errors = _TABLE_ERRORS if tables else errors
+        errors = errors if tables else (None, None)
     tpot, ttft = (fallback if error is None else error for error, fallback in zip(errors, _UNMEASURED_ERRORS))
     return {"calibrated": calibrated, "basis": basis, "tpot_error": tpot, "ttft_error": ttft}

@@ -213,3 +213,19 @@ def test_a_config_whose_numbers_were_saved_as_text_or_floats():
     assert (
         load_shape(str(write("config.json", json.dumps(config)).resolve())).params == load_shape("Llama-3.1-8B").params
     )
+
+
+def test_a_profile_earns_its_error_only_where_it_was_measured():
+    profile = {"format_version": 1, "fitted_to": "4 runs", "hardware": "h100", "models": ["Qwen3-8B"]}
+    path = write("p.yaml", profile | {"tpot_error": 0.02, "ttft_error": 0.03})
+    standings = [
+        resolve(sim.load(None, {"profile": path, "model": model, "hardware": card})).standing
+        for model, card in (("Qwen3-8B", "h100"), ("Qwen3-14B", "h100"), ("Qwen3-8B", "b200"))
+    ]
+    assert [(s["calibrated"], s["tpot_error"]) for s in standings] == [(True, 0.02), (True, 0.1), (False, 0.3)]
+
+
+def test_calibrate_refuses_seconds_in_columns_of_milliseconds(cli):
+    write("m.csv", "input_len,output_len,concurrency,ttft_ms,tpot_ms\n512,8,1,0.04,0.008\n")
+    done = cli("calibrate", write("s.yaml", {"mode": "timing"}), "m.csv", "--out", "p.yaml", "--jobs", 1)
+    assert done.status == 2 and "milliseconds" in done.err and not Path("p.yaml").exists()

@@ -50,6 +50,15 @@ def read(content, **keys):
         json.dumps(
             [{"chat_id": 1, "timestamp": t, "input_length": a, "output_length": b} for t, a, b in EXPECTED], indent=1
         ),
+        "timestamp,input_length,output_length\n1714554000,374,44\n1714554004.25,1396,109",
+        "time,input_len,output_len\n1714554000000,374,44\n1714554004250,1396,109",
+        "date,time,input_len,output_len\n2024-05-01,23:59:58,374,44\n2024-05-02,00:00:02.25,1396,109",
+        f"{HEADER}\n01/May/2024:09:00:00 +0000,374,44\n01/May/2024:09:00:04.25 +0000,1396,109",
+        f'{HEADER}\n"May 1, 2024 @ 09:00:00.000",374,44\n"May 1, 2024 @ 09:00:04.250",1396,109',
+        "\n".join(
+            json.dumps({"created": 1714554000 + t, "usage": {"prompt_tokens": a, "completion_tokens": b}})
+            for t, a, b in EXPECTED
+        ),
         json.dumps({"input_lens": [1396, 374], "output_lens": [109, 44], "start_times": [104.25, 100]}),
     ],
     ids=lambda content: repr(content)[-30:],
@@ -74,6 +83,8 @@ def test_traces_as_people_save_them(content):
         (AZURE.replace("1396", "1.000"), "line 3", None),
         ("arrived_at,input_len,output_len\nnan,1,1", "line 2", None),
         ("arrived_at,input_len,output_len\n#DIV/0!,1,1\n2,1,1", "line 2", None),
+        ("timestamp,input_length,output_length\n0.5,1,1\n86400.5,1,1", "time_unit", {"time_unit": "s"}),
+        (f"{HEADER}\n23:59:58,1,1\n00:00:01,1,1", "line 3: .* another day", None),
         (HEADER, "no requests", None),
     ],
 )
@@ -118,7 +129,8 @@ def test_sample_engine_configs_run(cli, data):
     [
         "max-model-len: 32K\nenable-prefix-caching: False\nport: 80\nenforce-eager: true\nmax-num-seqs: 5\n"
         'speculative-config: \'{"method": "mtp", "num_speculative_tokens": 2}\'',
-        "vllm serve a/b --max-model-len=32K --no-enable-prefix-caching \\\n --port 80 --enforce-eager --max-num-seqs 5 "
+        "vllm serve meta-llama/Llama-3.1-8B --max-model-len=32K --no-enable-prefix-caching "
+        "\\\n --port 80 --enforce-eager --max-num-seqs 5 "
         '--speculative-config \'{"method": "deepseek_mtp", "num_speculative_tokens": 2}\'',
     ],
 )
@@ -131,8 +143,40 @@ def test_engine_files_and_launch_lines(cli, text):
     engine = resolve(sim.load("s.yaml")).scenario.engine
     assert (engine.max_model_len, engine.enable_prefix_caching, engine.max_num_seqs) == (32_768, False, 7)
     assert (engine.speculation.num_speculative_tokens, engine.speculation.acceptance_length) == (2, 2)
-    ignored, warned = cli("s.yaml", "--no-dashboard").err.splitlines()
+    ignored, warned, *_ = cli("s.yaml", "--no-dashboard").err.splitlines()
     assert ignored.endswith("port.") and warned.startswith("warning") and warned.endswith("enforce_eager.")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "vllm serve Qwen/Qwen3-32B-FP8 -tp 2",
+        "CUDA_VISIBLE_DEVICES=0,1 /usr/bin/vllm serve /data/Qwen3-32B-FP8/ --tensor-parallel 2",
+        "python3 -m vllm.entrypoints.openai.api_server --model Qwen/Qwen3-32B -q fp8 -tp 2",
+        "docker run --gpus all --name vllm -p 80:80 vllm/vllm-openai:latest --model Qwen/Qwen3-32B-FP8 -tp=2",
+        "docker run --ipc=host vllm/vllm-openai Qwen/Qwen3-32B-FP8 --tensor-parallel-size 2",
+    ],
+)
+def test_a_launch_line_gives_the_engine_and_the_model(cli, line):
+    engine = {"scheduler": "vllm", "tensor_parallel_size": 2, "quantization": "fp8"}
+    spelt_out = sim.run({"mode": "timing", "model": "Qwen3-32B", "engine": engine}).summary
+    done = cli(write("s.yaml", {"mode": "timing", "engine": {"file": line}}), "--json", "--out", "run")
+    assert done.json == spelt_out == sim.run("run").summary and "warning" not in done.err
+
+
+@pytest.mark.parametrize(
+    ("keys", "text", "served", "said"),
+    [
+        ({}, "vllm serve org/Unheard-Of-7B", "Llama-3.1-8B", "no preset"),
+        ({"model": "Qwen3-8B"}, "vllm serve Qwen/Qwen3-14B", "Qwen3-8B", "names Qwen/Qwen3-14B"),
+        ({}, "model: Qwen/Qwen3-14B", "Qwen3-14B", "engine.scheduler: vllm"),
+        ({}, "tensor-paralel-size: 2", "Llama-3.1-8B", "Did you mean tensor_parallel_size?"),
+    ],
+)
+def test_what_an_engine_file_leaves_in_doubt_is_said(cli, keys, text, served, said):
+    scenario = {"mode": "timing", "engine": {"file": str(write("e", text))}} | keys
+    done = cli(write("s.yaml", scenario), "--json", "--no-dashboard")
+    assert done.json["served_model"] == served and said in done.err
 
 
 @pytest.mark.parametrize(

@@ -195,3 +195,38 @@ def test_plan_verdicts_and_default_acceptance(cli):
     ]
     assert [plan["verdict"] for plan in plans] == ["meets", "within the model's error", "misses"]
     assert "speculative" not in plans[0]["launch"] and plans[2]["nearest"]["blocking_bound"] == "tpot_ms"
+
+
+def test_a_mean_acceptance_does_not_pick_the_shortest_draft(cli):
+    lengths = {"engine.speculative_config.num_speculative_tokens": [1, 3]}
+    scenario = {"mode": "timing", "engine": {"speculative_config": mtp(1, acceptance_length=1.9)}}
+    scenario |= {"workload": {"num_prompts": 8, "output_len": 400}, "sweep": {"grid": lengths}}
+    tpot = sim.run(scenario).summary["mean_tpot_ms"]
+    write("s.yaml", scenario | {"slo": {"tpot_ms": 0.8 * tpot}, "plan": {"search": lengths}})
+    assert "[0.9, 0.81, 0.729]" in cli("sweep", "s.yaml", "--no-dashboard", "--jobs", 1).err
+    plan = cli("plan", "s.yaml", "--json", "--out", "plan", "--jobs", 1).json
+    assert list(plan["proposed"]["settings"].values()) == [3]
+    assert sim.run("plan").summary["spec_decode_acceptance_length"] == pytest.approx(1 + 0.9 + 0.81 + 0.729, rel=0.05)
+
+
+def test_plan_keeps_todays_settings_and_benchmarks_the_busiest_minute(cli):
+    calm, burst = [60.0 * n for n in range(10)], [600 + n / 10 for n in range(101)]
+    requests = [{"arrival_s": at, "input_len": 500, "output_len": 20} for at in calm + burst]
+    search = {"engine.max_num_seqs": [16, 32, 64]}
+    scenario = {"engine": {"file": "vllm serve /m/Qwen3-8B --max-num-seqs 32 --port 81"}, "plan": {"search": search}}
+    write("s.yaml", scenario | {"workload": {"requests": requests}, "slo": {"ttft_ms": 2000}})
+    plan = cli("plan", "s.yaml", "--json", "--no-dashboard", "--jobs", 1).json
+    assert plan["proposed"]["settings"] == {"engine.max_num_seqs": 32}
+    assert "--num-prompts 101 --request-rate 10.0 " in plan["benchmark"]
+    assert plan["launch"].startswith("vllm serve /m/Qwen3-8B ") and "port" in plan["assumptions"][-1]
+
+
+def test_plan_says_when_only_a_short_workload_survives_its_highest_load(cli):
+    write("s.yaml", {"workload": {"num_prompts": 60, "request_rate": 2}, "slo": {"ttft_ms": 1500}})
+    assert "the queue grows at the highest load" in cli("plan", "s.yaml", "--no-dashboard", "--jobs", 1).out
+
+
+def test_a_sweep_without_out_finds_its_own_folder(cli):
+    write("s.yaml", {"mode": "timing", "workload": {"num_prompts": 2}})
+    first, other, again = (cli("sweep", "s.yaml", "--set", f"sweep.seeds={n}", "--jobs", 1) for n in (2, 3, 2))
+    assert "s-sweep/" in first.out and "s-sweep-2/" in other.out and "2 of 2 runs were already stored" in again.err

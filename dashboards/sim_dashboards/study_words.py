@@ -14,7 +14,9 @@ def best_points(summary: Summary) -> Rows:
     rows = []
     for name, index in summary["best"].items():
         point = summary["points"][index]
-        rows.append([LABELS[name], point["mean"][name], point["ci95"][name], settings(point["settings"])])
+        ties = sum(p["status"] == "ok" and p["mean"].get(name) == point["mean"][name] for p in summary["points"]) - 1
+        at = settings(point["settings"]) + (f", and {ties} more" if ties else "")
+        rows.append([LABELS[name], point["mean"][name], point["ci95"][name], at])
     return ["Best", "Mean", "95% +/-", "At"], rows
 
 
@@ -82,4 +84,10 @@ def plan_facts(summary: Summary) -> list[str]:
             "With one replica fewer, "
             f"{fewer['why'] or 'the SLO is met too, but not in the search or not on fresh seeds.'}"
         )
+    for label, column in plan_columns(summary).items():
+        if (column.get("highest_load") or {}).get("overloaded"):
+            lines.append(
+                f"{label}: the queue grows at the highest load, so only a workload this short meets the SLO there. "
+                "Plan on a longer one for the load that can be sustained."
+            )
     return lines

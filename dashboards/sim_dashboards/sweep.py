@@ -11,7 +11,14 @@ from sim_dashboards.page import Figure, Page
 
 Point = dict[str, Any]
 _MOST_LINES, _TABLE_ROWS = 12, 2000
-_TABLE_METRICS = ("output_throughput", "request_goodput", "p99_ttft_ms", "mean_tpot_ms", "preemptions")
+_TABLE_METRICS = (
+    "output_throughput",
+    "request_goodput",
+    "slo_attainment",
+    "p99_ttft_ms",
+    "mean_tpot_ms",
+    "preemptions",
+)
 
 
 def _command(label: str, point: Point) -> str:

@@ -12,6 +12,7 @@ LABELS = {
     "throughput_per_card": "Throughput a card (tokens/s)",
     "speed_per_user": "Speed a user (tokens/s)",
     "request_goodput": "Goodput (requests/s)",
+    "slo_attainment": "SLO met (share)",
     "mean_ttft_ms": "Mean TTFT (ms)",
     "p99_ttft_ms": "p99 TTFT (ms)",
     "mean_tpot_ms": "Mean TPOT (ms)",

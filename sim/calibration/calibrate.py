@@ -25,6 +25,7 @@ _IS_EFFICIENCY = np.array([name.endswith("efficiency") for name in NAMES])
 _NOISE = {"mean_tpot_ms": 0.02, "mean_ttft_ms": 0.08}  # the relative scatter expected of each figure
 _PRIOR = np.where(_IS_EFFICIENCY, 0.7, 1.2)  # how far, in logs, a coefficient is expected to lie from its default
 _UNFIXED = np.where(_IS_EFFICIENCY, 0.15, 0.5)  # an uncertainty, in logs, beyond which a fitted value means little
+_HOPELESS = 3  # a median misfit of this factor is no fit
 _STEP, _CORRECTIONS, _MOST_FOLDS = 0.25, 3, 6
 
 
@@ -86,7 +87,8 @@ class _Fitter:
         """Coefficients that the data barely moves, alone or because others can stand in for them."""
         sensitivity = self._slopes * costs / (self._measured * self._noise)[:, None]
         spread = np.sqrt(np.diag(np.linalg.inv(sensitivity.T @ sensitivity + np.diag(_PRIOR**-2))))
-        return [name for name, loose in zip(NAMES, spread > _UNFIXED) if loose]
+        at_peak = _IS_EFFICIENCY & (costs < 1.001)  # the data asks for more than the card has
+        return [name for name, loose in zip(NAMES, (spread > _UNFIXED) | at_peak) if loose]
 
 
 def _folds(measurements: list[Measurement]) -> list[list[int]]:
@@ -115,7 +117,15 @@ def calibrate(
         costs = fitter.fit(
             everything, fitter.defaults if from_defaults else _costs(shipped_profile(source).coefficients)
         )
-        fitted = score(measurements, fitter.summaries(costs, everything))
+        summaries = fitter.summaries(costs, everything)
+        fitted = score(measurements, summaries)
+        for name in _NOISE:
+            ratios = [1 + row["error"] for row in fitted["rows"] if row["metric"] == name]
+            if ratios and not 1 / _HOPELESS < (ratio := float(np.median(ratios))) < _HOPELESS:
+                raise InputError(
+                    f"No profile fits the data: the best gives {ratio:.3g} times the measured {name}. Check that "
+                    "latencies are in milliseconds, and that the scenario has the measured model, card and sizes."
+                )
         # Folds start from the round defaults: the presets were fitted to public data, which may be this data.
         held: dict[int, dict[str, Any]] = {}
         for fold in (folds := _folds(measurements)):
@@ -126,6 +136,7 @@ def calibrate(
     profile = Profile(
         fitted_to=f"{len(measurements)} measurements on {card}",
         hardware=card,
+        models=sorted({summary["served_model"] for summary in summaries}),
         coefficients=_coefficients(costs),
         host_time_hidden=bool(scenario.engine.async_scheduling),
         unfixed=fitter.unfixed(costs),

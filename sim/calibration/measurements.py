@@ -11,9 +11,10 @@ import numpy as np
 
 from sim import files, limits
 from sim.cost.hardware import load_hardware
-from sim.cost.model_config import preset_name
+from sim.cost.model_config import choose_model, preset_name
 from sim.errors import InputError, brief
-from sim.scenario import engine_file, loading
+from sim.scenario import loading
+from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Engine, Scenario
 from sim.workload import values
 from sim.workload.table import Table, number_column, plain, read_table
@@ -72,7 +73,7 @@ def _documents(path: Path) -> list[dict[str, Any]]:
 
 def _unless_set(scenario: Scenario, suggestions: dict[str, Any]) -> dict[str, Any]:
     given = loading.given_keys(scenario)
-    given["engine"] = loading.given_keys(engine_file.merged(scenario.engine))
+    given["engine"] = loading.given_keys(read_engine(scenario.engine).engine)
 
     def is_set(dotted: str) -> bool:
         section, _, name = dotted.rpartition(".")
@@ -160,8 +161,12 @@ def _benchmark(scenario: Scenario, path: Path, result: dict[str, Any]) -> Measur
             workload[f"{side}_len"] = mean if exact else [mean - mean // 9, mean + mean // 9]
     xpu = load_hardware(scenario.hardware).xpu
     suggested = {"engine.scheduler": "fastdeploy" if "infer_input_lens" in result or xpu else "vllm"}
+    overrides: dict[str, Any] = {"workload": workload}
+    if isinstance(named := result.get("model_id"), str) and not read_engine(scenario.engine).model:
+        given = scenario.model if "model" in scenario.model_fields_set else None
+        overrides["model"] = choose_model(given, named, str(path), scenario.model)
     ttfts = [1e3 * t for t in result.get("ttfts") or [] if isinstance(t, int | float) and t > 0]
-    return Measurement(path.stem, "", {"workload": workload} | _unless_set(scenario, suggested), figures, ttfts)
+    return Measurement(path.stem, "", overrides | _unless_set(scenario, suggested), figures, ttfts)
 
 
 def _request_log(scenario: Scenario, path: Path, table: Table) -> Measurement:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sim import api
 from sim.calibration.measurements import Measurement
-from sim.errors import InputError
+from sim.errors import InputError, log
 from sim.parallel.tasks import Task
 from sim.parallel.workers import Workers
 from sim.results.summary import FORMAT_VERSION
@@ -48,10 +48,16 @@ def validate(scenario: Scenario, measurements: list[Measurement], jobs: int | No
     for measurement in [m for m in measurements if m.ttfts_ms][:8]:
         result = api.run(scenario, measurement.overrides)
         predicted = [row["ttft_ms"] for row in result.requests if row["ttft_ms"] is not None]
+        if abs(len(predicted) - len(measurement.ttfts_ms)) > 0.05 * len(predicted):
+            log.warning(
+                f"{measurement.label}: {len(measurement.ttfts_ms):,} requests were measured and {len(predicted):,} "
+                "simulated. Check the scenario's workload.trace and workload.limit."
+            )
         by_request.append({"label": measurement.label, "measured": measurement.ttfts_ms, "predicted": predicted})
     return {
         "format_version": FORMAT_VERSION,
         "kind": "validation",
+        "simulated": sorted({f"{p['served_model']} on {p['cards']} x {p['hardware']}" for p in predictions}),
         "standing": sorted({prediction["standing"]["basis"] for prediction in predictions}),
         "notes": sorted({note for prediction in predictions for note in prediction["notes"]}),
         **score(measurements, predictions),

@@ -52,6 +52,7 @@ def validate(args: Namespace) -> int:
 def _validation_report(summary: dict[str, Any]) -> None:
     table(*study_words.validation_table(summary))
     say(f"Median error: {study_words.errors(summary)}", "bold")
+    say(f"Simulated: {'; '.join(summary['simulated'])}")
     say(f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out.", "dim")
     for note in summary["notes"]:
         say(f"Note: {note}", "yellow")

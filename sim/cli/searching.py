@@ -13,10 +13,11 @@ from sim_dashboards import study_words, words
 
 
 def sweep(args: Namespace) -> int:
+    from sim.search.store import default_folder
     from sim.search.sweep import run_sweep
 
     scenario = scenario_from(args)
-    path = Path(args.out or Path("runs", f"{Path(args.scenario).stem}-sweep"))
+    path = Path(args.out or default_folder(f"{Path(args.scenario).stem}-sweep", scenario))
     with progress_bar("Runs", lines=True) as progress:
         result = run_sweep(scenario, path, args.jobs, args.cluster, args.force, not args.no_dashboard, progress)
     if result.reused:
@@ -51,16 +52,15 @@ def plan(args: Namespace) -> int:
 
     scenario, path = scenario_from(args), out_folder(args, f"{Path(args.scenario).stem}-plan")
     with progress_bar("Planning"), Workers(args.jobs, args.cluster, loading.files_named(scenario)) as workers:
-        summary = Planner(scenario, workers).plan()
+        planner = Planner(scenario, workers)
+        summary = planner.plan()
     texts = {}
     if proposed := summary["proposed"]:
-        chosen = loading.override(scenario, proposed["settings"] | {"mode": "timing"})
+        chosen = loading.override(planner.scenario, proposed["settings"])
         texts = {
-            "engine.yaml": files.to_yaml(summary["engine_config"]),
+            "engine.yaml": f"# For {summary['scheduler']}.\n{files.to_yaml(summary['engine_config'])}",
             "launch.sh": f"# Start each replica with:\n{summary['launch']}\n",
-            "benchmark.sh": (
-                f"# One replica's share of the load, at the workload's mean lengths.\n{summary['benchmark']}\n"
-            ),
+            "benchmark.sh": f"# {summary['benchmark_note']}\n{summary['benchmark']}\n",
             "scenario.yaml": files.to_yaml(loading.given_keys(chosen)),
         }
     folder.save_report(path, args.force, summary, texts, not args.no_dashboard)
@@ -78,3 +78,4 @@ def _plan_report(summary: dict[str, Any]) -> None:
     if summary["proposed"]:
         say(f"Launch: {summary['launch']}", wrap=False)
         say(f"Confirm: {summary['benchmark']}", wrap=False)
+        say(f"  {summary['benchmark_note']}", "dim")

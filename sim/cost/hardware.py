@@ -42,6 +42,7 @@ class Profile(Section):
     format_version: int = PROFILE_VERSION
     fitted_to: str = ""
     hardware: str = ""
+    models: list[str] = []  # noqa: RUF012 - those that were measured
     coefficients: Coefficients = Field(default_factory=Coefficients)
     host_time_hidden: bool = False  # the measured engine scheduled asynchronously
     context_skew: Share = 0.0  # how far decode attention moves from the mean context towards the longest

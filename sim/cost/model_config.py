@@ -1,13 +1,15 @@
 """A served model's shape, from a preset or a Hugging Face `config.json`."""
 
 import functools
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sim import files
 from sim.cost.shape import Experts, LatentAttention, ModelShape, VisionTower
-from sim.errors import InputError, brief, suggest
+from sim.errors import InputError, brief, log, suggest
 
 PRESETS = Path(__file__).with_name("presets")
 # Decoders with a gated MLP and attention in every layer. Anything else would be priced wrongly.
@@ -16,6 +18,7 @@ MODEL_TYPES = """
     deepseek_v2 deepseek_v3 kimi_k2 ernie4_5 ernie4_5_moe ernie4_5_vl_moe ernie4_5_moe_vl gemma gemma2
     gemma3_text phi3 glm4 glm4_moe gpt_oss granite olmo2 olmoe internlm2 internlm3 smollm3 seed_oss minimax_m2
 """.split()  # noqa: SIM905
+_QUANTISED = re.compile(r"[-.](gptq-int8|fp8|awq|gptq|nvfp4|fp4|w?int[48]|w[48]a(?:8|16))\b")
 
 
 @functools.cache
@@ -23,13 +26,25 @@ def model_presets() -> dict[str, dict[str, Any]]:
     return dict(files.read_packaged(PRESETS / "models.yaml"))
 
 
+def _last_name(name: str) -> str:
+    """Without its owner, its folder or the hub's cache around it."""
+    return name.partition("/snapshots/")[0].rstrip("/").split("/")[-1].split("--")[-1].lower()
+
+
 def preset_name(name: str) -> str | None:
-    """The preset that `name` means: any case, with or without a hub owner or an -Instruct ending."""
+    """The preset that `name` means: any case, with or without an owner, or an ending such as -Instruct or -FP8."""
 
     def stem(text: str) -> str:
-        return text.lower().removeprefix("meta-").split("-instruct")[0].removesuffix("-v0.1")
+        return re.split(rf"-(instruct|v0\.1|paddle|pt)\b|{_QUANTISED.pattern}", text.removeprefix("meta-"))[0]
 
-    return next((preset for preset in model_presets() if stem(preset) == stem(name.split("/")[-1])), None)
+    return next((preset for preset in model_presets() if stem(preset.lower()) == stem(_last_name(name))), None)
+
+
+def quantization_in(name: str) -> str | None:
+    """What a checkpoint's name says of its weights."""
+    if match := _QUANTISED.search(_last_name(name)):
+        return "wint8" if match[1] == "gptq-int8" else match[1]
+    return None
 
 
 def load_shape(name: str) -> ModelShape:
@@ -39,11 +54,34 @@ def load_shape(name: str) -> ModelShape:
         label = path.parent.name if path.stem == "config" else path.stem
         return _Config(files.read_mapping(path), str(path)).shape(label)
     if preset := preset_name(name):
-        return _Config(model_presets()[preset]["config"], preset).shape(preset)
+        shape = _Config(model_presets()[preset]["config"], preset).shape(preset)
+        return replace(shape, quantization=quantization_in(name) or shape.quantization)
     raise InputError(
         f"model: no preset or file is called {brief(name)}. {suggest(name, model_presets())} "
         "A path to a config.json works too."
     )
+
+
+def choose_model(given: str | None, named: str, source: str, default: str) -> str:
+    """The model to simulate, when the scenario has `given` one or not, and another file has `named` one."""
+    preset = preset_name(named)
+    if given is None:
+        if os.path.isfile(os.path.join(named, "config.json")):
+            return os.path.abspath(named)
+        if preset is None:
+            log.warning(
+                f"{source}: names {named}, which is no preset, so {default} is simulated. Set model to its config.json."
+            )
+            return default
+    elif preset is None or os.path.isabs(given):
+        return given
+    elif preset != preset_name(given):
+        log.warning(f"{source}: names {named}, and the scenario's model, {given}, is simulated.")
+        return given
+    elif quantization_in(given):
+        return given
+    quantization = quantization_in(named)
+    return f"{preset}-{quantization}" if quantization else preset
 
 
 class _Config:

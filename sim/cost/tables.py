@@ -129,6 +129,7 @@ class TableCost(AnalyticCost):
         for kind, name in (("model", model.name), ("hardware", deployment.hardware.name)):
             if (measured := tables.meta.get(kind)) and plain(name) not in plain(measured):
                 self._notes.append(f"The operator tables were measured on {measured}, not {name}.")
+        self.foreign = bool(self._notes)
         quantised = deployment.precision.weight_bytes != 2 or deployment.kv_bytes != 2
         if quantised and tables.meta.get("variant") == "bf16":
             self._notes.append("The operator tables are for bf16; quantisation changes only KV capacity.")

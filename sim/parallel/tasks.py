@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim.cost.hardware import Profile
 from sim.errors import InputError, log
+from sim.results.latencies import Latencies
 from sim.results.result import Result
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
@@ -66,17 +68,29 @@ def _slo_detail(result: Result, setup: Setup) -> dict[str, Any] | None:
     misses = np.bincount(inverse, ~latencies.meets_slo)
     strain = np.nan_to_num(np.fmax.reduce([latencies.ms[name] / ms for name, ms in bounds.items()]))
     worst = np.lexsort((np.bincount(inverse, strain) / sent, misses))[-1]
+    busiest = (inverse == sent.argmax()) & latencies.completed
     return {
+        "busiest_minute": _load(latencies, busiest),
         "if_slower": attainment(1),
         "if_faster": attainment(-1),
         "by_bound": {name: float(within.mean()) for name, within in latencies.within.items()},
-        "offered_rate": (len(inverse) - 1) / span * 1e9 if (span := int(np.ptp(latencies.sent_ns))) else None,
+        "offered_rate": _rate(latencies.sent_ns),
         "worst_minute": {
             "start_s": 60 * int(minutes[worst]),
             "requests": int(sent[worst]),
             "missed": int(misses[worst]),
         },
     }
+
+
+def _rate(sent_ns: NDArray[np.int64]) -> float | None:
+    return (len(sent_ns) - 1) / span * 1e9 if len(sent_ns) and (span := int(np.ptp(sent_ns))) else None
+
+
+def _load(latencies: Latencies, chosen: NDArray[np.bool_]) -> dict[str, Any]:
+    count = max(1, int(chosen.sum()))
+    lengths = {name: int(getattr(latencies, name)[chosen].sum()) // count for name in ("input_len", "output_len")}
+    return {"requests": count, "rate": _rate(latencies.sent_ns[chosen]), **lengths}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -16,9 +16,10 @@ from sim.errors import InputError
 MARKER = ".mixstep"  # lists the files that are ours
 
 
-def default_path(name: str) -> Path:
-    """A folder under `runs` that does not exist yet."""
-    return next(path for n in count(1) if not (path := Path("runs", name if n == 1 else f"{name}-{n}")).exists())
+def default_path(name: str, reusable: Callable[[Path], bool] = lambda path: False) -> Path:
+    """The first folder of this name under `runs` that does not exist yet, or is `reusable`."""
+    paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(path for path in paths if not path.exists() or reusable(path))
 
 
 def _our_files(path: Path) -> list[str] | None:
@@ -41,7 +42,9 @@ def check_free(path: Path, force: bool) -> None:
         if _our_files(path) is None:
             raise InputError(f"--out {path}: holds files that are not a finished run. Choose a new or empty folder.")
         if not force:
-            raise InputError(f"--out {path}: already holds results. Add --force to replace them, or choose another.")
+            raise InputError(
+                f"--out {path}: already holds results. Choose another, or replace them with --force (force=True)."
+            )
 
 
 @contextmanager

@@ -1,18 +1,20 @@
 """FastDeploy's and vLLM's own settings, from their YAML or a launch line."""
 
+import difflib
 import re
-import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sim import files
 from sim.errors import InputError, log
-from sim.scenario.loading import given_keys, is_launch_line, validated
+from sim.scenario.launch_line import is_launch_line, parse_launch_line
+from sim.scenario.loading import given_keys, validated
 from sim.scenario.schema import Engine, Speculation
 
 _ALIASES = {
     "tp": "tensor_parallel_size",
     "dp": "data_parallel_size",
+    "pp": "pipeline_parallel_size",
     "q": "quantization",
     "max_prefill_num": "max_prefill_batch",
     "max_encoder_cache": "encoder_cache_size",
@@ -21,7 +23,7 @@ _ALIASES = {
 _SPECULATIVE_VALUES = {"eagle": "eagle3", "ngram_match": "ngram", "topp": "top_p"}
 _HARMLESS = re.compile(
     r"(.*_)?(ports?|host|parser|parser_plugin|template|log|logs|tokenizer|revision|dir|path|token)(_.*)?"
-    r"|model|served_model_name|api_key|trust_remote_code|load_choices|load_format|seed|ssl_.*|allowed_.*"
+    r"|speculative_config.model|served_model_name|api_key|trust_remote_code|load_choices|load_format|seed|ssl_.*|allowed_.*"
     r"|tokenizer_mode|enable_auto_tool_choice|.*_visible_devices|generation_config|enable_mm|ips|pod_ips"
 )
 _FASTDEPLOY_V1_IGNORES = (
@@ -30,15 +32,24 @@ _FASTDEPLOY_V1_IGNORES = (
     "max_long_partial_prefills",
     "kv_cache_ratio",
 )
+_FASTDEPLOY_ONLY = {"kv_cache_ratio", "load_choices", "max_prefill_batch", "enc_dec_block_num", "metrics_port"}
+_SHORTEST_FLAG = 10  # that is taken for the start of a longer one
 
 
-def merged(engine: Engine) -> Engine:
-    """`engine` over the settings in its `file`. Logs once what the file says that changes nothing here."""
+class EngineFile(NamedTuple):
+    engine: Engine  # the scenario's own keys, over the file's
+    model: str | None  # as the file names it
+    unused: list[str]
+
+
+def read_engine(engine: Engine) -> EngineFile:
+    """Logs once what `engine.file` says that changes nothing here."""
     if engine.file is None:
-        return engine
+        return EngineFile(engine, None, [])
     pasted = is_launch_line(engine.file)
     source = "engine.file" if pasted else engine.file
     settings = _from_launch_line(engine.file, source, Path()) if pasted else _from_file(Path(engine.file))
+    model = settings.pop("model", None)
     own: dict[str, Any] = given_keys(engine) | {"file": None}
     scheduler = own.get("scheduler") or settings.get("scheduler", "fastdeploy")
     if "speculative_config" in settings:
@@ -47,11 +58,14 @@ def merged(engine: Engine) -> Engine:
             own["speculative_config"] = theirs | own["speculative_config"]
     all_slots = settings.pop("fd_enable_max_prefill", 0)
     known = {name: value for name, value in settings.items() if name in Engine.model_fields}
-    _report({name: value for name, value in settings.items() if name not in known}, scheduler, source)
+    unused = {name: value for name, value in settings.items() if name not in known}
     result = validated(Engine, known | own, source)
+    _report(unused, scheduler, source)
+    if "scheduler" not in known | own and not settings.keys() & _FASTDEPLOY_ONLY:
+        log.info(f"{source}: read as FastDeploy's, with its defaults. If it is vLLM's, set engine.scheduler: vllm.")
     if all_slots and "max_prefill_batch" not in own:
         result.max_prefill_batch = result.max_num_seqs or 8
-    return result
+    return EngineFile(result, model if isinstance(model, str) else None, list(unused))
 
 
 def _report(unused: dict[str, Any], scheduler: str, source: str) -> None:
@@ -67,7 +81,9 @@ def _report(unused: dict[str, Any], scheduler: str, source: str) -> None:
     if ignored:
         log.info(f"{source}: ignored, as they cannot affect a simulation: {', '.join(ignored)}.")
     if unmodelled := [name for name in unused if name not in ignored]:
-        log.warning(f"{source}: not modelled, so the real engine may differ: {', '.join(unmodelled)}.")
+        near = [key for name in unmodelled for key in difflib.get_close_matches(name, Engine.model_fields, 1, 0.92)]
+        hint = f" Did you mean {' and '.join(near)}?" if near else ""
+        log.warning(f"{source}: not modelled, so the real engine may differ: {', '.join(unmodelled)}.{hint}")
 
 
 def _speculation(settings: dict[str, Any], source: str) -> dict[str, Any] | None:
@@ -87,7 +103,9 @@ def _speculation(settings: dict[str, Any], source: str) -> dict[str, Any] | None
         if name in Speculation.model_fields:
             known[name] = value
         else:
-            settings["model" if name == "model" else f"speculative_config.{name}"] = value
+            settings[f"speculative_config.{name}"] = value
+    if "method" not in known and "model" in config:
+        log.warning(f"{source}: speculative_config names no method, so its draft model is priced as one MTP layer.")
     return known if known.get("method", "mtp") is not None else None
 
 
@@ -111,41 +129,16 @@ def _from_file(path: Path) -> dict[str, Any]:
     if not code:
         raise InputError(f"{path}: holds no settings. Give the engine's YAML or launch line, or remove engine.file.")
     is_mapping = re.match(r"""---|[{\[]|["']?[\w.-]+["']?\s*[:=](\s|$)""", code)
-    if not is_mapping and (is_launch_line(code) or re.search(r"\bvllm serve\b", code)):
+    if not is_mapping and is_launch_line(code):
         return _from_launch_line(code, str(path), path.parent)
     return _normalised(files.read_mapping(path))
 
 
 def _from_launch_line(line: str, source: str, folder: Path) -> dict[str, Any]:
-    try:
-        words = shlex.split(re.sub(r"\\\s", " ", line), comments=True)
-    except ValueError as error:
-        raise InputError(f"{source}: the launch line cannot be split ({error}). Close its quotes.") from None
-    flags: dict[str, list[str]] = {}
-    values: list[str] = []
-    engine = {}
-    for word in words:
-        if re.match(r"--?[a-zA-Z]", word) or re.match(r"[A-Z][A-Z0-9_]*=", word):
-            name, equals, value = word.partition("=")
-            flags[name] = [value] if equals else []
-            values = [] if equals else flags[name]
-        elif re.fullmatch(r"[|&;]+|\d?>.*", word):
-            values = []
-        else:
-            values.append(word)
-            if match := re.match(r"(?:.*/bin/)?(vllm|fastdeploy)(\.entrypoints|$)", word):
-                engine["scheduler"] = match[1]
-    settings: dict[str, Any] = {}
-    for name, given in flags.items():
-        parsed = [_flag_value(word, f"{source}: {name}") for word in given]
-        setting = parsed[0] if len(parsed) == 1 else parsed or True
-        parent, dot, child = name.partition(".")
-        settings[parent] = {**settings.get(parent, {}), child: setting} if dot else setting
-    settings = _normalised(settings)
+    settings = _normalised(parse_launch_line(line, source))
+    for name in [name for name in settings if name not in Engine.model_fields and len(name) >= _SHORTEST_FLAG]:
+        if len(whole := [key for key in Engine.model_fields if key.startswith(name)]) == 1:  # as argparse allows
+            settings.setdefault(whole[0], settings.pop(name))
     if config := settings.pop("config", None):
         settings = _normalised(files.read_mapping(folder / str(config))) | settings
-    return engine | settings
-
-
-def _flag_value(word: str, source: str) -> Any:
-    return files.parse(word, source) if re.fullmatch(r"[\w.+-]+|[{\[].*", word, re.S) else word
+    return settings

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from sim import files
 from sim.errors import InputError, brief, log, suggest
+from sim.scenario.launch_line import is_launch_line
 from sim.scenario.schema import Scenario
 
 M = TypeVar("M", bound=BaseModel)
@@ -153,10 +154,6 @@ def _is_path(value: str, absolute: str) -> bool:
     """A folder that shares a preset's name, such as a run called h100, is not meant."""
     written_as_path = value.endswith((".json", ".yaml", ".yml", ".toml")) or value.startswith((".", "~"))
     return written_as_path or os.path.isfile(absolute) or os.path.isfile(os.path.join(absolute, "config.json"))
-
-
-def is_launch_line(text: str) -> bool:
-    return text.lstrip().startswith("--") or any(f"{space}--" in text for space in " \t\n")
 
 
 def validated(model: type[M], data: Any, source: str, setters: Mapping[str, str] | None = None) -> M:

@@ -1,32 +1,34 @@
 """A planned deployment in the real engine's own terms."""
 
 import json
+import math
 import shlex
 from pathlib import Path
 from typing import Any
 
+from sim import api
+from sim.cost.model_config import preset_name
 from sim.parallel.tasks import Outcome
+from sim.scenario.engine_file import EngineFile
 from sim.scenario.schema import Engine
 from sim.setup import Setup
 
 _ALWAYS = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size")
-_BOTH: tuple[str, ...] = (
-    "gpu_memory_utilization",
-    "num_gpu_blocks_override",
-    "enable_prefix_caching",
-    "data_parallel_size",
+_BOTH = (
+    *("gpu_memory_utilization", "num_gpu_blocks_override", "enable_prefix_caching", "data_parallel_size"),
+    *("enable_expert_parallel", "quantization"),
 )
-_BOTH += ("enable_expert_parallel", "quantization")
 _REAL = {
     "fastdeploy": _BOTH,
     "vllm": (*_BOTH, "kv_cache_dtype", "long_prefill_token_threshold", "disable_chunked_mm_input", "async_scheduling"),
 }
 _SERVE = {"fastdeploy": "python -m fastdeploy.entrypoints.openai.api_server --model", "vllm": "vllm serve"}
+_FEWEST_PROMPTS = 16
 _HANDLED = ("file", "scheduler", "speculative_config", "max_prefill_batch", "async_scheduling")
 
 
-def launch_files(setup: Setup, outcome: Outcome) -> dict[str, Any]:
-    """`engine_config`, `launch`, `benchmark`, and `notes` on what the real engine cannot be told."""
+def launch_files(setup: Setup, outcome: Outcome, file: EngineFile) -> dict[str, Any]:
+    """`engine_config`, `launch`, `benchmark` with its note, and `notes` on what the real engine cannot be told."""
     scenario, engine = setup.scenario, setup.scenario.engine
     changed = {name: value for name, value in engine if value != Engine.model_fields[name].default}
     config = {name: changed.get(name, getattr(engine, name)) for name in _ALWAYS}
@@ -35,7 +37,9 @@ def launch_files(setup: Setup, outcome: Outcome) -> dict[str, Any]:
         del config["async_scheduling"]
     if draft := engine.speculation:
         config["speculative_config"] = {"method": draft.method, "num_speculative_tokens": draft.num_speculative_tokens}
-    model = str(Path(scenario.model).parent) if scenario.model.endswith("config.json") else setup.deployment.model.name
+    model = str(Path(scenario.model).parent) if scenario.model.endswith("config.json") else scenario.model
+    if file.model and preset_name(file.model) in (None, setup.deployment.model.name):
+        model = file.model
     words = [_SERVE[engine.scheduler], shlex.quote(model)]
     for name, value in config.items():
         flag = name.replace("_", "-")
@@ -48,26 +52,38 @@ def launch_files(setup: Setup, outcome: Outcome) -> dict[str, Any]:
     notes = []
     if left := [name for name in changed if name not in (*config, *_HANDLED)]:
         notes.append(f"The launch line leaves out {', '.join(left)}: {engine.scheduler} has no such flag.")
+    if file.unused:
+        notes.append(
+            f"Add to the launch line what engine.file has and the plan leaves alone: {', '.join(file.unused)}."
+        )
     if scenario.cluster.prefill_replicas:
         notes.append("The launch line starts one instance. The link between prefill and decode is yours to set up.")
-    benchmark = _benchmark(setup, outcome, model)
-    return {"engine_config": config, "launch": " ".join(words), "benchmark": benchmark, "notes": notes}
+    launch = {"scheduler": engine.scheduler, "engine_config": config, "launch": " ".join(words), "notes": notes}
+    return launch | _benchmark(setup, outcome, model)
 
 
-def _benchmark(setup: Setup, outcome: Outcome, model: str) -> str:
-    """One replica's share of the load, at the workload's mean lengths."""
-    scenario, summary = setup.scenario, outcome["summary"]
-    replicas, count, rate = scenario.cluster.replicas, max(1, summary["completed"]), outcome["slo"]["offered_rate"]
-    clients = scenario.workload.max_concurrency
-    load = (
-        f"--max-concurrency {-(-clients // replicas)}"
-        if clients
-        else f"--request-rate {(rate or 1e999) / replicas:.3g}"
+def _benchmark(setup: Setup, outcome: Outcome, model: str) -> dict[str, str]:
+    """One replica's share of the busiest minute, and what the simulator predicts for that very benchmark."""
+    scenario, minute = setup.scenario, outcome["slo"]["busiest_minute"]
+    replicas, clients = scenario.cluster.replicas, scenario.workload.max_concurrency
+    workload = {name: max(1, minute[name]) for name in ("input_len", "output_len")}
+    workload["num_prompts"] = max(
+        _FEWEST_PROMPTS, 4 * -(-(clients or 0) // replicas), -(-minute["requests"] // replicas)
     )
+    rate = minute["rate"] if minute["requests"] >= _FEWEST_PROMPTS else outcome["slo"]["offered_rate"]
+    if clients:
+        load, workload["max_concurrency"] = "max_concurrency", -(-clients // replicas)
+    else:
+        load, workload["request_rate"] = "request_rate", float(f"{(rate or math.inf) / replicas:.3g}")
+    alone = {"workload": workload, "cluster": {}}
+    predicted = api.run(scenario, alone).summary
     bounds = " ".join(f"{name.removesuffix('_ms')}:{ms:g}" for name, ms in scenario.slo.bounds.items())
-    return (
-        f"vllm bench serve --model {shlex.quote(model)} --dataset-name random "
-        f"--random-input-len {summary['total_input_tokens'] // count} "
-        f"--random-output-len {summary['total_output_tokens'] // count} --num-prompts {max(1, count // replicas)} "
-        f"{load} --ignore-eos --goodput {bounds} --save-result --save-detailed"
-    )
+    return {
+        "benchmark": f"vllm bench serve --model {shlex.quote(model)} --dataset-name random "
+        f"--random-input-len {workload['input_len']} --random-output-len {workload['output_len']} "
+        f"--num-prompts {workload['num_prompts']} --{load.replace('_', '-')} {workload[load]} "
+        f"--ignore-eos --goodput {bounds} --save-result --save-detailed",
+        "benchmark_note": "One replica's share of the busiest minute, as text of its mean lengths. That is smoother "
+        f"than real traffic, so compare it with the prediction: mean TTFT {predicted['mean_ttft_ms'] or 0:,.0f} ms, "
+        f"mean TPOT {predicted['mean_tpot_ms'] or 0:,.1f} ms.",
+    }

@@ -4,6 +4,7 @@ The search assumes one thing: more replicas never make attainment worse. So one 
 count of the same setting, and nothing is run that could not be cheaper than the best so far.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,12 @@ from sim.errors import InputError, suggest
 from sim.parallel.tasks import Outcome, Task
 from sim.parallel.workers import Workers
 from sim.results.summary import FORMAT_VERSION, passed
-from sim.scenario import engine_file, loading
+from sim.scenario import loading
+from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
 from sim.search.launch import launch_files
 from sim.search.points import plain
-from sim.search.sweep import grid_points
+from sim.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
 from sim.setup import resolve
 
 _REPLICAS = "cluster.replicas"
@@ -39,16 +41,40 @@ class _Choice:
         return self.cards if self.price is None else self.price
 
 
+def _why(outcome: Outcome, target: float) -> str:
+    summary, by_bound = outcome["summary"], outcome["slo"]["by_bound"]
+    ran = summary["completed"] / (summary["completed"] + summary["rejected"])
+    causes = [f"{count:,} were rejected because {reason}" for reason, count in summary["rejections"].items()]
+    missed = sorted((share, name) for name, share in by_bound.items() if share < ran)
+    causes += [f"{ran - share:.1%} miss slo.{name}" for share, name in missed]
+    if missed and summary["limited_by"] != "none":
+        causes.append(f"the engine is held back by: {summary['limited_by']}")
+    return f"{summary['slo_attainment']:.1%} of requests meet the SLO, against {target:.1%}: {'; '.join(causes)}."
+
+
 class Planner:
     def __init__(self, scenario: Scenario, workers: Workers) -> None:
         if not scenario.slo.bounds:
             raise InputError("slo: plan needs a bound. Set one, as in --set slo.ttft_ms=2000.")
-        self._scenario = loading.override(scenario, {"mode": "timing", "faults": []})
-        self._given = {k: v for k, v in loading.given_keys(self._scenario).items() if k not in ("sweep", "plan")}
+        self._assumptions: dict[str, None] = {}
+        self.scenario = loading.override(scenario, {"mode": "timing", "faults": []})
+        if acceptance := acceptance_across_lengths(self.scenario, scenario.plan.search):
+            keys = {"acceptance": acceptance, "acceptance_length": None, "accept_ratio": None}
+            self.scenario = loading.override(
+                self.scenario, {f"engine.speculative_config.{k}": v for k, v in keys.items()}
+            )
+            self._assume(
+                f"Your mean acceptance is spread over draft positions as {acceptance}. Real ones may fall faster."
+            )
+        self._given = {k: v for k, v in loading.given_keys(self.scenario).items() if k not in ("sweep", "plan")}
+        self._file = read_engine(scenario.engine)
+        self._today: Any = self.scenario.model_dump() | {"engine": self._file.engine.model_dump()}
         self._workers, self._target = workers, scenario.slo.attainment
         self._prices = {name.lower(): price for name, price in scenario.plan.prices.items()}
         self._outcomes: dict[str, Outcome] = {}
-        self._assumptions: dict[str, None] = {}
+
+    def _assume(self, *lines: str) -> None:
+        self._assumptions |= dict.fromkeys(lines)
 
     def _run(self, settings: list[dict[str, Any]]) -> list[Outcome]:
         new = {repr(s): s for s in settings if repr(s) not in self._outcomes}
@@ -63,21 +89,27 @@ class Planner:
 
     def _choice(self, settings: dict[str, Any], searched: bool = True) -> _Choice:
         scenario = loading.build(self._given, settings, "scenario", "plan.search")
-        engine, cluster = engine_file.merged(scenario.engine), scenario.cluster
+        engine, cluster = read_engine(scenario.engine).engine, scenario.cluster
         if searched and engine.speculation and not engine.speculation.acceptance_keys:
-            self._assumptions[
-                "Speculation is off: no acceptance figures were given, and defaults cannot justify it."
-            ] = None
-            settings = settings | {"engine.speculative_config.num_speculative_tokens": 0}
+            self._assume("Speculation is off: no acceptance figures were given, and defaults cannot justify it.")
+            settings = settings | {DRAFT_LENGTH: 0}
         cards = (cluster.replicas + cluster.prefill_replicas) * engine.tensor_parallel_size * engine.data_parallel_size
         card = load_hardware(scenario.hardware).name.lower()
         if searched and self._prices and card not in self._prices:
             raise InputError(f"plan.prices: has no price for {card}. {suggest(card, self._prices)} Or add it.")
         return _Choice(settings, cards, cards * self._prices[card] if card in self._prices else None)
 
+    def _is_today(self, choice: _Choice) -> bool:
+        def today(dotted: str) -> Any:
+            return functools.reduce(lambda keys, name: (keys or {}).get(name), dotted.split("."), self._today)
+
+        return all(today(dotted) == value for dotted, value in choice.settings.items())
+
     def _search(self, ladders: list[list[_Choice]]) -> _Choice | None:
         """Each ladder is one setting at rising replica counts."""
-        best: _Choice | None = None
+        # Of equally cheap choices, the one that needs no change comes first.
+        unchanged = [choice for ladder in ladders for choice in ladder if self._is_today(choice)][:1]
+        best = next((c for c, o in zip(unchanged, self._run([c.settings for c in unchanged])) if self._meets(o)), None)
         proven = [False] * len(ladders)  # the rung above what is left of the ladder is known to meet
         ladders = [list(ladder) for ladder in ladders]
         while True:
@@ -97,7 +129,7 @@ class Planner:
                     ladders[n] = ladders[n][rung + 1 :]
 
     def _fresh(self, choice: _Choice) -> list[Outcome]:
-        return self._run([choice.settings | {"seed": self._scenario.seed + seed} for seed in _FRESH_SEEDS])
+        return self._run([choice.settings | {"seed": self.scenario.seed + seed} for seed in _FRESH_SEEDS])
 
     def _describe(self, choice: _Choice) -> dict[str, Any]:
         (outcome,) = self._run([choice.settings])
@@ -108,21 +140,18 @@ class Planner:
         sure = "meets" if slo["if_slower"] >= target else "misses" if slo["if_faster"] < target else None
         tokens_an_hour = 3600 * summary["output_throughput"]
         bound = min(slo["by_bound"], key=slo["by_bound"].get)
-        why = f"{slo['by_bound'][bound]:.1%} of requests are within slo.{bound}, and {target:.1%} must meet every bound"
-        why += "".join(f"; {count} were rejected because {reason}" for reason, count in summary["rejections"].items())
-        why += f"; the engine is held back by: {summary['limited_by']}" * (summary["limited_by"] != "none")
         return described | {
             "verdict": sure or "within the model's error",
             "cost_per_million_output_tokens": choice.price and tokens_an_hour and 1e6 * choice.price / tokens_an_hour,
             **{name: summary[name] for name in (*_FIGURES, "standing", "notes")},
             "worst_minute": slo["worst_minute"],
             "blocking_bound": None if self._meets(outcome) else bound,
-            "why": None if self._meets(outcome) else f"{why}.",
+            "why": None if self._meets(outcome) else _why(outcome, target),
         }
 
     def _highest_load(self, choice: _Choice) -> dict[str, Any] | None:
         """Found by doubling and then bisecting: in clients for a closed loop, else in requests a second."""
-        workload = self._scenario.workload
+        workload = self.scenario.workload
         (outcome,) = self._run([choice.settings])
         if "reason" in outcome:
             return None
@@ -133,17 +162,21 @@ class Planner:
                 return {"workload.max_concurrency": max(1, round(workload.max_concurrency * factor))}
             return {"workload.time_scale": workload.time_scale / factor} if rate else {"workload.request_rate": factor}
 
-        low, high, factor = 0.0, math.inf, 1.0
+        low, high, factor, overloaded = 0.0, math.inf, 1.0, False
         while high > low * _LOAD_PRECISION and 1 / _LOAD_RANGE <= factor <= _LOAD_RANGE:
             (outcome,) = self._run([choice.settings | (at(factor) if factor != 1 or not rate else {})])
-            low, high = (factor, high) if self._meets(outcome) else (low, factor)
+            if self._meets(outcome):
+                low, overloaded = factor, outcome["summary"]["overloaded"]
+            else:
+                high = factor
             factor = 4 * low if math.isinf(high) else math.sqrt(low * high) or high / 4
         load = at(low)["workload.max_concurrency"] if workload.max_concurrency and low else low * (rate or 1)
         unit = "clients" if workload.max_concurrency else "requests/s"
-        return {"load": load, "unit": unit, "times_given": low if rate else None, "too_few_requests": math.isinf(high)}
+        found = {"load": load, "unit": unit, "times_given": low if rate else None}
+        return found | {"too_few_requests": math.isinf(high), "overloaded": overloaded}
 
     def plan(self) -> dict[str, Any]:
-        points = grid_points(self._scenario.plan.search or _DEFAULT_SEARCH, "plan.search")
+        points = grid_points(self.scenario.plan.search or _DEFAULT_SEARCH, "plan.search")
         by_setting: dict[str, dict[int, _Choice]] = {}
         for choice in map(self._choice, points):
             rest = repr({key: value for key, value in choice.settings.items() if key != _REPLICAS})
@@ -161,7 +194,7 @@ class Planner:
         report = {
             "format_version": FORMAT_VERSION,
             "kind": "plan",
-            "slo": self._scenario.slo.model_dump(),
+            "slo": self.scenario.slo.model_dump(),
             "points": len(points),
             "search_runs": searched,
             "failed_on_fresh_seeds": unlucky,
@@ -173,6 +206,8 @@ class Planner:
             if all("reason" in outcome for outcome in outcomes):
                 raise InputError(f"No choice in plan.search can run. The first says: {outcomes[0]['reason']}")
             report |= {"verdict": "misses", "proposed": None, "nearest": self._describe(nearest)}
+            if _REPLICAS not in points[0]:
+                self._assume(f"The replica count stays as it is. To search it too, add {_REPLICAS} to plan.search.")
         else:
             report |= self._proposal(best, fresh)
         return report | {"assumptions": list(self._assumptions)}
@@ -184,9 +219,9 @@ class Planner:
         }
         if min(outcome["slo"]["if_slower"] for outcome in self._fresh(best)) < self._target:
             proposed["verdict"] = "within the model's error"
-        setup = resolve(loading.override(self._scenario, best.settings))
+        setup = resolve(loading.override(self.scenario, best.settings))
         replicas, standing = setup.scenario.cluster.replicas, setup.standing
-        launch = launch_files(setup, self._run([best.settings])[0])
+        launch = launch_files(setup, self._run([best.settings])[0], self._file)
         lines = [
             f"Step times: {standing['basis']}. The verdict allows {standing['ttft_error']:.0%} on TTFT and "
             f"{standing['tpot_error']:.0%} on TPOT and end-to-end time.",
@@ -194,6 +229,6 @@ class Planner:
             *proposed["notes"],
             *launch.pop("notes"),
         ]
-        self._assumptions |= dict.fromkeys(lines)
+        self._assume(*lines)
         fewer = self._describe(self._choice(best.settings | {_REPLICAS: replicas - 1})) if replicas > 1 else None
         return {"verdict": proposed["verdict"], "proposed": proposed, "one_replica_fewer": fewer, **launch}

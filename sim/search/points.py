@@ -11,6 +11,7 @@ METRICS = {
     "throughput_per_card": True,
     "speed_per_user": True,
     "request_goodput": True,
+    "slo_attainment": True,
     "mean_ttft_ms": False,
     "p99_ttft_ms": False,
     "mean_tpot_ms": False,
@@ -19,7 +20,7 @@ METRICS = {
     "spec_decode_acceptance_rate": True,
     "preemptions": False,
 }
-_RANKED = ("output_throughput", "request_goodput", "p99_ttft_ms", "mean_tpot_ms")
+_RANKED = ("output_throughput", "request_goodput", "slo_attainment", "p99_ttft_ms", "mean_tpot_ms")
 
 
 def _figures(row: dict[str, Any]) -> dict[str, Any]:

@@ -10,18 +10,36 @@ from sim import files
 from sim.errors import InputError
 from sim.parallel.tasks import Outcome
 from sim.results import folder
+from sim.scenario import loading
+from sim.scenario.schema import Scenario
 
 FORMAT_VERSION = 1
 _FILES = ("sweep.json", "scenario.yaml", "runs.jsonl", "results.csv", "summary.json", "dashboard.html")
 
 
+def _digests(given: dict[str, Any], inputs: list[Path]) -> dict[str, str]:
+    digests = {"the scenario": hashlib.sha256(repr(_ordered(given)).encode()).hexdigest()}
+    for file in inputs:
+        with file.open("rb") as stream:
+            digests[str(file)] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return digests
+
+
+def default_folder(name: str, scenario: Scenario) -> Path:
+    """The folder under `runs` that holds this very sweep, so that it resumes, or else a new one."""
+    digests = _digests(loading.given_keys(scenario), loading.files_named(scenario))
+
+    def same_sweep(path: Path) -> bool:
+        began = path / "sweep.json"
+        return began.is_file() and folder.read_json(began, FORMAT_VERSION).get("inputs") == digests
+
+    return folder.default_path(name, same_sweep)
+
+
 class Store:
     def __init__(self, path: Path, given: dict[str, Any], inputs: list[Path], force: bool) -> None:
         self._path, self._journal = path, path / "runs.jsonl"
-        digests = {"the scenario": hashlib.sha256(repr(_ordered(given)).encode()).hexdigest()}
-        for file in inputs:
-            with file.open("rb") as stream:
-                digests[str(file)] = hashlib.file_digest(stream, "sha256").hexdigest()
+        digests = _digests(given, inputs)
         if (path / "sweep.json").is_file() and not force:
             stored = folder.read_json(path / "sweep.json", FORMAT_VERSION).get("inputs", {})
             if changed := [name for name in digests if stored.get(name) != digests[name]]:

@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim import limits
-from sim.errors import InputError
+from sim.errors import InputError, log
+from sim.executors.timing import acceptance_by_position
 from sim.parallel.tasks import Outcome, Task
 from sim.parallel.workers import Workers
 from sim.results.summary import findings_of, passed
 from sim.scenario import loading
+from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
 from sim.search.points import summarise_points
 from sim.search.store import FORMAT_VERSION, Store
 
+DRAFT_LENGTH = "engine.speculative_config.num_speculative_tokens"
 _CHECK_KEYS = ("diverged_requests", "max_logit_error", "output_digest")
 
 
@@ -34,6 +37,18 @@ def grid_points(grid: dict[str, list[Any]], where: str, runs_each: int = 1) -> l
     return [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
 
 
+def acceptance_across_lengths(scenario: Scenario, grid: dict[str, list[Any]]) -> list[float] | None:
+    """If the grid varies the draft length and the scenario has only a mean for its own: that mean by position."""
+    lengths = {k for k in grid.get(DRAFT_LENGTH, []) if type(k) is int and 0 < k <= 16}
+    if scenario.mode != "timing" or not lengths or any(".accept" in dotted for dotted in grid):
+        return None
+    draft = read_engine(scenario.engine).engine.speculation
+    if not draft or draft.acceptance_keys in ([], ["acceptance"]) or lengths == {draft.num_speculative_tokens}:
+        return None
+    first = acceptance_by_position(draft)[0]
+    return [round(first**position, 4) for position in range(1, max(*lengths, draft.num_speculative_tokens) + 1)]
+
+
 def run_sweep(
     scenario: Scenario,
     out: str | os.PathLike[str] | None,
@@ -49,6 +64,11 @@ def run_sweep(
     points = grid_points(grid, "sweep.grid", seeds)
     if not all(type(seed) is int for seed in grid.get("seed", [])):
         raise InputError("sweep.grid: seed takes whole numbers.")
+    if acceptance := acceptance_across_lengths(scenario, grid):
+        log.warning(
+            "sweep.grid: every draft length gets the same mean acceptance length, which favours short drafts. "
+            f"Give engine.speculative_config.acceptance by position instead, such as {acceptance}."
+        )
     base = {name: value for name, value in given.items() if name not in ("sweep", "plan")}
     tasks = [Task(base, p | {"seed": p.get("seed", scenario.seed) + n}) for p in points for n in range(seeds)]
     inputs = loading.files_named(scenario)

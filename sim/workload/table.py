@@ -113,13 +113,21 @@ def _json_table(path: Path, first: str, lines: Iterator[tuple[int, str]]) -> Tab
         for number, value in entries:
             if not isinstance(value, dict):
                 raise InputError(f"{path}, line {number}: expected an object, found {brief(value)}. Mend it.")
+            value = _flat(value) if nested else value
             if not value.keys() <= spellings.keys():
                 spellings.update({name: plain(name) for name in value})
             yield number, {spellings[name]: item for name, item in value.items()}
 
     head = list(itertools.islice(entries, 1))
     document = head[0][1] if head and isinstance(head[0][1], dict) else None
-    return Table(list(document or {}), rows(itertools.chain(head, entries)), document=document)
+    nested = any(isinstance(item, dict) for item in (document or {}).values())
+    return Table(list(_flat(document or {})), rows(itertools.chain(head, entries)), document=document)
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """With the fields of inner objects too, as in `usage.prompt_tokens`."""
+    groups = ((name, group) for name, group in record.items() if isinstance(group, dict))
+    return record | {f"{name}.{key}": item for name, group in groups for key, item in group.items()}
 
 
 def _json(path: Path, number: int, text: str) -> Any:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +19,11 @@ T = TypeVar("T")
 
 _NAMES = {
     "input_len": "inputlength inputlen contexttokens numprefilltokens requesttokens inputtoks inputtokens "
-    "prompttokens promptlen promptlength isl",
+    "prompttokens promptlen promptlength isl usageprompttokens usageinputtokens",
     "output_len": "outputlength outputlen generatedtokens numdecodetokens responsetokens outputtoks "
-    "outputtokens completiontokens osl",
+    "outputtokens completiontokens osl usagecompletiontokens usageoutputtokens",
     "arrival": "queuedts arrivedat arrivals arrivalms timestamps timestampms timestamp arrivaltime arrival "
-    "starttime time datetime createdat",
+    "starttime time datetime createdat created date",
     "hash_ids": "hashids",
     "image_tokens": "imagetokens",
     "image_ids": "imageids",
@@ -30,6 +31,7 @@ _NAMES = {
 }
 _UNIT_BY_NAME = {"queuedts": "s", "arrivedat": "s", "arrivals": "s", "timestamps": "s"}
 _UNIT_BY_NAME |= {"arrivalms": "ms", "timestampms": "ms"}
+_RECENT_NS = (1.5e18, 2.5e18)  # from 2017 to 2049
 _READ_WHOLE_BYTES = 2**20
 _LOOK_AHEAD_ROWS = 1000
 
@@ -97,6 +99,7 @@ class _Reader:
     def __init__(self, path: Path, table: Table, workload: Workload) -> None:
         self.path, self.table, self.workload = path, table, workload
         self.spelling = {plain(name): name for name in table.names}
+        self._guessed_unit: str | None = None
         self.columns = _find_columns(set(self.spelling), workload)
         for role, name in workload.columns.items():
             if role not in self.columns:
@@ -120,6 +123,11 @@ class _Reader:
             log.warning(
                 f"{self.path}: no arrival times were recognised, so workload.request_rate sets them. If one "
                 f"of {brief(sorted(self.spelling[n] for n in others))} holds them, set workload.columns.arrival."
+            )
+        if self._guessed_unit and arrivals:
+            log.info(
+                f"{self.path}: times are taken to be in {self._guessed_unit}, so {len(rows):,} requests span "
+                f"{arrivals[-1] / 1e9:,.1f} s. If not, set workload.time_unit."
             )
         return Trace(
             self._column(rows, "input_len", self._count),
@@ -162,6 +170,8 @@ class _Reader:
     def _times(self, rows: list[Row]) -> list[int]:
         name = self.columns["arrival"]
         column = [row.get(name) for _, row in rows]
+        if name != "date" and "date" in self.spelling and re.match(r"\s*\d\d?:", str(column[0])):
+            column = [f"{row.get('date', '')} {row.get(name, '')}" for _, row in rows]
         try:
             if not values.is_number(column[0]) and not values.is_number(column[-1]):
                 return values.dates_ns(column, self.workload.date_order)
@@ -170,16 +180,21 @@ class _Reader:
                 raise values.BadValue(f"is {earliest}. Give a time of 0 or more", numbers.index(earliest))
         except values.BadValue as error:
             raise self._bad(rows[error.row][0], name, error) from None
-        scale = values.NS_PER_UNIT[self._time_unit(name)]
+        scale = values.NS_PER_UNIT[self._time_unit(name, numbers)]
         return [round(number * scale) for number in numbers]
 
-    def _time_unit(self, name: str) -> str:
-        unit = self.workload.time_unit or _UNIT_BY_NAME.get(name)
-        if unit is None and name == "timestamp":
-            if self.spelling.keys() & {"chatid", "requesttokens"}:  # Bailian, BurstGPT
-                unit = "s"
-            elif self.columns["input_len"] == "inputlength":  # Mooncake
+    def _time_unit(self, name: str, times: list[Decimal]) -> str:
+        if unit := self.workload.time_unit or _UNIT_BY_NAME.get(name):
+            return unit
+        if name == "timestamp" and self.spelling.keys() & {"chatid", "requesttokens"}:  # Bailian, BurstGPT
+            return "s"
+        since_1970 = (u for u, ns in values.NS_PER_UNIT.items() if _RECENT_NS[0] < times[0] * ns < _RECENT_NS[1])
+        if not (unit := next(since_1970, None)) and (name, self.columns["input_len"]) == ("timestamp", "inputlength"):
+            if self.spelling.keys() & {"hashids", "imagetokens"}:  # Mooncake
+                return "ms"
+            if self.table.document or all(time % 1 == 0 for time in times):
                 unit = "ms"
+        self._guessed_unit = unit
         if unit is None:
             raise InputError(
                 f"{self.path}: '{self.spelling[name]}' holds numbers of no known unit. "

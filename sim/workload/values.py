@@ -18,6 +18,8 @@ _NUMBER = re.compile(r"[-+]?[\d.,' \u00a0\u202f’]*\d\.?([eE][-+]?\d{1,3})?")
 _PLAIN = re.compile(r"[0-9]{1,30}(\.[0-9]+)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)(?!\d)")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.,]*\s*([AaPp][Mm])?$")
+_HALF_DAY_NS = 43_200 * 10**9
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -85,6 +87,11 @@ def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
             return list(np.array(texts, "datetime64[ns]").astype(np.int64).tolist())
         except ValueError:
             pass  # the slow path names the line
+    if all(map(_TIME_OF_DAY.match, texts)):
+        times = _parse_dates(texts, False)
+        if back := [row for row in range(1, len(times)) if abs(times[row] - times[row - 1]) > _HALF_DAY_NS]:
+            raise BadValue(f"{brief(texts[back[0]])} may be on another day than the row above. Add dates", back[0])
+        return times
     if date_order is not None:
         return _parse_dates(texts, date_order == "day_first")
     pairs = {(int(m[1]), int(m[2])): row for row, text in enumerate(texts) if (m := _DAY_OR_MONTH.search(text))}
@@ -111,7 +118,8 @@ def _parse_dates(texts: list[str], day_first: bool) -> list[int]:
                 raise ValueError  # no time of day, or a spreadsheet has cut it to minutes and seconds
             with warnings.catch_warnings(action="ignore"):
                 swap = day_first and bool(_DAY_OR_MONTH.search(text))
-                moment = parser.parse(text, dayfirst=swap, tzinfos=offset, default=datetime(2000, 1, 1))
+                spaced = re.sub(r"(?<=/\d{4}):| @ ", " ", text)  # nginx's and Kibana's
+                moment = parser.parse(spaced, dayfirst=swap, tzinfos=offset, default=datetime(2000, 1, 1))
             result.append((moment - _EPOCH) // timedelta(microseconds=1) * 1000)
         except (ValueError, ArithmeticError, TypeError):
             raise BadValue(f"is {brief(text)}. Give a time such as 2024-01-31 18:15:46.68", row) from None

@@ -1,0 +1,58 @@
+"""A pasted command that starts an engine, as settings."""
+
+import re
+import shlex
+from typing import Any
+
+from sim import files
+from sim.errors import InputError, log
+
+_PROGRAM = re.compile(r"(?:.*/)?(vllm|fastdeploy)(\.entrypoints.*|-openai.*|-(cuda|xpu).*|:.*|)")
+
+
+def is_launch_line(text: str) -> bool:
+    return bool(re.search(r"(^|\s)--|\bvllm\s+serve\b|\bpython[\d.]*\s+-m\s", text))
+
+
+def parse_launch_line(line: str, source: str) -> dict[str, Any]:
+    """Flags and environment variables as they are spelt, with `scheduler` and `model` if the command shows them."""
+    try:
+        words = shlex.split(re.sub(r"\\\s", " ", line), comments=True)
+    except ValueError as error:
+        raise InputError(f"{source}: the launch line cannot be split ({error}). Close its quotes.") from None
+    if any(re.search(r"\bsglang\b", word) for word in words):
+        log.warning(f"{source}: SGLang is not modelled. Only the flags that it shares with vLLM or FastDeploy apply.")
+    flags: dict[str, list[str]] = {}
+    values: list[str] = []
+    settings: dict[str, Any] = {}
+    for before, word in zip(["", *words], words):
+        if re.match(r"--?[a-zA-Z]|[A-Z][A-Z0-9_]*=", word):
+            name, equals, value = word.partition("=")
+            flags[name] = [value] if equals else []
+            values = [] if equals else flags[name]
+        elif re.fullmatch(r"[|&;]+|\d?>.*", word):
+            values = []
+        elif "scheduler" in settings and "model" not in settings and (before == "serve" or "-openai" in before):
+            settings["model"] = word
+        elif (program := _PROGRAM.fullmatch(word)) and _names_program(before, program, "scheduler" in settings):
+            # Flags so far were Python's or Docker's. Variables stay.
+            flags = {name: given for name, given in flags.items() if name[0] != "-"}
+            settings["scheduler"], values = program[1], []
+        else:
+            values.append(word)
+    for name, given in flags.items():
+        parsed = [_value(word, f"{source}: {name}") for word in given]
+        setting = parsed[0] if len(parsed) == 1 else parsed or True
+        parent, dot, child = name.partition(".")
+        earlier = settings.get(parent)
+        settings[parent] = (earlier if isinstance(earlier, dict) else {}) | {child: setting} if dot else setting
+    return settings
+
+
+def _names_program(before: str, program: re.Match[str], found: bool) -> bool:
+    """A bare name may be a flag's value instead, as in `--name vllm`."""
+    return bool(program[2]) or not (found or (before.startswith("-") and "=" not in before))
+
+
+def _value(word: str, source: str) -> Any:
+    return files.parse(word, source) if re.fullmatch(r"[\w.+-]+|[{\[].*", word, re.S) else word
