@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 Progress = Callable[[int, int], None]
 """Told the requests that have ended, and how many there are."""
-STALLED = "the engine stalled before it finished"
 
 
 def build_workload(scenario: Scenario) -> Requests:
@@ -178,10 +177,13 @@ class Simulation:
     def run(self, progress: Progress | None = None) -> "Simulation":
         self._progress = progress
         with self.numeric.running() if self.numeric else _collector_paused():
-            self.env.run()
+            crashed = self._run_events()
             for replica in self.replicas:
                 replica.log.flush()
-                step, violations = replica.scheduler.step, list(invariants.at_rest(replica.scheduler))
+                step, violations = (
+                    replica.scheduler.step,
+                    [] if crashed else list(invariants.at_rest(replica.scheduler)),
+                )
                 if self.numeric:
                     self.numeric.checker.report(replica.index, step, violations)
                 else:
@@ -192,8 +194,23 @@ class Simulation:
         if self._ended < len(self.requests):
             for request in self.requests:
                 if not request.completed:
-                    request.reason = request.reason or STALLED
+                    request.reason = (
+                        request.reason or f"the engine {'crashed' if crashed else 'stalled'} before it finished"
+                    )
         return self
+
+    def _run_events(self) -> bool:
+        """Whether the engine crashed. In numeric mode that is a finding, so that the evidence so far is kept."""
+        try:
+            self.env.run()
+        except (InputError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            if not self.numeric:
+                raise
+            self.numeric.checker.crashed(error.__cause__ or error)  # SimPy raises a copy
+            return True
+        return False
 
 
 @contextmanager

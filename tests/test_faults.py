@@ -9,6 +9,7 @@ from conftest import CONFIGS, listed, mtp, write
 import sim
 from sim.engine.block_pool import BlockIds
 from sim.engine.policies import FastDeploy
+from sim.engine.scheduler import Scheduler
 from sim.executors.parts import NumericParts
 from sim.faults.catalogue import FAULTS
 from sim_kernels import attention, cache_write, sampling
@@ -129,6 +130,7 @@ def test_diagnose(cli):
     assert not any("image" in name or "position" in name for name in found)
     stale = found["stale_draft_cache"]
     assert stale["test_clears_it"] and "192 blocks" in stale["evidence"][-1]
+    assert found["slot_block_size_mismatch"]["test_clears_it"]
     write("plain.yaml", {"workload": {"num_prompts": 2}})
     assert "Cannot tell" in cli("diagnose", "plain.yaml", "--symptom", "leak").out
 
@@ -153,6 +155,13 @@ MISTAKES = {
     "rows not put back": ("sim.executors.numeric.ungroup", lambda packed, order: packed, "base", "lm_head"),
     "draft skips its norms": ("sim.executors.drafting.rms_norm", lambda x, weight, eps: x, "draft", "embedding"),
     "every draft accepted": ("sim_kernels.sampling.verify_match", lambda d, s: [*d, s[-1]], "verify", "sampling"),
+    "a mismatch accepted": ("sim_kernels.sampling.verify_match", lambda d, s: s, "verify", "sampling"),
+    "slots off by one": (
+        "sim.executors.runner.slot_mapping",
+        lambda *a: cache_write.slot_mapping(*a) + 1,
+        "base",
+        "cache_write",
+    ),
     "no draft accepted": ("sim_kernels.sampling.verify_match", lambda d, s: VERIFY(d, s)[:1], "verify", "sampling"),
 }
 
@@ -166,6 +175,37 @@ def test_explain_locates_mistakes_that_are_in_no_catalogue(cli, monkeypatch, nam
     )
     blame = cli("explain", "run", "--json").json
     assert (blame["stage"], blame["kernel"]) == (stage, kernel)
+
+
+def test_explain_names_a_threshold_in_the_batch_size(cli, monkeypatch):
+    def crowded(q, *caches, **lengths):
+        return attention.paged_attention(q, *caches, **lengths) * (len(lengths["seq_lens"]) < 6)
+
+    monkeypatch.setattr("sim.faults.catalogue.NumericParts", lambda: NumericParts(attention=crowded))
+    workload = {"num_prompts": 40, "request_rate": 30, "input_len": [20, 90], "output_len": [8, 30]}
+    assert cli(write("s.yaml", {"workload": workload}), "--out", "run", "--no-dashboard").status == 1
+    pattern = cli("explain", "run", "--json").json["pattern"]
+    assert (pattern["traits"], pattern["clean_steps_alike"]) == (["6 or more requests"], 0)
+
+
+def test_wrong_ngram_drafts_are_caught(monkeypatch):
+    monkeypatch.setattr("sim.executors.numeric.ngram_drafts", lambda tokens, *a: sampling.ngram_drafts(tokens[:-1], *a))
+    scenario = {"engine": {"speculative_config": {"method": "ngram"}}, "workload": listed((200, 20))}
+    (finding,) = sim.run(scenario).summary["correctness"]["findings"]
+    assert (finding["check"], finding["stage"]) == ("draft_tokens", "draft")
+
+
+def test_a_crash_is_a_finding_that_explain_can_read(cli, monkeypatch):
+    monkeypatch.setattr("sim.executors.drafting.rms_norm", lambda x, weight, eps: x[99_999])
+    done = cli("--out", "run")
+    assert done.status == 1 and "Traceback" not in done.err
+    blame = cli("explain", "run", "--json").json
+    assert (blame["check"], blame["stage"]) == ("crash", "draft") and "IndexError" in blame["message"]
+
+
+def test_a_fault_that_cannot_act_is_reported(cli):
+    done = cli("--set", "faults=[padding_slot_wraps]", "--set", "workload.num_prompts=2", "--no-dashboard")
+    assert done.status == 0 and "cudagraph_capture_sizes" in done.err
 
 
 def test_losing_a_distant_block_moves_the_logits(monkeypatch):
@@ -189,6 +229,7 @@ def test_losing_a_distant_block_moves_the_logits(monkeypatch):
         ),
         (FastDeploy, "chunk", lambda self, request, start, *_: request.prefill_end - start, "budget"),
         (FastDeploy, "decode_blocks", lambda self, held, computed: held, "out_of_range"),
+        (Scheduler, "vacate", lambda *_: None, "slots_conserved"),
         (FastDeploy, "intake", lambda *_: 0, "progress"),
     ],
 )

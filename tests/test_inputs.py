@@ -183,6 +183,7 @@ def test_what_an_engine_file_leaves_in_doubt_is_said(cli, keys, text, served, sa
     ("scenario", "words"),
     [
         ("engine: {max_num_seq: 3}", "s.yaml: unknown key 'engine.max_num_seq'. Did you mean 'max_num_seqs'?"),
+        ("max_num_seqs: 3\nmax_model_len: 99\nport: 1", "--set engine.file=s.yaml"),
         ("max_num_seqs: 3", "engine.max_num_seqs"),
         ("workload: {trace: gone.csv}", "gone.csv: no such file"),
         ("model: Llama-3.1-70B", "141.1 GB"),

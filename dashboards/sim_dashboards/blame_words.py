@@ -8,14 +8,16 @@ LAYOUT_COLUMNS = ["Packed rows", "Request", "Kind", "Cached tokens", ""]
 
 
 def first_wrong(blame: Summary) -> str:
-    parts = [
-        f"step {blame['step']}" + f" of replica {blame['replica']}" * bool(blame["replica"]),
-        f"{blame['stage']} stage",
-    ]
-    parts += [f"{name} {blame[name]}" for name in ("layer", "kernel", "request") if blame.get(name) is not None]
-    return f"First wrong: {', '.join(parts)}" + f", packed rows {spans(blame.get('rows', []))}" * bool(
-        blame.get("rows")
-    )
+    if blame["check"] == "distribution":
+        return "Wrong over the whole run: verify stage, kernel sampling"
+    parts = [f"step {blame['step']}" + (f" of replica {blame['replica']}" if blame["replica"] else "")]
+    parts.append(f"{blame['stage']} stage")
+    for name in ("draft_forward", "layer", "kernel", "request"):
+        if blame.get(name) is not None:
+            parts.append(f"{name.removeprefix('draft_')} {blame[name]}")
+    if blame.get("rows"):
+        parts.append(f"packed rows {spans(blame['rows'])}")
+    return f"First wrong: {', '.join(parts)}"
 
 
 def layout_rows(blame: Summary) -> list[list[Any]]:
@@ -45,14 +47,20 @@ def chain(blame: Summary) -> list[str]:
 
 
 def pattern(blame: Summary) -> list[str]:
-    if not (found := blame.get("pattern")) or not found["failing_steps"]:
+    if not (found := blame.get("pattern")) or not found["failing_steps"] or blame["check"] == "distribution":
         return []
     failing, clean = found["failing_steps"], found["clean_steps"]
+    if not clean:
+        return ["No step was clean, so there is nothing to compare the failing ones with."]
     if not found["traits"]:
         return [
-            f"Nothing that we look for sets the {failing} steps where errors began apart from the {clean} clean ones."
+            f"Nothing that we look for sets the steps where errors began ({failing}) apart from clean ones ({clean})."
         ]
-    return [
-        f"All {failing} steps where errors began have: {'; '.join(found['traits'])}.",
+    steps = f"All {failing} steps where errors began have" if failing > 1 else "The one step where errors began has"
+    lines = [
+        f"{steps}: {'; '.join(found['traits'])}.",
         f"So do {found['clean_steps_alike']} of the {clean} clean steps.",
     ]
+    if rivals := found.get("rival_traits"):
+        lines.append(f"These part the steps as well, so this run cannot rule them out: {'; '.join(rivals)}.")
+    return lines

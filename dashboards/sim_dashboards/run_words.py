@@ -29,7 +29,11 @@ def verdict(summary: Summary) -> tuple[str, str]:
     """good, bad or plain, and the sentence."""
     checks, failed = summary["correctness"], findings(summary)
     if failed:
-        diverged = f"{checks['diverged_requests']} of {checks['checked_requests']} requests diverge; " if checks else ""
+        diverged = ""
+        if checks and checks["diverged_requests"]:
+            diverged = f"{checks['diverged_requests']} of {checks['checked_requests']} requests diverge; "
+        elif checks and checks["checked_requests"]:
+            diverged = "no request's logits diverge, but "
         return (
             "bad",
             f"FAILED: {diverged}the first finding is in the {failed[0]['stage']} stage at step {failed[0]['step']}",

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import traceback
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from typing import Any
 from sim.checks import distribution, invariants
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
-from sim.checks.findings import Finding
+from sim.checks.findings import STAGES, Finding
 from sim.engine.request import Batch
 from sim.engine.scheduler import Scheduler
 from sim.errors import InputError
@@ -76,6 +78,14 @@ class Checker:
         self.violations.append(
             Finding("kernel", "base", *self._now, None, message, len(self.forwards), kernel="attention")
         )
+
+    def crashed(self, error: BaseException) -> None:
+        """The engine's own code raised, as it may while somebody is changing it."""
+        frames = traceback.extract_tb(error.__traceback__)
+        stage = next((frame.name for frame in frames if frame.name in STAGES), "scheduler")
+        calls = ", from ".join(f"{os.path.basename(f.filename)} line {f.lineno}" for f in reversed(frames[-3:]))
+        message = f"the engine raised {type(error).__name__}: {error} (at {calls})"
+        self.violations.append(Finding("crash", stage, *self._now, None, message, len(self.forwards)))
 
     def forward(self, forward: Forward) -> None:
         self.forwards.append(forward)

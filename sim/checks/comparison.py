@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.checks.distribution import Evidence, weigh
 from sim.checks.findings import Finding
-from sim.checks.reference import DenseReference, Trace
+from sim.checks.reference import DenseReference, Trace, ngram_continuation
 from sim.executors.evidence import Sighting, Transcript, tap_names
 from sim.executors.sampler import noise_key, temperature_of
 from sim.models.weights import Model
@@ -104,6 +105,8 @@ class Comparison:
             self._locate(verdict, [base, *drafts])
         else:
             self._check_proposals(verdict, drafts)
+            if self._config.method == "ngram":
+                self._check_ngrams(verdict)
             if self._temperature and not verdict.diverged:
                 noise = self._noise(base.positions)
                 verdict.evidence = weigh(transcript, base.expected, noise, self._temperature, self._config)
@@ -147,7 +150,10 @@ class Comparison:
         strategy = config.verify_strategy if self._temperature else "target_match"
         for entry in transcript.rounds:
             row = entry.position - transcript.spec.input_len
-            if strategy == "rejection":
+            if entry.drafts[: entry.accepted] != emitted[row : row + entry.accepted].tolist():
+                message = f"a draft was counted as accepted, and another token emitted, after position {entry.position}"
+                verdict.findings.append(self._verify_finding(base.sightings[row], "acceptance", message))
+            elif strategy == "rejection":
                 free[row : row + min(entry.accepted + 1, len(entry.drafts))] = True
             elif strategy == "top_p":
                 for at in range(row, row + entry.accepted):
@@ -187,6 +193,20 @@ class Comparison:
                     Finding.in_forward(forward, "draft_tokens", verdict.request, message, kernel="sampling")
                 )
 
+    def _check_ngrams(self, verdict: Verdict) -> None:
+        """A step's budget may cut a proposal short, so only what was verified is compared."""
+        text = "".join(map(chr, self._tokens.tolist()))
+        for before, entry in pairwise(self._transcript.rounds):
+            expected = ngram_continuation(text[: entry.position], self._config.max_ngram_size)
+            if entry.drafts != [ord(c) for c in expected[: len(entry.drafts)]]:
+                message = f"the drafts at position {entry.position} are not what followed the longest matching n-gram"
+                verdict.findings.append(
+                    Finding.in_forward(
+                        before.forward, "draft_tokens", verdict.request, message, stage="draft", kernel="ngram"
+                    )
+                )
+                return
+
     def _locate(self, verdict: Verdict, logits: list[_Logits]) -> None:
         """Run the reference again with fingerprints, and report the first kernel output that differs."""
         suspects: list[Finding] = []
@@ -196,11 +216,17 @@ class Comparison:
                 continue
             check, worst = ("logits", found.errors.max()) if base else ("draft_logits", verdict.max_draft_error)
             effect = f"{'logits' if base else 'draft logits'} differ from the reference by up to {worst:.3g}"
+            if worst >= _NOT_FINITE:
+                effect = f"{'logits' if base else 'draft logits'} hold NaN or infinity"
             suspects += list(self._wrong_taps(depth, verdict, check, effect))[:1]
             if (over := found.errors > self._tolerance).any():
                 forward = found.sightings[over.argmax()].forward
-                suspects.append(Finding.in_forward(forward, check, verdict.request, effect, kernel="lm_head"))
-        verdict.findings.append(min(suspects, key=lambda finding: finding.order))
+                message = f"{effect}; every layer is right, so see the choice of rows, the last norm and lm_head"
+                suspects.append(Finding.in_forward(forward, check, verdict.request, message, kernel="lm_head"))
+        earliest = min(suspects, key=lambda finding: finding.order)
+        # Rows kept by a wrong verification differ from the reference too, through no fault of their own stage.
+        if not any(f.check == "acceptance" and f.order <= earliest.order for f in verdict.findings):
+            verdict.findings.append(earliest)
 
     def _wrong_taps(self, depth: _Depth, verdict: Verdict, check: str, effect: str) -> Iterator[Finding]:
         expected = depth.trace.taps
@@ -221,6 +247,8 @@ class Comparison:
             if tap == forward.depth == 0 and any(i.start <= position < i.end for i in self._transcript.spec.images):
                 stage, kernel = "vision", "image_features"
             place = kernel if layer is None else f"{kernel} of layer {layer}"
+            if kernel == "embedding":
+                place += " or its hidden state, which make the draft's input" if forward.depth else " or its token"
             yield Finding.in_forward(
                 forward,
                 check,

@@ -19,6 +19,14 @@ def conservation(scheduler: Scheduler) -> Iterator[Violation]:
         yield "blocks_conserved", None, f"{lost} of {pool.total} blocks are neither free, cached nor held"
     elif pool.ids and pool.free != (listed := len(pool.ids.returned) + pool.total - pool.ids.issued):
         yield "blocks_conserved", None, f"the free list has {listed} ids for {pool.free} free blocks"
+    seated = len(scheduler.running if scheduler.reserve_prompts else holders)
+    if (
+        lost := scheduler.policy.slots
+        - len(scheduler.free_slots)
+        - seated
+        - (scheduler.cohort.size if scheduler.cohort else 0)
+    ):
+        yield "slots_conserved", None, f"{lost} of {scheduler.policy.slots} batch slots are neither free nor held"
     for request in scheduler.encoder.holds:
         if request not in scheduler.running:
             yield "encoder_references", request.index, "it is not running, and still refers to the encoder cache"

@@ -63,6 +63,14 @@ def _causal(q: Floats, k: Floats, v: Floats, at: Ints, careful: bool = False) ->
     return out.swapaxes(0, 1).reshape(q.shape)
 
 
+def ngram_continuation(text: str, longest: int) -> str:
+    """What follows the first earlier occurrence of the longest suffix that has one. A character is a token."""
+    for size in range(min(longest, len(text)), 0, -1):
+        if (found := text.find(text[-size:], 0, len(text) - 1)) >= 0:
+            return text[found + size :]
+    return ""
+
+
 class DenseReference:
     """Teacher-forced on one request's `tokens`."""
 

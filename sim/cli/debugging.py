@@ -15,6 +15,8 @@ from sim_dashboards import blame_words, run_words, words
 
 def _read_run(path: Path) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
     """A run's findings and its blame. Its scenario, which names the faults, is not read."""
+    if not (path / "record.json").exists() and (inner := sorted(path.glob("*/record.json"))):
+        raise InputError(f"{path}: is not a run, but holds some. Give one, such as {inner[-1].parent}.")
     summary, record = (folder.read_json(path / name, FORMAT_VERSION) for name in ("summary.json", "record.json"))
     try:
         findings, blame = run_words.findings(summary), record["blame"]
@@ -106,7 +108,10 @@ def _diagnosis(document: dict[str, Any]) -> None:
         effect = (
             effect if fault["test_clears_it"] else "It did not wholly clear the fault here, so it cannot settle it."
         )
-        say(f"  To tell: set {words.settings(fault['test'])}. {effect}")
+        change = ", ".join(f"{key}={words.value_text(value)}" for key, value in fault["test"].items())
+        say(f"  To tell: set {change}. {effect}")
     if others := document["triggered_without_the_symptom"]:
         say()
         say(f"Also triggered, without this symptom: {', '.join(others)}.", "dim")
+    for name, needs in document["not_triggered"].items():
+        say(f"Not triggered by these requests: {name}. It needs {needs}.", "dim")

@@ -99,11 +99,17 @@ def faults(args: Namespace) -> int:
     def report(listed: list[dict[str, str]]) -> None:
         for fault in listed:
             say(fault["name"], "bold")
-            say(f"  {fault['description']}")
+            say(f"  {fault['description']} It needs {fault['needs']}.")
             say(f"  {fault['source']}   mixstep {fault['scenario']}", "dim", wrap=False)
 
     listed = [
-        {"name": f.name, "description": f.description, "source": f.source, "scenario": str(f.scenario)}
+        {
+            "name": f.name,
+            "description": f.description,
+            "needs": f.needs,
+            "source": f.source,
+            "scenario": str(f.scenario),
+        }
         for f in FAULTS.values()
     ]
     show(args, listed, report)

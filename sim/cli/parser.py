@@ -101,4 +101,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
         if argv and argv[0].replace("-", "").isalpha() and argv[0][0] != "-" and not os.path.exists(argv[0]):
             parser.exit(2, f"error: '{argv[0]}' is neither a command nor a file. {suggest(argv[0], commands)}\n")
         argv = ["run", *argv]
-    return parser.parse_args(argv)
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        hint = " A scenario key goes in --set KEY=VALUE, as in --set engine.max_num_seqs=64." if "set" in args else ""
+        parser.exit(
+            2, f"error: unrecognized arguments: {' '.join(unknown)}.{hint} See mixstep {args.command} --help.\n"
+        )
+    return args

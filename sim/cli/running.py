@@ -7,7 +7,7 @@ from typing import Any
 
 from sim import files
 from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
-from sim.errors import InputError
+from sim.errors import InputError, log
 from sim.results.result import Result
 from sim.results.summary import passed
 from sim.scenario import loading
@@ -23,6 +23,11 @@ def run(args: Namespace) -> int:
     simulation = Simulation(resolve(scenario))
     with progress_bar("Requests") as progress:
         result = Result(simulation.run(progress))
+    if result.passed and scenario.faults:
+        from sim.faults.catalogue import FAULTS
+
+        for name in scenario.faults:
+            log.warning(f"faults: {name} left no trace. It needs {FAULTS[name].needs}.")
     result.save(path, force=args.force, dashboard=not args.no_dashboard)
     show(args, result.summary, functools.partial(_report, result, path), path)
     return 0 if result.passed else 1

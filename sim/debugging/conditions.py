@@ -27,7 +27,7 @@ CHANGES: dict[str, Change] = {
     "missing_qkv_offset": lambda *_: {_K: 0},
     "image_features_overwritten": lambda *_: {"engine.max_mm_prefills_per_step": 1},
     "one_token_prefill_as_decode": _whole_prompts,
-    "slot_block_size_mismatch": lambda *_: {"engine.max_num_seqs": 1, "engine.enable_prefix_caching": False},
+    "slot_block_size_mismatch": lambda *_: {"workload.output_len": 1},
     "padding_slot_wraps": lambda *_: {"engine.cudagraph_capture_sizes": []},
     "draft_rows_mismapped": lambda *_: {_K: 1},
     "last_draft_kv_unwritten": lambda *_: {"engine.speculative_config.method": "ngram"},

@@ -4,6 +4,7 @@ from typing import Any
 
 from sim.debugging.conditions import CHANGES, can_act
 from sim.debugging.cut_down import cut_down
+from sim.errors import log
 from sim.faults.catalogue import FAULTS
 from sim.parallel.tasks import Outcome, Task
 from sim.parallel.workers import Workers
@@ -45,9 +46,16 @@ def _evidence(summary: dict[str, Any], healthy: dict[str, Any]) -> list[str]:
 
 
 def _trial(data: dict[str, Any], change: dict[str, Any], fault: str) -> Task:
-    """Requests that run one at a time are slow and do not meet, so a few of them are enough."""
-    few = {"workload.limit": 16} if change.get("engine.max_num_seqs") == 1 else {}
-    return Task(data, change | few | {"faults": [fault]})
+    if length := change.get("workload.output_len"):  # listed requests carry their own
+        change = {"workload.requests": [request | {"output_len": length} for request in data["workload"]["requests"]]}
+    return Task(data, change | {"faults": [fault]})
+
+
+def _why_not(name: str, healthy: dict[str, Any]) -> str:
+    needs = FAULTS[name].needs
+    if FAULTS[name].part == "resize_caches" and healthy:
+        needs += f" ({healthy['profile_blocks']:,}; these requests reach {healthy['peak_used_blocks']:,})"
+    return needs
 
 
 def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, Any]:
@@ -61,12 +69,15 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
     images = any("image_tokens" in request for request in requests)
     names = [name for name, fault in FAULTS.items() if can_act(fault.part, small, images)]
     with Workers(jobs) as workers:
+        log.info(f"Running {how}, healthy and with each of {len(names)} faults.")
         control, *outcomes = workers.run([Task(data, {"faults": faults}) for faults in [[], *([n] for n in names)]])
         healthy, runs = control.get("summary", {}), dict(zip(names, outcomes))
         symptoms = {name: _symptoms(outcome, healthy) for name, outcome in runs.items()}
         suspects = [name for name in names if symptom in symptoms[name]]
         # Each suspect's change is tried on every suspect, to see which of them it clears.
         pairs = [(changed, fault) for changed in suspects for fault in suspects]
+        if suspects:
+            log.info(f"Trying {len(suspects)} changes of settings on each suspect.")
         trials = [_trial(data, CHANGES[changed](small, small_longest), fault) for changed, fault in pairs]
         cleared = {
             pair: "summary" in o and not findings_of(o["summary"]) for pair, o in zip(pairs, workers.run(trials))
@@ -93,6 +104,9 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> dict[str, An
         "answer": answer,
         "simulated": how,
         "candidates": sorted(candidates, key=lambda candidate: len(symptoms[str(candidate["name"])])),
+        "not_triggered": {
+            name: _why_not(name, healthy) for name in names if not findings_of(runs[name].get("summary", {}))
+        },
         "triggered_without_the_symptom": {
             name: symptoms[name]
             for name in names

@@ -39,7 +39,7 @@ class MtpDrafter:
         for n in proposing:
             transcripts[n].drafts, transcripts[n].draft_logits = self._k, []
         for depth in range(1, self._k + 1):
-            layout = Layout(pieces, block_table, block_size)
+            layout = Layout(pieces, block_table)
             tokens = np.concatenate([t.tokens[p.start + 1 : p.start + p.rows + 1] for p, t in zip(pieces, transcripts)])
             positions = np.concatenate([parts.chunk_positions(t, p) for p, t in zip(pieces, transcripts)])
             table, lengths = layout.table, layout.lengths

@@ -42,6 +42,18 @@ class Piece(NamedTuple):
     table: Sequence[int]
 
 
+def meant_slots(pieces: list[Piece], block_size: int) -> Ints:
+    """Where each row's KV belongs, worked out apart from the kernels' own mapping. Negative if it has no block."""
+    slots: list[int] = []
+    for _, start, rows, _, table in pieces:
+        for column in range(start // block_size, (start + rows - 1) // block_size + 1):
+            shift = ((table[column] if column < len(table) else -1) - column) * block_size
+            slots += range(
+                shift + max(start, column * block_size), shift + min(start + rows, (column + 1) * block_size)
+            )
+    return np.array(slots)
+
+
 @dataclass(slots=True)
 class ForwardId:
     """Enough of a forward to name it. Transcripts hold no more, since they travel to the reference's process."""

@@ -100,7 +100,7 @@ class NumericExecutor:
         transcripts = [self._transcript(chunk.request) for chunk in chunks]
         prefills = len(batch.prefills)
         pieces = [Piece(c.request.index, c.start, c.rows, n < prefills, c.request.table) for n, c in enumerate(chunks)]
-        layout = Layout(pieces, block_table(pieces, cache.block_size, self._k), cache.block_size)
+        layout = Layout(pieces, block_table(pieces, cache.block_size, self._k))
 
         # The engine holds a batch in slot order. The kernels want prefill rows first.
         by_slot = sorted(range(len(chunks)), key=lambda n: _slot(chunks[n]))

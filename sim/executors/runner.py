@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from sim.executors.evidence import Forward, ForwardId, Piece, Witness, fingerprints
+from sim.executors.evidence import Forward, ForwardId, Piece, Witness, fingerprints, meant_slots
 from sim.executors.parts import NumericParts
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats, Ints
@@ -28,7 +28,7 @@ def block_table(pieces: list[Piece], block_size: int, spare: int) -> Ints:
 class Layout:
     """The arrays that kernels need for pieces in packed order."""
 
-    def __init__(self, pieces: list[Piece], table: Ints, block_size: int) -> None:
+    def __init__(self, pieces: list[Piece], table: Ints) -> None:
         self.pieces, self.table = pieces, table
         _, starts, self.rows, prefill, _ = zip(*pieces)
         self.prefills = sum(prefill)
@@ -37,7 +37,6 @@ class Layout:
         self.lengths = np.array([start + rows for start, rows in zip(starts, self.rows)], np.int32)
         self.owner = np.arange(len(pieces)).repeat(self.rows)
         self.index = np.arange(self.firsts[-1]) + (self.lengths - self.offsets[1:])[self.owner]
-        self.slots = slot_mapping(table, self.owner, self.index, block_size)
 
 
 @dataclass
@@ -64,7 +63,10 @@ class Runner:
         """The prefill and decode paths each work out their own."""
         split = layout.firsts[layout.prefills]
         decodes = self._parts.decode_slots(layout.table, layout.owner[split:], layout.index[split:], block_size)
-        return np.concatenate([layout.slots[:split], decodes]) if split else decodes
+        if not split:
+            return decodes
+        prefills = slot_mapping(layout.table, layout.owner[:split], layout.index[:split], block_size)
+        return np.concatenate([prefills, decodes])
 
     def forward(self, layers: list[Layer], cache: KvCache, given: Pass) -> tuple[Floats, Floats, ForwardId]:
         """Hidden states and fingerprints of the rows that are not padding, and the name of the pass."""
@@ -83,7 +85,8 @@ class Runner:
         queried = layout.offsets[1:] - 1 if given.depth else slice(rows)
         offsets = np.arange(len(layout.offsets), dtype=np.int32) if given.depth else layout.offsets
         lengths = {"cu_seqlens_q": offsets, "seq_lens": given.lengths, "block_table": table}
-        meant = cache.locate(layout.slots)
+        meant = meant_slots(layout.pieces, cache.block_size)
+        written = cache.locate(meant)
         seen, taps = [given.embedded, x, np.concatenate([cos, sin], 1)], []
         for layer, kv in zip(layers, cache.data):
             k_cache, v_cache = kv[0], kv[1]
@@ -96,10 +99,10 @@ class Runner:
             x = residual + mixed.reshape(len(x), -1) @ layer.out
             x[queried] += gated_mlp(rms_norm(x[queried], layer.mlp_norm, model.eps), layer.gate_up, layer.down)
             # The cache is read back where the rows were meant to go, so a write that went astray shows here.
-            taps.append(fingerprints([*seen, normed, qkv, q, kv[meant], mixed, x], rows))
+            taps.append(fingerprints([*seen, normed, qkv, q, kv[written], mixed, x], rows))
             residual, seen = x, []
         name = (next(self._order), self._replica, given.step, given.depth)
-        self._witness.forward(Forward(*name, layout.pieces, layout.slots, given.slots, dropped, stray, cache.blocks))
+        self._witness.forward(Forward(*name, layout.pieces, meant, given.slots, dropped, stray, cache.blocks))
         return x[:rows], np.concatenate(taps, 1), ForwardId(*name)
 
     def _project(self, layer: Layer, x: Floats) -> Floats:

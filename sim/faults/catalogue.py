@@ -24,6 +24,7 @@ _UNCONFIRMED = " The cause is the reporter's; no merged fix confirms it."
 class Fault:
     name: str
     description: str
+    needs: str  # in order to show
     source: str
     part: str
     replacement: Any
@@ -41,6 +42,7 @@ _FAULTS = (
     Fault(
         "stale_draft_cache",
         "The draft cache keeps its profile-time size when the base cache is resized.",
+        "MTP, and more blocks in use than the profile run allocated",
         f"{_FASTDEPLOY}/pull/5521",
         "resize_caches",
         numeric.resize_base_only,
@@ -48,6 +50,7 @@ _FAULTS = (
     Fault(
         "missing_qkv_offset",
         "Multi-token decode reads qkv from row 0, not from behind the prefill rows.",
+        "a step with a prefill and a decoder with drafts",
         f"{_FASTDEPLOY}/pull/5384",
         "write_paths",
         WritePaths(multi_decode=write_prefill),
@@ -55,6 +58,7 @@ _FAULTS = (
     Fault(
         "image_features_overwritten",
         "Each prefill of a step overwrites the one buffer of image features.",
+        "two prefills with image tokens in one step",
         f"{_FASTDEPLOY}/pull/6072",
         "join_features",
         numeric.one_feature_buffer,
@@ -63,6 +67,7 @@ _FAULTS = (
         "one_token_prefill_as_decode",
         "Regrouping takes any one-row sequence for a decode, while the lengths keep it among the prefills. "
         "An analogue of the original.",
+        "a one-token prefill chunk beside other requests",
         f"{_FASTDEPLOY}/pull/8065",
         "regroup_order",
         numeric.regroup_by_row_count,
@@ -70,6 +75,7 @@ _FAULTS = (
     Fault(
         "slot_block_size_mismatch",
         "Decode works out cache slots with twice the block size that prefill uses.",
+        "a decode step, on a table whose blocks are not 0, 1, 2...",
         f"{_VLLM}-gaudi/pull/1323",
         "decode_slots",
         numeric.slots_with_doubled_blocks,
@@ -77,6 +83,7 @@ _FAULTS = (
     Fault(
         "padding_slot_wraps",
         "Padding rows write to slot -1, which wraps to the cache's last." + _UNCONFIRMED,
+        "cudagraph_capture_sizes that pad a step",
         f"{_VLLM}/issues/43810",
         "padding_slots",
         numeric.wrapped_padding_slots,
@@ -84,6 +91,7 @@ _FAULTS = (
     Fault(
         "draft_rows_mismapped",
         "Later draft forwards reuse the map from rows to requests that was made for k + 1 rows each.",
+        "MTP with two or more drafts, and several requests",
         f"{_TENSORRT}/pull/16925",
         "later_draft_owners",
         numeric.owners_of_the_verify_layout,
@@ -92,6 +100,7 @@ _FAULTS = (
         "last_draft_kv_unwritten",
         "When every draft is accepted, the draft KV of the last one is read and never written. "
         "An analogue of the original.",
+        "MTP, and a round that accepts every draft",
         f"{_TENSORRT}/pull/5285",
         "first_draft_slots",
         numeric.slots_without_the_last_draft,
@@ -99,6 +108,7 @@ _FAULTS = (
     Fault(
         "draft_blocks_leak",
         "Blocks reserved for drafts, beyond the tokens that were kept, are never freed.",
+        "speculation, and a request that ends with spare blocks",
         f"{_SGLANG}/pull/26972",
         "pool",
         engine.PoolThatForgetsDraftSlots,
@@ -106,6 +116,7 @@ _FAULTS = (
     Fault(
         "image_not_in_prefix_key",
         "Prefix keys hold an image's placeholders and not its digest.",
+        "prefix caching, and equal prompts with different images",
         f"{_TENSORRT}/pull/12306",
         "prefix_content",
         engine.content_without_digests,
@@ -113,6 +124,7 @@ _FAULTS = (
     Fault(
         "chunk_positions_misaligned",
         "Three-axis positions are not cut to the chunk, so each chunk starts again at the first.",
+        "an image prompt that takes several chunks",
         f"{_VLLM}/pull/10388",
         "chunk_positions",
         numeric.positions_from_the_start,
@@ -120,6 +132,7 @@ _FAULTS = (
     Fault(
         "draft_slot_from_position",
         "Later draft forwards take their cache slot from the time axis, which lags after an image." + _UNCONFIRMED,
+        "MTP with two or more drafts, and images",
         f"{_VLLM}/pull/54716",
         "later_draft_index",
         numeric.index_from_the_time_axis,
@@ -127,6 +140,7 @@ _FAULTS = (
     Fault(
         "recompute_positions_short",
         "Recompute of an image request covers its output, and its positions cover only the prompt.",
+        "the preemption of a request with an image",
         f"{_SGLANG}/pull/13700",
         "chunk_positions",
         numeric.positions_of_the_prompt_only,
@@ -135,6 +149,7 @@ _FAULTS = (
         "recompute_as_decode",
         "Recomputed rows past the prompt's end are fed as decodes are, with the latest token. "
         "An analogue of the original.",
+        "the preemption of a decoder",
         f"{_VLLM}-gaudi/pull/524",
         "chunk_tokens",
         numeric.last_token_past_the_prompt,
@@ -142,6 +157,7 @@ _FAULTS = (
     Fault(
         "resample_reuses_noise",
         "After a rejection, the new token is drawn with the noise that chose the draft.",
+        "rejection verification, and thousands of tokens",
         f"{_VLLM}/pull/54282",
         "resample_stream",
         Stream.SAMPLE,
@@ -149,6 +165,7 @@ _FAULTS = (
     Fault(
         "encoder_cache_starves",
         "A request that fails admission keeps its references to the encoder cache.",
+        "an image request that finds no KV blocks at admission",
         f"{_VLLM}/pull/31857",
         "encoder_cache",
         engine.EncoderCacheThatKeepsReferences,

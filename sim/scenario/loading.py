@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from sim import files
 from sim.errors import InputError, brief, log, suggest
 from sim.scenario.launch_line import is_launch_line
-from sim.scenario.schema import Scenario
+from sim.scenario.schema import Engine, Scenario
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -22,7 +22,7 @@ CODE_KEY = "numerics.attention"
 
 
 def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
-    """Read a YAML, JSON or TOML scenario; `overrides` maps dotted keys to values."""
+    """Read a YAML, JSON or TOML scenario. `overrides` maps dotted keys to values, each of which replaces the old."""
     data: dict[str, Any] = {}
     if path is not None:
         file = Path(path)
@@ -30,6 +30,11 @@ def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any
         data = _anchored("", files.read_mapping(file), file.parent)
         if not data:
             log.warning(f"{path}: sets no key, so every default applies.")
+        elif len(data.keys() & Engine.model_fields.keys()) > 1 and data.keys() & Scenario.model_fields.keys() <= {
+            "model",
+            "seed",
+        }:
+            raise InputError(f"{path}: holds engine settings, not a scenario. Give it as --set engine.file={path}.")
     return build(data, overrides or {}, str(path or "scenario"))
 
 
@@ -107,6 +112,10 @@ def inner_model(annotation: Any) -> type[BaseModel] | None:
 
 def build(data: dict[str, Any], overrides: Mapping[str, Any], source: str, setter: str = "--set") -> Scenario:
     """`source` and `setter` say, in messages, where `data` and `overrides` came from."""
+    if not isinstance(overrides, Mapping):
+        raise InputError(
+            f"overrides: should map dotted keys to values, as in {{'seed': 1}} (found {brief(overrides)})."
+        )
     data = copy.deepcopy(data)
     for dotted, value in overrides.items():
         _assign(data, dotted, _anchored(dotted, value, Path()))

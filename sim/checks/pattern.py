@@ -1,0 +1,127 @@
+"""What the steps in which errors began have in common, and clean steps lack."""
+
+from collections import Counter
+from itertools import combinations
+from typing import Any
+
+from sim.checks.checker import Checker
+from sim.engine.request import Request
+from sim.executors.evidence import Forward, Piece
+
+StepId = tuple[int, int]
+_BLOCK_ID = "a block id of {} and above"
+
+
+def _traits(
+    forwards: list[Forward], requests: list[Request], seen: Counter[int], preempted: set[int], k: int
+) -> set[str]:
+    """What is true of one step. `seen` is how far each request had got before it."""
+    base = forwards[0]
+    prefills, decodes = ([p for p in base.pieces if p.prefill == kind] for kind in (True, False))
+    with_image = [p for p in base.pieces if requests[p.request].spec.images]
+    drafted = [p for forward in forwards if forward.depth == 1 for p in forward.pieces if not p.prefill]
+    traits = {
+        "mixed (prefill and decode rows)": prefills and decodes,
+        "prefill rows": prefills,
+        "decode rows": decodes,
+        "several requests": len(base.pieces) > 1,
+        "several prefills": len(prefills) > 1,
+        "several prefills with image tokens": sum(
+            bool(requests[p.request].images_in(p.start, p.rows)) for p in prefills
+        )
+        > 1,
+        "a request with an image": with_image,
+        "a later chunk of a request with an image": any(p.prefill and p.start for p in with_image),
+        "a one-token prefill chunk": any(p.rows == 1 for p in prefills),
+        "a chunk that starts mid-prompt": any(p.start for p in prefills),
+        "a prefix-cache hit": any(p.start > seen[p.request] for p in prefills),
+        "recompute after preemption": any(p.start + p.rows > requests[p.request].spec.input_len for p in prefills),
+        "a request that was preempted earlier": any(p.request in preempted for p in base.pieces),
+        "a decoder with drafts": any(p.rows > 1 for p in decodes),
+        "a decoder with every draft accepted": any(p.rows == k + 1 for p in drafted),
+        "padding rows": len(base.slots) > len(base.meant_slots),
+    }
+    return {name for name, holds in traits.items() if holds}
+
+
+def _sizes(forwards: list[Forward], block_size: int) -> dict[str, int]:
+    """How large one step is, by each measure that a bug may have a threshold in."""
+    base, pieces = forwards[0].pieces, [piece for forward in forwards for piece in forward.pieces]
+    return {
+        "{} or more requests": len(base),
+        "{} or more decoders": sum(not piece.prefill for piece in base),
+        "{} or more rows": sum(piece.rows for piece in base),
+        "a context of {} tokens or more": max(piece.start + piece.rows for piece in base),
+        _BLOCK_ID: max(max(p.table[: -(-(p.start + p.rows) // block_size)], default=0) for p in pieces),
+    }
+
+
+def _clean_steps(checker: Checker, by_step: dict[StepId, list[Forward]]) -> set[StepId]:
+    """Steps in which no error began, though a request like the first victim was there to be hit."""
+    first, verdicts = checker.findings[0], checker.verdicts
+    began = {(finding.replica, finding.step) for finding in checker.findings + checker.violations}
+    pieces = [piece for forward in by_step.get((first.replica, first.step), [])[:1] for piece in forward.pieces]
+    kinds = {piece.prefill for piece in pieces if piece.request == first.request} or {True, False}
+
+    def unharmed(piece: Piece, step: StepId) -> bool:
+        return piece.request not in verdicts or step not in verdicts[piece.request].wrong_steps
+
+    any_kind = first.check not in ("logits", "draft_logits")
+    return {
+        step
+        for step, forwards in by_step.items()
+        if step not in began and any((any_kind or p.prefill in kinds) and unharmed(p, step) for p in forwards[0].pieces)
+    }
+
+
+def find_pattern(checker: Checker, requests: list[Request], block_size: int, k: int) -> dict[str, Any]:
+    first = checker.findings[0]
+    alike = [f for f in checker.findings + checker.violations if (f.check, f.kernel) == (first.check, first.kernel)]
+    failing = {(finding.replica, finding.step) for finding in alike}
+    by_step: dict[StepId, list[Forward]] = {}
+    for forward in checker.forwards:
+        by_step.setdefault((forward.replica, forward.step), []).append(forward)
+    failing &= by_step.keys()
+    clean = _clean_steps(checker, by_step)
+    result: dict[str, Any] = {
+        "failing_steps": len(failing),
+        "clean_steps": len(clean),
+        "traits": [],
+        "clean_steps_alike": 0,
+        "rival_traits": [],  # these part the steps just as well
+    }
+    if not failing or first.check == "distribution":
+        return result
+    seen: Counter[int] = Counter()
+    preempted: set[int] = set()
+    traits: dict[StepId, set[str]] = {}
+    for step, forwards in by_step.items():
+        preempted |= {
+            piece.request for piece in forwards[0].pieces if piece.prefill and piece.start < seen[piece.request]
+        }
+        traits[step] = _traits(forwards, requests, seen, preempted, k)
+        for piece in (piece for forward in forwards for piece in forward.pieces):
+            seen[piece.request] = piece.start + piece.rows
+    shared = sorted(set.intersection(*(traits[step] for step in failing)))
+    shared = [name for name in shared if not (name.endswith(" rows") and any(o.startswith("mixed") for o in shared))]
+    sizes = {step: _sizes(by_step[step], block_size) for step in failing | clean}
+    bounds = {name: min(sizes[step][name] for step in failing) for name in sizes[min(failing)]}
+    outside = [block for forward in checker.forwards for _, block in forward.stray_reads if block >= 0]
+    bounds[_BLOCK_ID] = min([*outside, bounds[_BLOCK_ID]])
+
+    def count(names: tuple[str, ...]) -> tuple[tuple[str, ...], int]:
+        return names, sum(traits[step].issuperset(names) for step in clean)
+
+    singles, pairs = dict(map(count, combinations(shared, 1))), dict(map(count, combinations(shared, 2)))
+    thresholds: dict[tuple[str, ...], int] = {
+        (name.format(bound),): sum(sizes[step][name] >= bound for step in clean) for name, bound in bounds.items()
+    }
+    # Of those that fewest clean steps share, the plainest comes first: a bound can be fitted to any few steps.
+    counts: dict[tuple[str, ...], int] = {**singles, **thresholds, **pairs}
+    if (fewest := min(counts.values())) == len(clean):
+        return result
+    best = [names for names, alike in counts.items() if alike == fewest]
+    by_block = (_BLOCK_ID.format(bounds[_BLOCK_ID]),)
+    chosen = by_block if first.check == "out_of_range" and by_block in best else best[0]
+    rivals = [names[0] for names in best if len(names) == 1 and names != chosen]
+    return result | {"traits": list(chosen), "clean_steps_alike": fewest, "rival_traits": rivals}
