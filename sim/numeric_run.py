@@ -22,7 +22,7 @@ from sim.models import load_model
 from sim.models.weights import Model
 from sim.parallel import processes
 from sim.setup import Setup
-from sim.usercode import load_function
+from sim.usercode import check_signature, load_function
 from sim_kernels.arrays import Floats
 
 _WARN_MINUTES = 5
@@ -47,7 +47,9 @@ class NumericRun:
         self.checker = Checker(scenario, apart)
         if target := scenario.numerics.attention:
             log.warning(f"numerics.attention: loading and running Python code from {target}.")
-            parts = replace(parts, attention=functools.partial(self._guarded, load_function(target)))
+            kernel, keywords = load_function(target), ("cu_seqlens_q", "seq_lens", "block_table", "scale")
+            check_signature(kernel, target, 3, keywords, "Only check-kernel has adapters, so wrap it.")
+            parts = replace(parts, attention=functools.partial(self._guarded, kernel))
         self._shared = Shared(scenario, model, parts, self.checker, {})
         self._executors: dict[int, NumericExecutor] = {}
 

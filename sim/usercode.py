@@ -2,14 +2,28 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from sim.errors import InputError, suggest
+
+
+def check_signature(function: Callable[..., Any], target: str, arrays: int, keywords: Sequence[str], cure: str) -> None:
+    """Refuse a function that cannot take this many arrays and then these keywords."""
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # compiled code may not have one
+        return
+    try:
+        signature.bind(*range(arrays), **dict.fromkeys(keywords))
+    except TypeError as error:
+        wanted = f"{arrays} arrays and the keywords {', '.join(keywords)}"
+        raise InputError(f"{target}: must take {wanted} ({error}). {cure}") from None
 
 
 def load_function(target: str) -> Callable[..., Any]:

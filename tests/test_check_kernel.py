@@ -1,9 +1,10 @@
 import importlib.util
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from conftest import CONFIGS, ROOT, missing
+from conftest import CONFIGS, ROOT, missing, write
 from kernels_under_test import BUGS
 
 import sim
@@ -84,3 +85,37 @@ def test_a_kernel_inside_a_simulation(caplog, name, check):
     result = sim.run(CONFIGS / "demo.yaml", {"numerics.attention": f"{FILE}:{name}", "workload.num_prompts": 4})
     assert next((finding["check"] for finding in result.summary["correctness"]["findings"]), None) == check
     assert "Python code" in caplog.text
+
+
+SLIPS = """
+from sim_kernels import paged_attention
+
+def misnamed(q, k, v, *, offsets, seq_lens, block_table, scale): ...
+
+def pair(*args, **keywords):
+    return paged_attention(*args, **keywords), None
+
+def warm(*args, scale, **keywords):
+    return paged_attention(*args, scale=1.05 * scale, **keywords)
+"""
+
+
+def test_slips_in_the_signature_are_named(cli):
+    write("k.py", SLIPS)
+    for command in (("check-kernel", "k.py:misnamed"), ("--set", "numerics.attention=k.py:misnamed")):
+        done = cli(*command)
+        assert done.status == 2 and "cu_seqlens_q, seq_lens" in done.err
+    assert "a tuple" in cli("check-kernel", "k.py:pair", "--json").json["failure"]["message"]
+    assert "Did you mean --dtype?" in cli("check-kernel", "k.py:pair", "--dtpye", "float16").err
+
+
+def test_a_small_error_in_the_scale_shows_in_bfloat16_and_its_reproducer_travels(cli):
+    Path("here").mkdir()
+    write("here/k.py", SLIPS)
+    flags = ("--dtype", "bfloat16", "--case", "scores-faint-d128-b64", "--out", "here/failure")
+    assert cli("check-kernel", "here/k.py:warm", *flags).status == 1
+    Path("here").rename("there")
+    command = [sys.executable, "-m", "pytest", "there/failure/test_reproducer.py"]
+    assert b"mismatch" in subprocess.run(command, capture_output=True).stdout
+    write("there/k.py", SLIPS.replace("1.05", "1"))
+    assert subprocess.run(command).returncode == 0

@@ -1,11 +1,14 @@
 """`check-kernel`."""
 
+import re
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
 from sim.cli.output import out_folder, progress_bar, say, show, table
 from sim.errors import InputError, suggest
 from sim.kernelcheck import check
+from sim.kernelcheck.case import Case
 from sim.kernelcheck.data import Options
 from sim.kernelcheck.patterns import BLOCK_SIZES, HEAD_SIZES, catalogue
 from sim.results import folder
@@ -27,33 +30,43 @@ def check_kernel(args: Namespace) -> int:
             f"Cases exist for head sizes {HEAD_SIZES} and block sizes {BLOCK_SIZES}."
         )
     by_id = {case.id: case for case in cases}
-    if unknown := [name for name in args.case or [] if name not in by_id]:
-        raise InputError(f"--case {unknown[0]}: there is none of that id. {suggest(unknown[0], by_id)}")
-    cases = [by_id[name] for name in args.case or by_id]
+    if args.case:
+        cases, skipped = [by_id.get(name) or _case_at_its_sizes(name, by_id) for name in args.case], 0
     path = out_folder(args, "kernel-failure")
-    with progress_bar("Cases") as progress:
+    with progress_bar("Cases", lines=True) as progress:
         passed, case, failure = check.first_failure(args.kernel, options, cases, args.timeout, progress)
     report: dict[str, Any] = {"passed": not failure, "cases": len(cases), "cases_passed": passed, "skipped": skipped}
-    report |= options._asdict() | {"failure": None}
+    report |= options._asdict() | {"largest_pool": max(case.blocks for case in cases), "failure": None}
     if case and failure:
         with folder.writing(path, args.force) as staging:
-            check.write_reproducer(staging, args.kernel, options, case, args.timeout)
+            check.write_reproducer(staging, path, args.kernel, options, case, args.timeout)
         files = {"batch": str(path / "batch.npz"), "test": str(path / "test_reproducer.py")}
         report["failure"] = {"kind": failure[0], "message": failure[1], **check.describe(case), **files}
     show(args, report, _report)
     return int(not report["passed"])
 
 
+def _case_at_its_sizes(name: str, known: Iterable[str]) -> Case:
+    sizes = re.search(r"-d(\d{1,4})-b(\d{1,4})$", name)
+    for case in catalogue([int(sizes[1])], [int(sizes[2])])[0] if sizes else ():
+        if case.id == name:
+            return case
+    raise InputError(f"--case {name}: there is none of that id. {suggest(name, known)}")
+
+
 def _report(report: dict[str, Any]) -> None:
     skipped = f"{report['skipped']} skipped for their sizes"
+    skipped += ", whose patterns ran at yours" if report["skipped"] else ""
     if not (failure := report["failure"]):
-        return say(f"PASSED: {report['cases']} cases of {report['op']} in {report['dtype']}; {skipped}", "bold green")
+        say(f"PASSED: {report['cases']} cases of {report['op']} in {report['dtype']}; {skipped}", "bold green")
+        return say(f"Block ids were tried up to {report['largest_pool'] - 1:,}.")
     say(f"FAILED [{failure['kind']}]: {failure['message']}", "bold red")
     say(f"Case {failure['case']}, after {report['cases_passed']} of {report['cases']} had passed; {skipped}.")
     say(
         f"The smallest failing batch has {failure['q_heads']} query and {failure['kv_heads']} "
         f"KV heads of size {failure['head_dim']}, "
-        f"and {failure['blocks']} blocks of {failure['block_size']}. Unused slots hold {failure['unused_slots_hold']}."
+        f"block size {failure['block_size']} and a pool of {failure['blocks']}. "
+        f"Unused slots hold {failure['unused_slots_hold']}."
     )
     rows = ([s["kind"], s["slot"], s["cached"], s["rows"], words.spans(s["blocks"])] for s in failure["sequences"][:12])
     table(["Kind", "Slot", "Cached", "Rows", "Blocks"], rows)

@@ -1,7 +1,9 @@
 """Commands and their flags."""
 
 import argparse
+import difflib
 import os
+import re
 from typing import Any
 
 import sim
@@ -20,7 +22,7 @@ _SHARED: dict[str, dict[str, Any]] = {
 _RESULTS = "--set --out --force --no-dashboard --open --json"
 
 
-def _build() -> tuple[argparse.ArgumentParser, list[str]]:
+def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = argparse.ArgumentParser(
         prog="mixstep",
         description="Simulate an LLM serving engine whose tokens are real. With no command, runs a checked demo.",
@@ -74,7 +76,7 @@ def _build() -> tuple[argparse.ArgumentParser, list[str]]:
     ):
         fitting.add_argument("scenario")
         fitting.add_argument("data", nargs="+", help="benchmark results, sweep CSVs or folders with requests.jsonl")
-    return parser, list(commands.choices)
+    return parser, dict(commands.choices)
 
 
 def _kernel_flags(sub: argparse.ArgumentParser) -> None:
@@ -103,7 +105,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
         argv = ["run", *argv]
     args, unknown = parser.parse_known_args(argv)
     if unknown:
+        flags = re.findall(r"--[a-z-]+", commands[args.command].format_usage())
         hint = " A scenario key goes in --set KEY=VALUE, as in --set engine.max_num_seqs=64." if "set" in args else ""
+        if nearest := difflib.get_close_matches(unknown[0], flags, 1, 0.75):
+            hint = f" Did you mean {nearest[0]}?"
         parser.exit(
             2, f"error: unrecognized arguments: {' '.join(unknown)}.{hint} See mixstep {args.command} --help.\n"
         )

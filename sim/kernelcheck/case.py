@@ -26,6 +26,7 @@ class Case:
     offset: float = 0.0  # added to every score
     scale: float = 1.0  # times 1 / sqrt(head_dim)
     needles: bool = False  # each head looks hard at one key on a boundary
+    faint: bool = False  # only weak keys have values, so an error in the scale is magnified
     nan_poison: bool = False
     spare_columns: int = 0
 

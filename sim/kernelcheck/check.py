@@ -20,7 +20,9 @@ _TEST = """
 
 def test_kernel():
     source, name = {source!r}, {name!r}
-    sys.path.append({folder!r})
+    if source.endswith(".py") and (nearby := pathlib.Path(__file__).parent / {relative!r}).is_file():
+        source = str(nearby)  # the two were moved together
+    sys.path.append(str(pathlib.Path(source).parent) if source.endswith(".py") else {folder!r})
     kernel = runpy.run_path(source)[name] if source.endswith(".py") else getattr(importlib.import_module(source), name)
     batch = dict(np.load(pathlib.Path(__file__).with_name("batch.npz")))
     faulthandler.dump_traceback_later({seconds:g}, exit=True, file=sys.__stderr__)  # in case it hangs
@@ -72,13 +74,14 @@ def describe(case: Case) -> dict[str, Any]:
     }
 
 
-def write_reproducer(folder: Path, target: str, options: Options, case: Case, seconds: float) -> None:
+def write_reproducer(folder: Path, home: Path, target: str, options: Options, case: Case, seconds: float) -> None:
+    """The files are written in `folder`, and will be run from `home`."""
     np.savez_compressed(folder / "batch.npz", **arrays(case, options))  # type: ignore[arg-type]
     source, _, name = target.rpartition(":")
     source = os.path.abspath(source) if source.endswith(".py") else source
     imports = "import faulthandler\nimport importlib\nimport pathlib\nimport runpy\nimport sys\n"
     body = inspect.getsource(harness).partition("import importlib\n")[2]
-    home = os.path.dirname(source) or os.getcwd()
-    test = _TEST.format(source=source, name=name, folder=home, seconds=seconds, **options._asdict())
+    places = {"source": source, "relative": os.path.relpath(source, home), "folder": os.getcwd()}
+    test = _TEST.format(name=name, seconds=seconds, **places, **options._asdict())
     header = f'"""A failing batch, shrunk from the case {case.id}. Run it with pytest."""\n\n'
     (folder / "test_reproducer.py").write_text(header + imports + body + test, "utf-8")

@@ -13,7 +13,7 @@ from sim.errors import InputError
 from sim.kernelcheck.conventions import Array
 from sim.kernelcheck.data import Options
 from sim.kernelcheck.harness import judge, to_tensor
-from sim.usercode import load_function
+from sim.usercode import check_signature, load_function
 
 Failure = tuple[str, str]
 _IMPORT_SECONDS = 180
@@ -38,17 +38,18 @@ def _serve(pipe: Connection, target: str, options: Options) -> None:
         except (EOFError, KeyboardInterrupt):
             return
         try:
+            keywords = [name.removeprefix("kw_") for name in batch if name.startswith("kw_")]
+            arrays = sum(name.startswith("arg") for name in batch)
+            check_signature(kernel, target, arrays, keywords, "Mend it, or set --op or --convention.")
+        except InputError as error:
+            return pipe.send(str(error))
+        try:
             with np.errstate(all="ignore"):
                 pipe.send(judge(kernel, batch, options.tensors, options.device, options.dtype))
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            pipe.send(
-                (
-                    "raised",
-                    f"it raised {type(error).__name__}: {error} "
-                    f"({os.path.basename(frame.filename)}, line {frame.lineno})",
-                )
-            )
+            place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+            pipe.send(("raised", f"it raised {type(error).__name__}: {error} ({place})"))
 
 
 class Child:
@@ -75,7 +76,9 @@ class Child:
         try:
             self._pipe.send(batch)
             if self._pipe.poll(seconds):
-                result: Failure | None = self._pipe.recv()
+                result: Failure | str | None = self._pipe.recv()
+                if isinstance(result, str):
+                    raise InputError(result)
                 return result
             failure = "hang", f"it did not return within {seconds:g} s (--timeout)"
         except (EOFError, OSError):

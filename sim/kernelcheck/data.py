@@ -60,7 +60,12 @@ def _draw(case: Case, dtype: str) -> tuple[Array, Array, Array, Array, float]:
         k, v_cache[at] = rng.standard_normal((2, seq.cached + seq.rows, case.kv_heads, dim), np.float32)
         if offset:
             k[..., 0] = 8
+        if case.faint:
+            odd = (np.arange(len(k)) % 2)[:, None, None]
+            k, v_cache[at] = -1.95 * odd * (np.arange(dim) == 0), 256 * odd * np.abs(v_cache[at])
         k_cache[at] = k
+    if case.faint:
+        q[:] = 2 / scale * (np.arange(dim) == 0)
     if offset:
         q[..., 0] = offset / 8 / scale
     for seq, end in zip(case.seqs, np.cumsum([seq.rows for seq in case.seqs])) if case.needles else ():

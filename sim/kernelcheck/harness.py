@@ -27,6 +27,8 @@ def judge(kernel: Any, batch: Any, tensors: str, device: str, dtype: str) -> tup
     given = {name: to_tensor(batch[name], tensors, device, dtype) for name in batch if name.startswith(("arg", "kw_"))}
     args = [given[name] for name in sorted(given) if name.startswith("arg")]
     out = kernel(*args, **{name[3:]: value for name, value in given.items() if name.startswith("kw_")})
+    if isinstance(out, tuple) or out is None:
+        return "shape", f"it returned {'None' if out is None else 'a tuple'}. Return the output alone"
     out, expected = to_numpy(out), batch["expected"]
     for name, value in given.items():
         after, before, label = to_numpy(value), batch[name], name.replace("kw_", "").replace("arg", "argument ")
@@ -34,7 +36,9 @@ def judge(kernel: Any, batch: Any, tensors: str, device: str, dtype: str) -> tup
         if f"after_{name}" in batch:
             changed &= ~batch["written"]
             if (wrong := batch["written"] & ~(abs(after - batch[f"after_{name}"]) <= batch["cache_allowed"])).any():
-                return "cache", f"cache {label} is wrong at [block, head, slot, dim] {np.argwhere(wrong)[0].tolist()}"
+                at = tuple(np.argwhere(wrong)[0].tolist())
+                place = f"{'k' if name == 'arg1' else 'v'}_cache [block, head, offset, dim] {list(at)}"
+                return "cache", f"{place} is {after[at]:.6g}, and should be {batch[f'after_{name}'][at]:.6g}"
         if changed.any():
             return "modified", f"it changed {label} at {np.argwhere(changed)[0].tolist()}, which it must leave alone"
     if out.shape != expected.shape or out.dtype.kind not in "fV":

@@ -173,6 +173,7 @@ def _patterns() -> Iterator[tuple[Pattern, int, int]]:
         "all-high": {"offset": 120},
         "all-low": {"offset": -120},
         "all-very-low": {"offset": -15_000},
+        "faint": {"faint": True},
         "scale-small": {"scale": 0.37},
         "scale-large": {"scale": 2.5},
     }
