@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from sim.models import corpus
 
-WIDTH, KV_HEADS, HEAD_DIM, FFN = 64, 2, 16, 192
+WIDTH, KV_HEADS, HEAD_DIM, FFN = 64, 2, 16, 128
 # A run's time goes by query heads. One layer groups them, so that a kernel that pairs heads wrongly shows.
 Q_HEADS = (2, 4)
 DRAFT_Q_HEADS, DRAFT_FFN = 2, 32
@@ -27,6 +27,7 @@ EPS = 1e-5
 INV_FREQ = 1e6 ** (-torch.arange(HEAD_DIM // 2, dtype=torch.float64) / (HEAD_DIM // 2))
 ROPE_AXES = torch.tensor([0, 1, 2, 0, 1, 2, 0, 0])
 IGNORED = -100
+LONGEST = 12_800
 SUBJECT_WORDS = {name: words.split() for name, words in corpus.SUBJECTS.items()}
 
 
@@ -136,6 +137,17 @@ class Document:
                 self.add_text(piece)
         self.add_text(length - len(self.tokens))
 
+    def spread(self) -> None:
+        """Skip positions here and there, so that a short document shows attention keys at every distance."""
+        start = sum(self.images[-1][:2]) if self.images else 1
+        cuts = [at for at in range(start, len(self.tokens)) if self.rng.random() < 1 / 120]
+        skips = np.zeros(len(self.tokens), np.int64)
+        for at in cuts:
+            skips[at] = self.rng.randrange(2 * max(1, LONGEST - len(self.tokens)) // len(cuts) + 1)
+            self.targets[at + 1 : at + 9] = [IGNORED] * len(self.targets[at + 1 : at + 9])  # their words are torn
+            self.pictured[at + 1 : at + 9] = [False] * len(self.pictured[at + 1 : at + 9])
+        self.positions = (np.array(self.positions) + skips.cumsum()[:, None]).tolist()
+
     def add_image(self, cells: int) -> None:
         rows = self.rng.randint(max(1, math.isqrt(cells) // 2), math.isqrt(cells))
         columns, origin = cells // rows, self.next_position
@@ -176,7 +188,7 @@ class Document:
 def batch_shape(step: int, long_from: float) -> tuple[int, int]:
     """Documents and their length. Long ones come seldom: they teach attention to stay sharp."""
     if step > long_from and step % 20 == 0:
-        return 1, 12_800
+        return 1, LONGEST
     if step > long_from / 2 and step % 4 == 0:
         return (1, 4096) if step % 8 == 0 else (2, 2048)
     return (6, 640) if step % 2 else (24, 160)
@@ -192,7 +204,7 @@ class Phase(NamedTuple):
 
 PHASES = {
     "grounding": Phase(900, 5e-3, None, [1], (1.0, 1.0, 0.5)),
-    "text": Phase(2400, 5e-3, 0.55, [0, 0, 0, 1, 1, 1, 1, 2], (1.0, 0.15, 0.05)),
+    "text": Phase(2800, 5e-3, 0.3, [0, 0, 0, 1, 1, 1, 1, 2], (1.0, 0.15, 0.05)),
     "draft": Phase(700, 1e-2, 0.1, [0, 0, 1], (0.0, 1.0, 0.5)),
 }
 
@@ -201,18 +213,28 @@ def train(model: Model, name: str) -> None:
     rng, phase = random.Random(list(PHASES).index(name)), PHASES[name]
     for key, parameter in model.named_parameters():
         parameter.requires_grad = key.startswith("draft") == (name == "draft")
-    optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, phase.rate, total_steps=phase.steps, pct_start=0.05, cycle_momentum=False
-    )
+    matrices = {key: p for key, p in model.named_parameters() if p.ndim == 2 and "layer" in key}
+    others = [p for key, p in model.named_parameters() if key not in matrices]
+    optimisers = [
+        torch.optim.Muon(matrices.values(), weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.05),
+    ]
+    schedules = [
+        torch.optim.lr_scheduler.OneCycleLR(each, phase.rate, phase.steps, pct_start=0.05, cycle_momentum=False)
+        for each in optimisers
+    ]
     for step in range(phase.steps):
         count, length = batch_shape(step, phase.long_from * phase.steps) if phase.long_from else (16, 128)
-        losses = model([Document(rng, length, phase.image_counts) for _ in range(count)], name)
-        optimiser.zero_grad()
+        documents = [Document(rng, length, phase.image_counts) for _ in range(count)]
+        for document in documents:
+            if phase.long_from and length > 200 and rng.random() < 0.6:
+                document.spread()
+        losses = model(documents, name)
+        model.zero_grad()
         sum(weight * loss for weight, loss in zip(phase.loss_weights, losses)).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
-        schedule.step()
+        for each in optimisers + schedules:
+            each.step()
         if step % 100 < 2:
             print(name, step, length, *(f"{loss.item():.3f}" for loss in losses), flush=True)
 
