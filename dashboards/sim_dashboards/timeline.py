@@ -70,7 +70,7 @@ def _panels(rows: Mapping[str, list[Trace]]) -> Figure:
     for name, part in result["layout"].items():
         if name.startswith("yaxis"):  # these titles are ours, and their line breaks are meant
             part["title"]["text"] = part["title"]["text"].replace("&lt;br&gt;", "<br>")
-    result["layout"]["hovermode"] = "x"
+    result["layout"] |= {"hovermode": "x", "hoverdistance": -1}  # so that a click between two points finds a step
     return result
 
 

@@ -15,17 +15,20 @@ def rms_norm(x: Floats, weight: Floats, eps: float) -> Floats:
 
 
 def silu(x: Floats) -> Floats:
-    half = x * 0.5  # by tanh, which cannot overflow
-    result: Floats = half + half * np.tanh(half)
-    return result
+    """Far below 0, exp overflows and the result is rightly 0."""
+    scratch = np.negative(x)
+    np.exp(scratch, out=scratch)
+    scratch += 1
+    return np.divide(x, scratch, out=scratch)
 
 
 def gated_mlp(x: Floats, gate_up: Floats, down: Floats) -> Floats:
     """x [rows, hidden], gate_up [hidden, 2 * ffn], down [ffn, hidden]."""
     if len(x) > _MLP_ROWS:
         return np.concatenate([gated_mlp(x[at : at + _MLP_ROWS], gate_up, down) for at in range(0, len(x), _MLP_ROWS)])
-    both, ffn = x @ gate_up, len(down)
-    return (silu(both[:, :ffn]) * both[:, ffn:]) @ down
+    gated = silu(x @ gate_up[:, : len(down)])
+    gated *= x @ gate_up[:, len(down) :]
+    return gated @ down
 
 
 def encode_images(pixels: Floats, cells: Ints, patch: Floats, pool: Floats, out: Floats) -> Floats:

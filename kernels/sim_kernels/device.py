@@ -38,13 +38,15 @@ class KvCache:
 
     def readable(self, block_table: Ints, seq_lens: Ints) -> tuple[Ints, list[tuple[int, int]]]:
         """`block_table` with the ids that are read and out of range led to zeros, and each one's sequence and id."""
-        read = np.arange(0, block_table.shape[1] * self.block_size, self.block_size) < seq_lens[:, None]
-        table = np.where(read, block_table, -1)
-        outside = read & (table.astype(np.uint32) >= self.blocks)  # a negative id wraps to a large one
-        if not (sequences := outside.nonzero()[0].tolist()):
-            return table, []
-        table[outside] = self.held
-        return table, list(zip(sequences, block_table[outside].tolist()))
+        table, stray = block_table.copy(), []
+        for seq, (blocks, length) in enumerate(zip(block_table.tolist(), seq_lens.tolist())):
+            read = blocks[: -(-length // self.block_size)]
+            table[seq, len(read) :] = -1
+            if min(read) < 0 or max(read) >= self.blocks:
+                outside = [column for column, block in enumerate(read) if not 0 <= block < self.blocks]
+                table[seq, outside] = self.held
+                stray += [(seq, read[column]) for column in outside]
+        return table, stray
 
     def locate(self, slots: Ints) -> tuple[slice, Ints, slice, Ints]:
         """The index that reads `slots` from one layer of `data`, as [rows, k or v, kv_heads, head_dim]."""

@@ -39,7 +39,8 @@ def _bets(odds: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
     rows = np.arange(len(tokens))[:, None]
     top = np.argpartition(odds, -min(_CANDIDATES, odds.shape[1]))[:, -_CANDIDATES:]
     odds, feature = odds[rows, top], feature[rows, top]
-    expected = (odds * np.exp(_TILTS[:, None, None] * feature)).sum(-1) + np.maximum(0, 1 - odds.sum(-1))
+    tilted = np.exp(_TILTS.astype(np.float32)[:, None, None] * feature.astype(np.float32))
+    expected = np.vecdot(tilted, odds) + np.maximum(0, 1 - odds.sum(-1))
     return np.asarray(_TILTS * feature[top == tokens[:, None]].sum() - np.log(expected).sum(-1))
 
 

@@ -28,8 +28,9 @@ def _directions(width: int) -> Floats:
 
 def fingerprints(arrays: list[Floats], rows: int) -> Floats:
     """[rows, arrays, 2]: the first `rows` of each array along two fixed random directions."""
-    flats = [x[:rows].reshape(rows, -1) for x in arrays]
-    return np.concatenate([x.dot(_directions(x.shape[1])) for x in flats], 1).reshape(rows, -1, 2)
+    flats = [x if x.ndim == 2 else x.reshape(len(x), -1) for x in arrays]
+    pairs = [(x if len(x) == rows else x[:rows]).dot(_directions(x.shape[1])) for x in flats]
+    return np.concatenate(pairs, 1).reshape(rows, -1, 2)
 
 
 class Piece(NamedTuple):

@@ -55,6 +55,12 @@ class Pass:
     embedded: Floats  # `x` as it was before regrouping, for the evidence
 
 
+def _among_zeros(x: Floats, at: Ints | slice, rows: int) -> Floats:
+    spread = np.zeros((rows, *x.shape[1:]), np.float32)
+    spread[at] = x
+    return spread
+
+
 class Runner:
     def __init__(self, model: Model, parts: NumericParts, replica: int, witness: Witness, order: Iterator[int]) -> None:
         self._model, self._parts, self._replica, self._witness, self._order = model, parts, replica, witness, order
@@ -94,10 +100,11 @@ class Runner:
             qkv = self._project(layer, normed)
             rotated = [path(qkv, group, k_cache, v_cache) for path, group in groups]
             q = np.concatenate(rotated) if len(rotated) > 1 else rotated[0]
-            mixed = np.zeros(q.shape, np.float32)
-            mixed[queried] = self._parts.attention(q[queried], k_cache, v_cache, **lengths, scale=model.head_dim**-0.5)
-            x = residual + mixed.reshape(len(x), -1) @ layer.out
-            x[queried] += gated_mlp(rms_norm(x[queried], layer.mlp_norm, model.eps), layer.gate_up, layer.down)
+            mixed = self._parts.attention(q[queried], k_cache, v_cache, **lengths, scale=model.head_dim**-0.5)
+            x = residual[queried] + mixed.reshape(len(mixed), -1) @ layer.out
+            x += gated_mlp(rms_norm(x, layer.mlp_norm, model.eps), layer.gate_up, layer.down)
+            if len(x) < len(q):
+                mixed, x = _among_zeros(mixed, queried, len(q)), _among_zeros(x, queried, len(q))
             # The cache is read back where the rows were meant to go, so a write that went astray shows here.
             taps.append(fingerprints([*seen, normed, qkv, q, kv[written], mixed, x], rows))
             residual, seen = x, []
