@@ -38,9 +38,8 @@ class Cost(NamedTuple):
     megabytes: float
 
     def __str__(self) -> str:
-        return (
-            f"{self.events:6.2f} M events, {self.cpu_s:6.2f} s CPU, {self.wall_s:6.2f} s wall, {self.megabytes:5.0f} MB"
-        )
+        elapsed = f"{self.events * self.wall_s / self.cpu_s:6.2f} M elapsed ({self.wall_s:6.2f} s)"
+        return f"{self.events:6.2f} M events of CPU ({self.cpu_s:6.2f} s), {elapsed}, {self.megabytes:5.0f} MB"
 
 
 class Bench:
@@ -131,7 +130,7 @@ class Bench:
 
     def numeric(self) -> None:
         workload = {"trace": str(self.traces / "azure_conv.csv"), "limit": 200}
-        self.ours("200 azure, checked", {"engine": {"speculative_config": {}}, "workload": workload}, repeats=1)
+        self.ours("200 azure, checked", {"engine": {"speculative_config": {}}, "workload": workload})
         self.measure("demo", [sys.executable, "-m", "sim"])
         self.measure("--help", [sys.executable, "-m", "sim", "--help"])
 
