@@ -93,7 +93,7 @@ def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
     layers = len(model.layers) + 1
     params = sum(array.size for layer in model.layers for array in (layer.qkv, layer.gate_up, layer.down))
     pair_s = sum(len(layer.out) for layer in model.layers) * (4e-9 / model.head_dim + 8e-11)
-    key_s = layers * model.kv_heads * model.head_dim * 3e-9
+    key_s = model.kv_values * 1.5e-9
     token_s = layers * 1e-4 + params * 2e-10
     return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)
 
@@ -115,7 +115,7 @@ def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) 
         sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), engines * setup.blocks * engine.block_size
     )
     logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size
-    size = 4 * (slots * 2 * (len(model.layers) + 1) * model.kv_heads * model.head_dim + logits)
+    size = 4 * (slots * model.kv_values + logits)
     if size > limits.NUMERIC_BYTES:
         raise InputError(
             f"mode: this numeric run would hold {size / 2**30:.0f} GiB of KV and logits, over the limit of "

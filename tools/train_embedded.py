@@ -1,4 +1,4 @@
-"""Train the embedded model and write `sim/models/embedded.npz`. Needs torch; about 20 minutes on two cores.
+"""Train the embedded model and write `sim/models/embedded.npz`. Needs torch; about 25 minutes on two cores.
 
 Three phases. `grounding` teaches the base to follow images, on short documents and with extra weight on the letters
 that an image settles. It must come first: a model that has learnt the text ignores images for good. `text` goes on
@@ -19,10 +19,10 @@ from torch.nn import functional
 
 from sim.models import corpus
 
-WIDTH, KV_HEADS, HEAD_DIM, FFN = 64, 2, 16, 128
-# A run's time goes by query heads. One layer groups them, so that a kernel that pairs heads wrongly shows.
-Q_HEADS = (2, 4)
-DRAFT_Q_HEADS, DRAFT_FFN = 2, 32
+WIDTH, HEAD_DIM, FFN = 64, 16, 128
+# Query and KV heads. A run's time goes by them, so only one layer has enough to show a kernel that pairs them wrongly.
+HEADS = ((2, 1), (4, 2))
+DRAFT_HEADS, DRAFT_FFN = (2, 1), 32
 EPS = 1e-5
 INV_FREQ = 1e6 ** (-torch.arange(HEAD_DIM // 2, dtype=torch.float64) / (HEAD_DIM // 2))
 ROPE_AXES = torch.tensor([0, 1, 2, 0, 1, 2, 0, 0])
@@ -44,18 +44,19 @@ def norm(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class Layer(nn.Module):
-    def __init__(self, q_heads: int, ffn: int) -> None:
+    def __init__(self, q_heads: int, kv_heads: int, ffn: int) -> None:
         super().__init__()
+        self.kv_heads = kv_heads
         self.attention_norm, self.mlp_norm = gain(), gain()
-        self.qkv, self.out = linear(WIDTH, (q_heads + 2 * KV_HEADS) * HEAD_DIM), linear(q_heads * HEAD_DIM, WIDTH)
+        self.qkv, self.out = linear(WIDTH, (q_heads + 2 * kv_heads) * HEAD_DIM), linear(q_heads * HEAD_DIM, WIDTH)
         self.gate_up, self.down = linear(WIDTH, 2 * ffn), linear(ffn, WIDTH)
 
     def forward(self, x: Tensor, residual: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         qkv = (norm(x, self.attention_norm) @ self.qkv).unflatten(-1, (-1, HEAD_DIM)).transpose(1, 2)
-        qk, v = qkv.tensor_split([-KV_HEADS], 1)
+        qk, v = qkv.tensor_split([-self.kv_heads], 1)
         low, high = qk.chunk(2, -1)
         qk = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
-        q, k = qk.tensor_split([-KV_HEADS], 1)
+        q, k = qk.tensor_split([-self.kv_heads], 1)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         x = residual + mixed.transpose(1, 2).flatten(2) @ self.out
         gate, up = (norm(x, self.mlp_norm) @ self.gate_up).chunk(2, -1)
@@ -66,10 +67,10 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embedding = nn.Parameter(torch.randn(corpus.VOCAB_SIZE, WIDTH) * 0.5)
-        self.layers = nn.ModuleList(Layer(q_heads, FFN) for q_heads in Q_HEADS)
+        self.layers = nn.ModuleList(Layer(*heads, FFN) for heads in HEADS)
         self.final_norm, self.head = gain(), linear(WIDTH, corpus.VOCAB_SIZE)
         self.draft_embedding_norm, self.draft_hidden_norm = gain(), gain()
-        self.draft_join, self.draft_layer = linear(2 * WIDTH, WIDTH), Layer(DRAFT_Q_HEADS, DRAFT_FFN)
+        self.draft_join, self.draft_layer = linear(2 * WIDTH, WIDTH), Layer(*DRAFT_HEADS, DRAFT_FFN)
         self.vision_patch, self.vision_pool = linear(corpus.PATCH_VALUES, FFN), linear(FFN, FFN)
         self.vision_out = linear(FFN, WIDTH)
         self.probe = linear(WIDTH, 64)  # reads what an image shows from its features; not saved
@@ -205,7 +206,7 @@ class Phase(NamedTuple):
 PHASES = {
     "grounding": Phase(900, 5e-3, None, [1], (1.0, 1.0, 0.5)),
     "text": Phase(2800, 5e-3, 0.3, [0, 0, 0, 1, 1, 1, 1, 2], (1.0, 0.15, 0.05)),
-    "draft": Phase(700, 1e-2, 0.1, [0, 0, 1], (0.0, 1.0, 0.5)),
+    "draft": Phase(1000, 1e-2, 0.1, [0, 0, 1], (0.0, 1.0, 0.5)),
 }
 
 
@@ -242,8 +243,7 @@ def train(model: Model, name: str) -> None:
 def save(model: Model, path: Path) -> None:
     weights = {name: value.numpy().astype(np.float16) for name, value in model.state_dict().items()}
     del weights["probe"]
-    shape = {"kv_heads": KV_HEADS, "eps": EPS}
-    np.savez_compressed(path, inv_freq=INV_FREQ.numpy(), rope_axes=ROPE_AXES.numpy(), **shape, **weights)
+    np.savez_compressed(path, inv_freq=INV_FREQ.numpy(), rope_axes=ROPE_AXES.numpy(), eps=EPS, **weights)
 
 
 def main() -> None:

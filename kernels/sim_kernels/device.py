@@ -1,5 +1,7 @@
 """A simulated device's KV memory. Out of range, a write is dropped and a read gives zeros; the caller is told."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sim_kernels.arrays import Floats, Ints
@@ -10,23 +12,26 @@ from sim_kernels.noise import uniform
 class KvCache:
     """`blocks` is the size that the engine believes in. Memory is held only up to the highest block in use."""
 
-    def __init__(self, layers: int, blocks: int, kv_heads: int, block_size: int, head_dim: int) -> None:
+    def __init__(self, kv_heads: Sequence[int], blocks: int, block_size: int, head_dim: int) -> None:
+        """`kv_heads` has an entry for each layer."""
         self.blocks, self.block_size, self.held = blocks, block_size, 0
-        shape = (kv_heads, block_size, head_dim)
-        self._junk = (8 * uniform(0, np.arange(np.prod(shape))) - 4).astype(np.float32).reshape(shape)
-        self.data: Floats = np.zeros((layers, 2, 1, *shape), np.float32)
-        """[layers, k or v, held + 1, kv_heads, block_size, head_dim]. The last block stays zero."""
-        self._reserved = self.data  # what lies past `data` is untouched, and so costs no memory
+        junk = 8 * uniform(0, np.arange(max(kv_heads, default=0) * block_size * head_dim)) - 4
+        self._junk = junk.astype(np.float32).reshape(-1, block_size, head_dim)
+        self.data: list[Floats] = [np.zeros((2, 1, heads, block_size, head_dim), np.float32) for heads in kv_heads]
+        """For each layer, [k or v, held + 1, kv_heads, block_size, head_dim]. The last block stays zero."""
+        self._reserved = list(self.data)  # what lies past `data` is untouched, and so costs no memory
 
     def hold(self, blocks: int) -> None:
         """Make sure that ids below `blocks` have memory, as far as they are in range. New slots hold junk."""
-        if (held := self.held) < (size := min(blocks, self.blocks)):
-            if size >= self._reserved.shape[2]:
-                room = min(self.blocks, 3 * size) + 1
-                self._reserved = np.empty((*self.data.shape[:2], room, *self._junk.shape), np.float32)
-                self._reserved[:, :, :held] = self.data[:, :, :held]
-            self.data, self.held = self._reserved[:, :, : size + 1], size
-            self.data[:, :, held:size], self.data[:, :, size] = self._junk, 0
+        if (held := self.held) >= (size := min(blocks, self.blocks)):
+            return
+        for layer, old in enumerate(self.data):
+            if size >= self._reserved[layer].shape[1]:
+                self._reserved[layer] = np.empty((2, min(self.blocks, 3 * size) + 1, *old.shape[2:]), np.float32)
+                self._reserved[layer][:, :held] = old[:, :held]
+            grown = self.data[layer] = self._reserved[layer][:, : size + 1]
+            grown[:, held:size], grown[:, size] = self._junk[: old.shape[2]], 0
+        self.held = size
 
     def writable(self, slots: Ints) -> tuple[Ints, list[int]]:
         """`slots` with those that cannot be written dropped, and the rows whose slots were out of range."""
@@ -57,4 +62,5 @@ class KvCache:
         """Copy whole blocks from another device."""
         self.hold(int(blocks.max()) + 1)
         stored = blocks < self.held
-        self.data[:, :, blocks[stored]] = source.data[:, :, np.minimum(source_blocks[stored], source.held)]
+        for own, theirs in zip(self.data, source.data):
+            own[:, blocks[stored]] = theirs[:, np.minimum(source_blocks[stored], source.held)]

@@ -157,11 +157,11 @@ class DenseReference:
             normed = self._norm(x, layer.attention_norm)
             qkv = normed @ layer.qkv if layer.qkv_bias is None else normed @ layer.qkv + layer.qkv_bias
             qkv = qkv.reshape(len(x), -1, model.head_dim)
-            qk, v = np.split(qkv, [-model.kv_heads], 1)
+            qk, v = np.split(qkv, [-model.kv_heads(layer)], 1)
             if layer.qk_norm is not None:
                 qk[:] = self._norm(qk, layer.qk_norm)
             turned = (qk[..., :half] + 1j * qk[..., half:]) * turn[:, None]
-            q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [-model.kv_heads], 1)
+            q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [-model.kv_heads(layer)], 1)
             mixed = attend(q[wanted] / model.head_dim**0.5, k, v)
             x = residual = residual[wanted] + mixed.reshape(len(mixed), -1) @ layer.out
             gate, up = np.split(layer.gate_up, 2, 1)

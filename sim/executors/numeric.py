@@ -65,9 +65,11 @@ class NumericExecutor:
 
     def allocate(self, blocks: int) -> None:
         assert self._engine.block_size
-        shape = (blocks, self._model.kv_heads, self._engine.block_size, self._model.head_dim)
-        self.base_cache = KvCache(len(self._model.layers), *shape)
-        self.draft_cache = KvCache(int(self._mtp is not None), *shape)
+        model = self._model
+        self.base_cache, self.draft_cache = (
+            KvCache([model.kv_heads(layer) for layer in layers], blocks, self._engine.block_size, model.head_dim)
+            for layers in (model.layers, [model.draft.layer] if self._mtp and model.draft else [])
+        )
 
     def resize(self, blocks: int) -> None:
         self._parts.resize_caches(self.base_cache, self.draft_cache, blocks)

@@ -60,7 +60,6 @@ def load_checkpoint(name: str) -> Model:
             layers=[tensors.layer(f"model.layers.{n}.", *sizes) for n in range(shape.layers)],
             final_norm=tensors.take("model.norm.weight", shape.hidden),
             head=(embedding if tied else tensors.take("lm_head.weight", shape.vocab, shape.hidden)).T,
-            kv_heads=shape.kv_heads,
             eps=float(config.get("rms_norm_eps", 1e-6)),
             inv_freq=_inv_freq(config, shape.head_dim),
             rope_axes=np.zeros(shape.head_dim // 2, np.int64),

@@ -31,7 +31,6 @@ def load_embedded() -> Model:
         layers=[layer(name.removesuffix("qkv")) for name in sorted(w) if name[:6] == "layers" and name[-3:] == "qkv"],
         final_norm=w["final_norm"],
         head=w["head"],
-        kv_heads=int(w["kv_heads"]),
         eps=float(w["eps"]),
         inv_freq=w["inv_freq"],
         rope_axes=w["rope_axes"],

@@ -45,7 +45,6 @@ class Model:
     layers: list[Layer]
     final_norm: Floats
     head: Floats
-    kv_heads: int
     eps: float
     inv_freq: NDArray[np.float64]
     rope_axes: Ints
@@ -57,6 +56,15 @@ class Model:
     @property
     def head_dim(self) -> int:
         return 2 * len(self.inv_freq)
+
+    def kv_heads(self, layer: Layer) -> int:
+        return int(layer.qkv.shape[1] - len(layer.out)) // (2 * self.head_dim)
+
+    @property
+    def kv_values(self) -> int:
+        """Cached for one token, in base and draft."""
+        layers = [*self.layers, self.draft.layer] if self.draft else self.layers
+        return 2 * self.head_dim * sum(map(self.kv_heads, layers))
 
     @property
     def vocab_size(self) -> int:
