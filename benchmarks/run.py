@@ -1,8 +1,6 @@
 """Speed and memory, against baselines measured in the same run.
 
-    python benchmarks/run.py [--data DIR] [--only NAME,...] [--repeats N] [--aisimulate VENV]
-
-CPU time is given in millions of events of a bare SimPy loop, which is timed before and after each command.
+python benchmarks/run.py [--data DIR] [--only NAME,...] [--repeats N] [--aisimulate VENV]
 """
 
 import argparse
@@ -12,34 +10,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+
+from meter import Cost, meter
 
 HERE = Path(__file__).parent
-BARE_LOOP = """
-import simpy, time
-def ticks(env):
-    for _ in range(1_000_000):
-        yield env.timeout(1)
-env = simpy.Environment()
-env.process(ticks(env))
-start = time.process_time()
-env.run()
-print(time.process_time() - start)
-"""
-
-
-class Cost(NamedTuple):
-    events: float  # millions
-    cpu_s: float
-    wall_s: float
-    megabytes: float
-
-    def __str__(self) -> str:
-        elapsed = f"{self.events * self.wall_s / self.cpu_s:6.2f} M elapsed ({self.wall_s:6.2f} s)"
-        return f"{self.events:6.2f} M events of CPU ({self.cpu_s:6.2f} s), {elapsed}, {self.megabytes:5.0f} MB"
 
 
 class Bench:
@@ -48,21 +24,8 @@ class Bench:
 
     def measure(self, label: str, command: list, repeats: int | None = None) -> Cost:
         """The median of a few whole processes."""
-
-        def unit() -> float:
-            return float(subprocess.check_output([sys.executable, "-c", BARE_LOOP]))
-
-        costs, before = [], unit()
-        for _ in range(repeats or self.args.repeats):
-            start = time.perf_counter()
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=self.scratch)
-            _, status, usage = os.wait4(process.pid, 0)
-            wall, cpu, after = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, unit()
-            if status:
-                sys.exit(f"{label} failed: {command}")
-            costs.append(Cost(2 * cpu / (before + after), cpu, wall, usage.ru_maxrss / 1024))
-            before = after
-        cost = sorted(costs)[len(costs) // 2]
+        costs = sorted(meter(command, self.scratch) for _ in range(repeats or self.args.repeats))
+        cost = costs[len(costs) // 2]
         print(f"{label:<34} {cost}", flush=True)
         return cost
 
