@@ -9,6 +9,7 @@ from sim.engine.request import Request
 from sim.executors.evidence import Forward, Piece
 
 StepId = tuple[int, int]
+_MIXED = "mixed (prefill and decode rows)"
 _BLOCK_ID = "a block id of {} and above"
 
 
@@ -21,7 +22,7 @@ def _traits(
     with_image = [p for p in base.pieces if requests[p.request].spec.images]
     drafted = [p for forward in forwards if forward.depth == 1 for p in forward.pieces if not p.prefill]
     traits = {
-        "mixed (prefill and decode rows)": prefills and decodes,
+        _MIXED: prefills and decodes,
         "prefill rows": prefills,
         "decode rows": decodes,
         "several requests": len(base.pieces) > 1,
@@ -103,7 +104,8 @@ def find_pattern(checker: Checker, requests: list[Request], block_size: int, k: 
         for piece in (piece for forward in forwards for piece in forward.pieces):
             seen[piece.request] = piece.start + piece.rows
     shared = sorted(set.intersection(*(traits[step] for step in failing)))
-    shared = [name for name in shared if not (name.endswith(" rows") and any(o.startswith("mixed") for o in shared))]
+    if _MIXED in shared:  # which says both
+        shared = [name for name in shared if name not in ("prefill rows", "decode rows")]
     sizes = {step: _sizes(by_step[step], block_size) for step in failing | clean}
     bounds = {name: min(sizes[step][name] for step in failing) for name in sizes[min(failing)]}
     outside = [block for forward in checker.forwards for _, block in forward.stray_reads if block >= 0]

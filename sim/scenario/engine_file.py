@@ -23,7 +23,8 @@ _ALIASES = {
 _SPECULATIVE_VALUES = {"eagle": "eagle3", "ngram_match": "ngram", "topp": "top_p"}
 _HARMLESS = re.compile(
     r"(.*_)?(ports?|host|parser|parser_plugin|template|log|logs|tokenizer|revision|dir|path|token)(_.*)?"
-    r"|speculative_config.model|served_model_name|api_key|trust_remote_code|load_choices|load_format|seed|ssl_.*|allowed_.*"
+    r"|speculative_config.model|served_model_name|api_key|trust_remote_code|load_choices|load_format|seed"
+    r"|ssl_.*|allowed_.*"
     r"|tokenizer_mode|enable_auto_tool_choice|.*_visible_devices|generation_config|enable_mm|ips|pod_ips"
 )
 _FASTDEPLOY_V1_IGNORES = (
