@@ -31,6 +31,7 @@ def test_right_kernels_pass(cli, arguments):
     assert done.status == 0, done.out
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_kernel_on_torchs_attention_passes(cli, dtype):
     if not importlib.util.find_spec("torch"):

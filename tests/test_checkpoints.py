@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +62,20 @@ def check_against(transformers, monkeypatch, name, folder):
     return result
 
 
+def test_a_prompt_is_neither_truncated_nor_padded(smol, tmp_path):
+    (tmp_path / "m").mkdir()
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / "m" / name).symlink_to(Path(smol, name))
+    truncation = {"max_length": 2, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
+    padding = {"strategy": {"Fixed": 16}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "<pad>"}
+    tokenizer = json.loads(Path(smol, "tokenizer.json").read_text())
+    write("m/tokenizer.json", json.dumps(tokenizer | {"truncation": truncation, "padding": padding}))
+    request = {"prompt": PROMPTS[0], "input_len": 1, "output_len": 2}
+    result = sim.run({"numerics": {"model": "m", "temperature": 0}, "workload": {"requests": [request]}})
+    assert result.passed and result.requests[0]["input_len"] == 5 and "Paris" in result.outputs[0]["text"]
+
+
+@pytest.mark.peers
 def test_smollm2(transformers, smol, monkeypatch):
     result = check_against(transformers, monkeypatch, SMOL, smol)
     assert "Paris" in result.outputs[0]["text"] and result.summary["spec_decode_acceptance_rate"] > 0
@@ -69,6 +84,7 @@ def test_smollm2(transformers, smol, monkeypatch):
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 100.0, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize(
     ("kind", "more"),
     [
@@ -108,6 +124,7 @@ def test_what_cannot_run_rightly_is_refused(smol, tmp_path, change, named):
         sim.run({"numerics": {"model": "m"}})
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize(
     "kind", ["qwen2_moe", "gemma2", "phi3", "glm4_moe", "gpt_oss", "ernie4_5", "olmoe", "ernie4_5_moe"]
 )

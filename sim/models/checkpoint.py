@@ -45,12 +45,10 @@ def load_checkpoint(name: str) -> Model:
         raise InputError(f"numerics.model: {name} needs *.safetensors and tokenizer.json. Save it in that form.")
     with ExitStack() as stack:
         try:
-            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            tokenizer = _for_whole_prompts(Tokenizer.from_file(str(folder / "tokenizer.json")))
             tensors = _Tensors(name, [stack.enter_context(safe_open(shard, "np")) for shard in shards])
         except Exception as error:  # both libraries raise plain exceptions
             raise InputError(f"numerics.model: {name} cannot be read ({error}). Fetch it again.") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
         embedding = tensors.take("model.embed_tokens.weight", shape.vocab, shape.hidden)
         tied = shape.tied_head and "lm_head.weight" not in tensors.left
         sizes = (shape.hidden, shape.q_heads, shape.kv_heads, shape.head_dim, shape.ffn)
@@ -69,6 +67,17 @@ def load_checkpoint(name: str) -> Model:
     if unused := [tensor for tensor in tensors.left if "rotary_emb" not in tensor]:
         raise InputError(f"numerics.model: {name} has weights that the kernels lack, such as {unused[0]}.")
     return model
+
+
+def _for_whole_prompts(tokenizer: Any) -> Any:
+    """The tokenizer without truncation or padding. Both APIs are in use, since transformers pins the older one."""
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+        tokenizer.truncation = None
+        tokenizer.padding = None
+        return tokenizer.compile()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def _fetch(name: str, patterns: list[str]) -> Path:
