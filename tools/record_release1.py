@@ -1,0 +1,74 @@
+"""Record what release 1 gives, for `tests/test_release1.py` to hold.
+
+    PYTHON tools/record_release1.py                   with a Python that has release 1 installed
+    python tools/record_release1.py NAME "REASON"     with today's code, when a scenario's times become truer
+
+The second form leaves release 1's record alone, and adds to `truer.json`.
+"""
+
+import argparse
+import inspect
+import json
+import sys
+from pathlib import Path
+
+import yaml
+
+import sim
+import sim_kernels
+from sim.cli.parser import _build
+from sim.scenario.loading import all_keys
+
+FOLDER = Path(__file__).parent.parent / "tests/release1"
+RESULT_NAMES = ("summary", "scenario", "passed", "requests", "outputs", "accepted", "save")
+
+
+def scenarios() -> dict:
+    listed = yaml.safe_load((FOLDER / "scenarios.yaml").read_text("utf-8"))
+    return {name: scenario for name, scenario in listed.items() if not name.startswith(".")}
+
+
+def results(scenario: dict) -> dict:
+    result = sim.run(scenario)
+    rows = result.requests
+    return {"summary": result.summary, "requests": {column: [row[column] for row in rows] for column in rows[0]}}
+
+
+def surface() -> dict:
+    """The names, arguments, flags and keys that users' programs may depend on."""
+
+    def arguments(function) -> list[str]:
+        return [f"{p.name}: {p.kind.name}" for p in inspect.signature(function).parameters.values()]
+
+    def flags(command: argparse.ArgumentParser) -> list[str]:
+        return [
+            f"{name} {choice}".strip()
+            for action in command._actions
+            for name in action.option_strings or [action.dest]
+            for choice in ("", *(action.choices or ()))
+        ]
+
+    functions = [sim.load, sim.run, sim.sweep, sim.Result.save, *map(vars(sim_kernels).get, sim_kernels.__all__)]
+    result = sim.run({"mode": "timing"})
+    return {
+        "names": sim.__all__,
+        "result": [name for name in RESULT_NAMES if hasattr(result, name)],
+        "arguments": {function.__name__: arguments(function) for function in functions},
+        "flags": {name: flags(command) for name, command in _build()[1].items()},
+        "keys": list(all_keys(sim.Scenario)),
+    }
+
+
+def write(name: str, entries: dict) -> None:
+    lines = [f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in entries.items()]
+    (FOLDER / name).write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        name, reason = sys.argv[1:]
+        truer = json.loads((FOLDER / "truer.json").read_text("utf-8"))
+        write("truer.json", truer | {name: {"reason": reason, **results(scenarios()[name])}})
+    else:
+        write("results.json", {name: results(scenario) for name, scenario in scenarios().items()})
+        write("surface.json", surface())
