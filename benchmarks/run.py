@@ -115,7 +115,9 @@ if __name__ == "__main__":
     parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")
     arguments = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # as for a user, the source is compiled only once
-    subprocess.run([sys.executable, "-c", "import sim.cli.running, sim.numeric_run, sim.results.record"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sim.cli.running, sim.assembly.numeric_run, sim.results.record"], check=True
+    )
     with tempfile.TemporaryDirectory() as folder:
         for benchmark in arguments.only.split(","):
             getattr(Bench(arguments, Path(folder)), benchmark)()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sim.api import run, sweep
-    from sim.errors import InputError
+    from sim.core.errors import InputError
     from sim.results.result import Result
     from sim.scenario.loading import load
     from sim.scenario.schema import Scenario
@@ -17,7 +17,7 @@ __all__ = ["InputError", "Result", "Scenario", "load", "run", "sweep"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
     "Result": "results.result",
     "Scenario": "scenario.schema",
     "load": "scenario.loading",

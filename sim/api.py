@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sim.errors import InputError
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation
+from sim.core.errors import InputError
 from sim.results.result import Result
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.setup import resolve
-from sim.simulation import Simulation
+from sim.studies.search.sweep import run_sweep
 
 ScenarioLike = Scenario | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -50,6 +51,4 @@ def sweep(
     With `out`, finished runs are stored there and a second call resumes. `jobs` defaults to the local cores, and
     `cluster` is the address of a Dask scheduler.
     """
-    from sim.search.sweep import run_sweep
-
     return run_sweep(_scenario(scenario, overrides), out, jobs, cluster).rows

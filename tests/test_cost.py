@@ -8,10 +8,10 @@ import pytest
 from conftest import listed, write
 
 import sim
-from sim.calibration.measurements import read_measurements
+from sim.assembly.setup import resolve
 from sim.cost.model_config import load_shape, model_presets
 from sim.cost.tables import Tables
-from sim.setup import resolve
+from sim.studies.calibration.measurements import read_measurements
 
 # Billions of parameters as the checkpoints hold them, and KiB of 16-bit KV a token.
 PUBLISHED = {

@@ -8,13 +8,13 @@ from conftest import CONFIGS, listed, mtp
 from scipy.special import softmax
 
 import sim
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation
 from sim.checks.reference import _causal
 from sim.cluster.network import Network, topology
 from sim.engine.gaps import Gaps
 from sim.executors.parts import NumericParts
 from sim.models import corpus
-from sim.setup import resolve
-from sim.simulation import Simulation
 from sim_kernels import cache_write, paged_attention
 
 VL = "Qwen2.5-VL-7B-Instruct"
@@ -232,8 +232,8 @@ def _die(*_):
 
 
 def test_a_killed_reference_is_a_message(cli, monkeypatch):
-    monkeypatch.setattr("sim.numeric_run._APART_SECONDS", 0)
-    monkeypatch.setattr("sim.parallel.processes.has_spare_core", lambda: True)
+    monkeypatch.setattr("sim.assembly.numeric_run._APART_SECONDS", 0)
+    monkeypatch.setattr("sim.io.processes.has_spare_core", lambda: True)
     monkeypatch.setattr("sim.checks.checker._compare", _die)
     done = cli("--set", "workload.num_prompts=2")
     assert done.status == 2 and "reference's process was killed" in done.err

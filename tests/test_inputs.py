@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sim
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import build_workload
 from sim.cli import main
 from sim.scenario.loading import all_keys
-from sim.setup import resolve
-from sim.simulation import build_workload
 
 AZURE = (
     "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 "

@@ -18,9 +18,9 @@ from sim.scenario.loading import all_keys
 FORBIDDEN = {
     "kernels": r"sim\b|sim_dashboards",
     "dashboards": r"sim\b|sim_kernels",
-    "sim/engine": r"sim\.(?!engine|cost|scenario|workload)|sim_dashboards",
+    "sim/engine": r"sim\.(?!engine|cost|scenario|workload|core)|sim_dashboards",
     "sim/executors": r"sim\.(checks|faults|cli)",
-    **dict.fromkeys(("sim/search", "sim/debugging", "sim/calibration", "sim/parallel"), r"sim\.cli|sim_dashboards"),
+    **dict.fromkeys(("sim/studies",), r"sim\.cli|sim_dashboards"),
     "sim/checks": r"sim\.(faults|cli)",
     "sim/checks/reference.py": r"sim_kernels\.(?!arrays)|sim\.executors\.(?!evidence)",
 }

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from random_scenarios import findings, random_setting, random_workload
 
 import sim
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation
 from sim.results.result import Result
 from sim.scenario.loading import from_mapping
-from sim.setup import resolve
-from sim.simulation import Simulation
 
 seeds = st.integers(0, 10**9)
 

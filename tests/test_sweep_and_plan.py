@@ -12,9 +12,9 @@ from conftest import CONFIGS, mtp, write
 from scipy import stats
 
 import sim
-from sim.parallel.tasks import Task, run_task
-from sim.parallel.workers import Workers
 from sim.scenario.loading import files_named
+from sim.studies.parallel.tasks import Task, run_task
+from sim.studies.parallel.workers import Workers
 
 SWEEP = [sys.executable, "-m", "sim", "sweep", "s.yaml", "--no-dashboard", "--out"]
 

@@ -13,13 +13,13 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import sim
-from sim import files
-from sim.calibration.calibrate import calibrate
-from sim.calibration.measurements import read_measurements
+from sim.assembly.setup import resolve
 from sim.cost.hardware import Coefficients, Profile
 from sim.cost.model_config import PRESETS
 from sim.cost.tables import Tables
-from sim.setup import resolve
+from sim.io import files
+from sim.studies.calibration.calibrate import calibrate
+from sim.studies.calibration.measurements import read_measurements
 
 KERNEL_COEFFICIENTS = [
     "bandwidth_efficiency",

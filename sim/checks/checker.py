@@ -13,12 +13,12 @@ from sim.checks import distribution, invariants
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import STAGES, Finding
+from sim.core.errors import InputError
 from sim.engine.request import Batch
 from sim.engine.scheduler import Scheduler
-from sim.errors import InputError
 from sim.executors.evidence import Forward, Transcript
-from sim.models import load_model
-from sim.parallel import processes
+from sim.io import processes
+from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
 from sim.workload.spec import RequestSpec
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from sim.cli.parser import parse
-from sim.errors import InputError, log
+from sim.core.errors import InputError, log
 
 _INTERRUPTED = 130
 

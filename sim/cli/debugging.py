@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from sim import files
 from sim.cli.output import out_file, progress_bar, say, scenario_from, show, table
-from sim.errors import InputError
+from sim.core.errors import InputError
+from sim.io import files
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
@@ -57,7 +57,7 @@ def _explanation(blame: dict[str, Any]) -> None:
 
 
 def shrink(args: Namespace) -> int:
-    from sim.debugging.shrink import Shrinker
+    from sim.studies.debugging.shrink import Shrinker
 
     run, path = Path(args.run), out_file(args)
     findings, blame = _read_run(run)
@@ -86,7 +86,7 @@ def shrink(args: Namespace) -> int:
 
 
 def diagnose(args: Namespace) -> int:
-    from sim.debugging import diagnose as diagnosis
+    from sim.studies.debugging import diagnose as diagnosis
 
     scenario = scenario_from(args)
     with progress_bar("Trying each fault"):

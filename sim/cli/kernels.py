@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sim.cli.output import out_folder, progress_bar, say, show, table
-from sim.errors import InputError, suggest
+from sim.core.errors import InputError, suggest
 from sim.kernelcheck import check
 from sim.kernelcheck.case import Case
 from sim.kernelcheck.data import Options

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sim import files
 from sim.cli.output import say, show, table
 from sim.cost.hardware import hardware_presets, load_hardware, shipped_profile
 from sim.cost.model_config import load_shape, model_presets
+from sim.io import files
 from sim.scenario.loading import inner_model
 from sim.scenario.schema import Scenario
 

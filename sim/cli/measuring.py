@@ -4,15 +4,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from sim import files
-from sim.calibration.measurements import read_measurements
 from sim.cli.output import out_file, out_folder, progress_bar, say, scenario_from, show, table
+from sim.io import files
 from sim.results import folder
+from sim.studies.calibration.measurements import read_measurements
 from sim_dashboards import study_words
 
 
 def calibrate(args: Namespace) -> int:
-    from sim.calibration import calibrate as fitting
+    from sim.studies.calibration import calibrate as fitting
 
     scenario, path = scenario_from(args), out_file(args)
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
@@ -38,7 +38,7 @@ def _calibration_report(report: dict[str, Any]) -> None:
 
 
 def validate(args: Namespace) -> int:
-    from sim.calibration import validate as scoring
+    from sim.studies.calibration import validate as scoring
 
     scenario, path = scenario_from(args), out_folder(args, "validation")
     measurements = read_measurements(scenario, [Path(name) for name in args.data])

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sim import files
-from sim.errors import InputError
+from sim.core.errors import InputError
+from sim.io import files
 from sim.results import folder
 from sim.scenario import loading
 from sim.scenario.schema import Scenario

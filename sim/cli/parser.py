@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 import sim
-from sim.errors import suggest
+from sim.core.errors import suggest
 
 _SHARED: dict[str, dict[str, Any]] = {
     "--set": {"action": "append", "default": [], "metavar": "KEY=VALUE", "help": "override a scenario key; may repeat"},

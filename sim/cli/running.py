@@ -5,15 +5,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from sim import files
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation
 from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
-from sim.errors import InputError, log
+from sim.core.errors import InputError, log
+from sim.io import files
 from sim.results.result import Result
 from sim.results.summary import passed
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.setup import resolve
-from sim.simulation import Simulation
 from sim_dashboards import run_words
 
 
@@ -68,7 +68,7 @@ def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
 
 
 def incident(args: Namespace) -> int:
-    from sim.debugging.incidents import find_incident, run_incident
+    from sim.studies.debugging.incidents import find_incident, run_incident
 
     name = find_incident(args.name)
     path = out_folder(args, name)

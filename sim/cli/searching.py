@@ -4,17 +4,17 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from sim import files
 from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
-from sim.errors import InputError, log
+from sim.core.errors import InputError, log
+from sim.io import files
 from sim.results import folder
 from sim.scenario import loading
 from sim_dashboards import study_words, words
 
 
 def sweep(args: Namespace) -> int:
-    from sim.search.store import default_folder
-    from sim.search.sweep import run_sweep
+    from sim.studies.search.store import default_folder
+    from sim.studies.search.sweep import run_sweep
 
     scenario = scenario_from(args)
     path = Path(args.out or default_folder(f"{Path(args.scenario).stem}-sweep", scenario))
@@ -47,8 +47,8 @@ def _sweep_report(summary: dict[str, Any]) -> None:
 
 
 def plan(args: Namespace) -> int:
-    from sim.parallel.workers import Workers
-    from sim.search.plan import Planner
+    from sim.studies.parallel.workers import Workers
+    from sim.studies.search.plan import Planner
 
     scenario, path = scenario_from(args), out_folder(args, f"{Path(args.scenario).stem}-plan")
     with progress_bar("Planning"), Workers(args.jobs, args.cluster, loading.files_named(scenario)) as workers:

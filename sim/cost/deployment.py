@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sim.core.errors import InputError, suggest
 from sim.cost.hardware import Hardware
 from sim.cost.shape import ModelShape
-from sim.errors import InputError, suggest
 from sim.scenario.schema import Engine
 
 EAGLE3_VOCAB = 32_000

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from sim import files
+from sim.core.errors import InputError, brief, suggest
 from sim.cost.model_config import PRESETS
-from sim.errors import InputError, brief, suggest
+from sim.io import files
 from sim.scenario.loading import validated
 from sim.scenario.schema import Cards, Section, Share, key
 

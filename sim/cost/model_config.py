@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sim import files
+from sim.core.errors import InputError, brief, log, suggest
 from sim.cost.shape import Experts, LatentAttention, ModelShape, VisionTower
-from sim.errors import InputError, brief, log, suggest
+from sim.io import files
 
 PRESETS = Path(__file__).with_name("presets")
 # Decoders with a gated MLP and attention in every layer. Anything else would be priced wrongly.

@@ -8,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sim import files
+from sim.core.errors import InputError
 from sim.cost.analytic import AnalyticCost, Prefills, Times, times
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Coefficients
-from sim.errors import InputError
-from sim.workload import values
-from sim.workload.table import number_column, plain, read_table
+from sim.io import files, values
+from sim.io.table import number_column, plain, read_table
 
 _ONCE_A_STEP = ("embedding", "final_layernorm")
 _MLP = ("gate_up_proj", "act_fn", "down_proj")

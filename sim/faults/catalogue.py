@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from sim import files
+from sim.core.errors import InputError, brief, suggest
 from sim.engine.parts import EngineParts
-from sim.errors import InputError, brief, suggest
 from sim.executors.parts import NumericParts
 from sim.faults import engine, numeric
+from sim.io import files
 from sim_kernels.cache_write import WritePaths, write_prefill
 from sim_kernels.noise import Stream
 

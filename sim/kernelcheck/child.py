@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from sim.errors import InputError
+from sim.core.errors import InputError
+from sim.io.usercode import check_signature, load_function
 from sim.kernelcheck.conventions import Array
 from sim.kernelcheck.data import Options
 from sim.kernelcheck.harness import judge, to_tensor
-from sim.usercode import check_signature, load_function
 
 Failure = tuple[str, str]
 _IMPORT_SECONDS = 180

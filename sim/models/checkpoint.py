@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim import files, limits
+from sim.core import limits
+from sim.core.errors import InputError, brief
 from sim.cost.model_config import load_shape
-from sim.errors import InputError, brief
+from sim.io import files
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats
 

@@ -10,8 +10,9 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from sim import files, limits
-from sim.errors import InputError
+from sim.core import limits
+from sim.core.errors import InputError
+from sim.io import files
 
 MARKER = ".mixstep"  # lists the files that are ours
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sim.assembly.simulation import Simulation
 from sim.executors.evidence import Forward
 from sim.results.summary import FORMAT_VERSION
-from sim.simulation import Simulation
 
 
 def build_record(run: Simulation) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sim import files
+from sim.assembly.simulation import Simulation
+from sim.io import files
 from sim.results import folder
 from sim.results.latencies import Latencies
 from sim.results.summary import passed, summarise
 from sim.scenario.schema import Scenario
-from sim.simulation import Simulation
 
 
 class Result:

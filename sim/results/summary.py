@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from sim.assembly.simulation import Simulation
 from sim.cost.analytic import Price
 from sim.engine.gaps import Gaps
 from sim.engine.request import Limit
 from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, statistics
-from sim.simulation import Simulation
 
 FORMAT_VERSION = 1
 

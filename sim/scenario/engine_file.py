@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sim import files
-from sim.errors import InputError, log
+from sim.core.errors import InputError, log
+from sim.io import files
 from sim.scenario.launch_line import is_launch_line, parse_launch_line
 from sim.scenario.loading import given_keys, validated
 from sim.scenario.schema import Engine, Speculation

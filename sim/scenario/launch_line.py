@@ -4,8 +4,8 @@ import re
 import shlex
 from typing import Any
 
-from sim import files
-from sim.errors import InputError, log
+from sim.core.errors import InputError, log
+from sim.io import files
 
 _PROGRAM = re.compile(r"(?:.*/)?(vllm|fastdeploy)(\.entrypoints.*|-openai.*|-(cuda|xpu).*|:.*|)")
 

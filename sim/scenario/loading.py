@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from sim import files
-from sim.errors import InputError, brief, log, suggest
+from sim.core.errors import InputError, brief, log, suggest
+from sim.io import files
 from sim.scenario.launch_line import is_launch_line
 from sim.scenario.schema import Engine, Scenario
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sim import limits
-from sim.errors import InputError, log
+from sim.core import limits
+from sim.core.errors import InputError, log
 from sim.scenario.schema import ListedRequest, Workload
 from sim.workload.spec import RequestSpec, image_grid, place_images
 from sim.workload.traces import Trace, read_prompts, read_trace

@@ -9,11 +9,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sim import files, limits
-from sim.errors import InputError, brief, log, suggest
+from sim.core import limits
+from sim.core.errors import InputError, brief, log, suggest
+from sim.io import files, values
+from sim.io.table import Row, Table, plain, read_table
 from sim.scenario.schema import Workload
-from sim.workload import values
-from sim.workload.table import Row, Table, plain, read_table
 
 T = TypeVar("T")
 

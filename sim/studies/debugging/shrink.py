@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from sim.errors import InputError
-from sim.parallel.tasks import Task, run_task
+from sim.assembly.simulation import build_workload
+from sim.core.errors import InputError
 from sim.results.summary import findings_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.simulation import build_workload
+from sim.studies.parallel.tasks import Task, run_task
 from sim.workload.build import as_listed
 from sim.workload.spec import image_grid
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from sim.debugging.conditions import CHANGES, can_act
-from sim.debugging.cut_down import cut_down
-from sim.errors import log
+from sim.assembly.setup import resolve
+from sim.core.errors import log
 from sim.faults.catalogue import FAULTS
-from sim.parallel.tasks import Outcome, Task
-from sim.parallel.workers import Workers
 from sim.results.summary import FORMAT_VERSION, findings_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.setup import resolve
+from sim.studies.debugging.conditions import CHANGES, can_act
+from sim.studies.debugging.cut_down import cut_down
+from sim.studies.parallel.tasks import Outcome, Task
+from sim.studies.parallel.workers import Workers
 
 SYMPTOMS = ("low-acceptance", "garbled", "stall", "leak")
 _ACCEPTANCE_POINTS = 3.0

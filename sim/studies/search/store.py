@@ -6,12 +6,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sim import files
-from sim.errors import InputError
-from sim.parallel.tasks import Outcome
+from sim.core.errors import InputError
+from sim.io import files
 from sim.results import folder
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
+from sim.studies.parallel.tasks import Outcome
 
 FORMAT_VERSION = 1
 _FILES = ("sweep.json", "scenario.yaml", "runs.jsonl", "results.csv", "summary.json", "dashboard.html")

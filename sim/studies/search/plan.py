@@ -9,18 +9,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from sim.assembly.setup import resolve
+from sim.core.errors import InputError, suggest
 from sim.cost.hardware import load_hardware
-from sim.errors import InputError, suggest
-from sim.parallel.tasks import Outcome, Task
-from sim.parallel.workers import Workers
 from sim.results.summary import FORMAT_VERSION, passed
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
-from sim.search.launch import launch_files
-from sim.search.points import plain
-from sim.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
-from sim.setup import resolve
+from sim.studies.parallel.tasks import Outcome, Task
+from sim.studies.parallel.workers import Workers
+from sim.studies.search.launch import launch_files
+from sim.studies.search.points import plain
+from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
 
 _REPLICAS = "cluster.replicas"
 _DEFAULT_SEARCH = {_REPLICAS: list(range(1, 65))}

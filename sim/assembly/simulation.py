@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from simpy import Environment
 
-from sim import limits
+from sim.assembly.setup import Setup
 from sim.checks import invariants
 from sim.cluster.routers import Router
+from sim.core import limits
+from sim.core.errors import InputError
 from sim.engine.arrivals import Arrivals
 from sim.engine.cohort import Cohort
 from sim.engine.gaps import Gaps
@@ -22,14 +24,12 @@ from sim.engine.request import Request
 from sim.engine.scheduler import Scheduler
 from sim.engine.stages import Executor, stage_order
 from sim.engine.step_log import StepLog
-from sim.errors import InputError
 from sim.executors.timing import TimingExecutor
 from sim.scenario.schema import Scenario
-from sim.setup import Setup
 from sim.workload.build import Requests, build
 
 if TYPE_CHECKING:
-    from sim.numeric_run import NumericRun
+    from sim.assembly.numeric_run import NumericRun
 
 Progress = Callable[[int, int], None]
 """Told the requests that have ended, and how many there are."""
@@ -37,7 +37,7 @@ Progress = Callable[[int, int], None]
 
 def build_workload(scenario: Scenario) -> Requests:
     def tokenise(text: str) -> Sequence[int]:
-        from sim.models import load_model
+        from sim.models.loading import load_model
 
         return load_model(scenario.numerics.model).encode(text)
 
@@ -71,7 +71,7 @@ class Simulation:
 
         self.numeric: NumericRun | None = None
         if scenario.mode == "numeric":
-            from sim import numeric_run
+            from sim.assembly import numeric_run
 
             self.numeric = numeric_run.NumericRun(setup, numeric_parts, self.requests)
         self._timing, self._stepwise = TimingExecutor(scenario.seed, setup.acceptance, accepted), stepwise

@@ -3,10 +3,10 @@
 from bisect import bisect_right
 from typing import Any
 
-from sim.models import load_model
-from sim.numeric_run import estimate_seconds
-from sim.setup import Setup
-from sim.simulation import Simulation
+from sim.assembly.numeric_run import estimate_seconds
+from sim.assembly.setup import Setup
+from sim.assembly.simulation import Simulation
+from sim.models.loading import load_model
 from sim.workload.build import as_listed
 from sim.workload.spec import RequestSpec, place_images
 

@@ -7,17 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sim import limits
-from sim.errors import InputError, log
+from sim.core import limits
+from sim.core.errors import InputError, log
 from sim.executors.timing import acceptance_by_position
-from sim.parallel.tasks import Outcome, Task
-from sim.parallel.workers import Workers
 from sim.results.summary import findings_of, passed
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
-from sim.search.points import summarise_points
-from sim.search.store import FORMAT_VERSION, Store
+from sim.studies.parallel.tasks import Outcome, Task
+from sim.studies.parallel.workers import Workers
+from sim.studies.search.points import summarise_points
+from sim.studies.search.store import FORMAT_VERSION, Store
 
 DRAFT_LENGTH = "engine.speculative_config.num_speculative_tokens"
 _CHECK_KEYS = ("diverged_requests", "max_logit_error", "output_digest")

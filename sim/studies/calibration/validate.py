@@ -4,14 +4,13 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from sim import api
-from sim.calibration.measurements import Measurement
-from sim.errors import InputError, log
-from sim.parallel.tasks import Task
-from sim.parallel.workers import Workers
+from sim.core.errors import InputError, log
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
+from sim.studies.calibration.measurements import Measurement
+from sim.studies.parallel.tasks import Task, run_here
+from sim.studies.parallel.workers import Workers
 
 
 def predict(
@@ -46,7 +45,7 @@ def validate(scenario: Scenario, measurements: list[Measurement], jobs: int | No
         predictions = predict(workers, scenario, [(measurement, None) for measurement in measurements])
     by_request = []
     for measurement in [m for m in measurements if m.ttfts_ms][:8]:
-        result = api.run(scenario, measurement.overrides)
+        result = run_here(scenario, measurement.overrides)
         predicted = [row["ttft_ms"] for row in result.requests if row["ttft_ms"] is not None]
         if abs(len(predicted) - len(measurement.ttfts_ms)) > 0.05 * len(predicted):
             log.warning(

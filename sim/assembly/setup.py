@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sim.assembly.notes import scenario_notes
+from sim.core.errors import InputError
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
 from sim.cost.model_config import choose_model, load_shape
-from sim.errors import InputError
 from sim.executors.timing import acceptance_by_position
-from sim.notes import scenario_notes
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Engine, Scenario
 

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from sim.calibration.measurements import Measurement
-from sim.calibration.validate import predict, score
+from sim.core.errors import InputError
 from sim.cost.hardware import Coefficients, Profile, load_hardware, shipped_profile
-from sim.errors import InputError
-from sim.parallel.workers import Workers
 from sim.scenario.schema import Scenario
+from sim.studies.calibration.measurements import Measurement
+from sim.studies.calibration.validate import predict, score
+from sim.studies.parallel.workers import Workers
 
 Vector = NDArray[np.float64]
 NAMES = list(Coefficients.model_fields)

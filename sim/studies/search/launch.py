@@ -6,12 +6,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sim import api
+from sim.assembly.setup import Setup
 from sim.cost.model_config import preset_name
-from sim.parallel.tasks import Outcome
 from sim.scenario.engine_file import EngineFile
 from sim.scenario.schema import Engine
-from sim.setup import Setup
+from sim.studies.parallel.tasks import Outcome, run_here
 
 _ALWAYS = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size")
 _BOTH = (
@@ -76,7 +75,7 @@ def _benchmark(setup: Setup, outcome: Outcome, model: str) -> dict[str, str]:
     else:
         load, workload["request_rate"] = "request_rate", float(f"{(rate or math.inf) / replicas:.3g}")
     alone = {"workload": workload, "cluster": {}}
-    predicted = api.run(scenario, alone).summary
+    predicted = run_here(scenario, alone).summary
     bounds = " ".join(f"{name.removesuffix('_ms')}:{ms:g}" for name, ms in scenario.slo.bounds.items())
     return {
         "benchmark": f"vllm bench serve --model {shlex.quote(model)} --dataset-name random "

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from sim import files, limits
+from sim.core import limits
+from sim.core.errors import InputError, brief
 from sim.cost.hardware import load_hardware
 from sim.cost.model_config import choose_model, preset_name
-from sim.errors import InputError, brief
+from sim.io import files, values
+from sim.io.table import Table, number_column, plain, read_table
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Engine, Scenario
-from sim.workload import values
-from sim.workload.table import Table, number_column, plain, read_table
 
 _SWEEP_COLUMNS = ("inputlen", "outputlen", "concurrency")
 _FIGURES = ("mean_ttft_ms", "p99_ttft_ms", "mean_tpot_ms", "mean_e2el_ms")

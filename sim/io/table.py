@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from sim import files, limits
-from sim.errors import InputError, brief
-from sim.workload import values
+from sim.core import limits
+from sim.core.errors import InputError, brief
+from sim.io import files, values
 
 _HEADER_WITHIN_LINES = 50
 Row = tuple[int, dict[str, Any]]

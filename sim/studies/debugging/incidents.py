@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sim import api, files
-from sim.errors import InputError, suggest
-from sim.parallel.tasks import Task
-from sim.parallel.workers import Workers
+from sim.core.errors import InputError, suggest
+from sim.io import files
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
+from sim.studies.parallel.tasks import Task, run_here
+from sim.studies.parallel.workers import Workers
 
 Overrides = dict[str, Any]
 
@@ -80,7 +80,9 @@ def run_incident(name: str, overrides: Mapping[str, Any], out: Path, force: bool
     scenario = loading.load(files.configs_folder() / "incidents" / f"{name}.yaml", overrides)
     folder.check_free(out, force)
     curve = incident.curve(scenario)
-    results = {label: api.run(scenario, changes) for label, changes in {"before": Overrides(), **incident.runs}.items()}
+    results = {
+        label: run_here(scenario, changes) for label, changes in {"before": Overrides(), **incident.runs}.items()
+    }
     with Workers() as workers:
         outcomes = workers.run([Task(loading.given_keys(scenario), changes) for _, _, changes in curve])
     figures = ("spec_decode_acceptance_rate", "peak_used_blocks", "output_throughput", "mean_ttft_ms", "p99_itl_ms")

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from sim.errors import InputError, suggest
+from sim.core.errors import InputError, suggest
 
 
 def check_signature(function: Callable[..., Any], target: str, arrays: int, keywords: Sequence[str], cure: str) -> None:

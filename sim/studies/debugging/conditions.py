@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sim.setup import Setup
+from sim.assembly.setup import Setup
 
 _K = "engine.speculative_config.num_speculative_tokens"
 Change = Callable[[Setup, int], dict[str, Any]]

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.assembly.setup import Setup, resolve
+from sim.assembly.simulation import Simulation, build_workload
+from sim.core.errors import InputError, log
 from sim.cost.hardware import Profile
-from sim.errors import InputError, log
 from sim.results.latencies import Latencies
 from sim.results.result import Result
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.setup import Setup, resolve
-from sim.simulation import Simulation, build_workload
 from sim.workload.build import Requests
 
 Outcome = dict[str, Any]
@@ -28,6 +28,11 @@ class Task(NamedTuple):
     scenario: dict[str, Any]  # its given keys
     overrides: dict[str, Any]
     profile: dict[str, Any] | None = None
+
+
+def run_here(scenario: Scenario, overrides: dict[str, Any]) -> Result:
+    """One run in this process, for a study that needs more than its summary."""
+    return Result(Simulation(resolve(loading.override(scenario, overrides))).run())
 
 
 def run_task(task: Task) -> Outcome:

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sim import limits
+from sim.assembly.setup import Setup
 from sim.checks.checker import Checker
+from sim.core import limits
+from sim.core.errors import InputError, log
 from sim.engine.encoder_cache import EncoderCache
 from sim.engine.replica import Replica
 from sim.engine.request import Request
-from sim.errors import InputError, log
 from sim.executors.numeric import NumericExecutor, Shared
 from sim.executors.parts import NumericParts
-from sim.models import load_model
+from sim.io import processes
+from sim.io.usercode import check_signature, load_function
+from sim.models.loading import load_model
 from sim.models.weights import Model
-from sim.parallel import processes
-from sim.setup import Setup
-from sim.usercode import check_signature, load_function
 from sim_kernels.arrays import Floats
 
 _WARN_MINUTES = 5

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import yaml
 
-from sim import limits
-from sim.errors import InputError
+from sim.core import limits
+from sim.core.errors import InputError
 
 
 @contextmanager
@@ -141,5 +141,5 @@ def check_version(path: Path, found: object, supported: int) -> None:
 
 def configs_folder() -> Path:
     """The shipped scenarios: inside the package when installed, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"

@@ -8,9 +8,9 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, Self
 
-from sim.errors import InputError, log
-from sim.parallel import processes
-from sim.parallel.tasks import Outcome, Task, run_task
+from sim.core.errors import InputError, log
+from sim.io import processes
+from sim.studies.parallel.tasks import Outcome, Task, run_task
 
 _CONNECT_SECONDS = 15
 

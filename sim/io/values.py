@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.errors import brief
+from sim.core.errors import brief
 
 NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")

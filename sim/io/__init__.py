@@ -1,0 +1,1 @@
+"""Files, tables, users' code and worker processes."""
