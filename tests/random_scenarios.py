@@ -30,8 +30,10 @@ def random_workload(rng, size=1):
                 "image_ids": [rng.randint(0, 1) for _ in sizes],
             }
             request["input_len"] += sum(sizes)
-        requests.append(request)
-    return {"requests": requests, "max_concurrency": rng.choice([None, None, 1, 3, 9])}
+        if rng.random() < 0.3:
+            request["hash_ids"] = [rng.randint(0, 1) for _ in range(rng.randint(1, 4))]
+        requests.append(request | {"priority": rng.randint(0, 2)})
+    return {"requests": requests, "hash_block_size": 12, "max_concurrency": rng.choice([None, None, 1, 3, 9])}
 
 
 def random_setting(rng, workload, strategies=("target_match",)):
@@ -51,6 +53,8 @@ def random_setting(rng, workload, strategies=("target_match",)):
         "enable_prefix_caching": rng.random() < 0.7,
         "num_gpu_blocks_override": rng.choice([tightest, tightest + 1, 2 * tightest, 4 * tightest, None]),
         "cudagraph_capture_sizes": rng.choice([[], [4, 16]]),
+        "async_scheduling": rng.random() < 0.5,
+        "scheduling_policy": rng.choice(["fcfs", "fcfs", "priority"]),
         "speculative_config": {
             "method": rng.choice(["mtp", "mtp", "ngram"]),
             "num_speculative_tokens": k,

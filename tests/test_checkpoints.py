@@ -37,9 +37,9 @@ def smol():
 def check_against(transformers, monkeypatch, name, folder):
     import torch
 
-    finished, finish = [], Checker.finish
+    finished, finish = [], Checker.on_transcript
     monkeypatch.setattr(
-        Checker, "finish", lambda self, transcript: (finished.append(transcript), finish(self, transcript))
+        Checker, "on_transcript", lambda self, transcript: (finished.append(transcript), finish(self, transcript))
     )
     write("p.jsonl", "".join(json.dumps({"prompt": prompt}) + "\n" for prompt in PROMPTS))
     engine = {
@@ -52,13 +52,13 @@ def check_against(transformers, monkeypatch, name, folder):
     assert result.passed and result.summary["mixed_steps"] and len(finished) == len(PROMPTS)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     for transcript in finished:
+        prompt = result.simulation.workload.specs[transcript.request].token_ids
+        output = result.outputs[transcript.request]["token_ids"]
         with torch.no_grad():
-            logits = model(torch.tensor(transcript.tokens[None, : transcript.known - 1])).logits[
-                0, transcript.spec.input_len - 1 :
-            ]
-        ours = np.concatenate([s.logits for s in transcript.sightings if s.logits is not None])
+            logits = model(torch.tensor([[*prompt, *output[:-1]]])).logits[0, len(prompt) - 1 :]
+        ours = np.concatenate([s.logits for s in transcript.traces if s.logits is not None])[:10]
         assert np.abs(ours - logits.numpy()).max() < 1e-3
-        assert transcript.output == logits.argmax(1)[:10].tolist()
+        assert output == logits.argmax(1).tolist()
     return result
 
 

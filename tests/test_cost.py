@@ -108,6 +108,7 @@ def test_tables_extrapolate_with_a_warning(data):
     assert beyond["mean_tpot_ms"] > inside["mean_tpot_ms"] + 3  # 6.7 GB more KV, at under 1.6 GB a millisecond
 
 
+@pytest.mark.slow
 def test_held_out_error_on_the_sweeps(cli, data):
     write("s.yaml", "")
     report = cli("calibrate", "s.yaml", data / "measured/vllm_sweeps.csv", "--out", "p.yaml", "--json").json

@@ -12,9 +12,12 @@ from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.checks.reference import _causal
 from sim.cluster.network import Network, topology
+from sim.engine.clock import now_ns
 from sim.engine.gaps import Gaps
 from sim.executors.parts import NumericParts
+from sim.kv.pool import KvPool
 from sim.models import corpus
+from sim.scheduling.builtin import BuiltinScheduler
 from sim_kernels import cache_write, paged_attention
 
 VL = "Qwen2.5-VL-7B-Instruct"
@@ -39,7 +42,7 @@ def test_processes_are_live_and_kernels_run_on_every_step(monkeypatch):
 
     def spy(name, kernel):
         def call(*args, **kwargs):
-            calls.append((name, replica.scheduler.step, run.env.active_process))
+            calls.append((name, replica.steps, run.env.active_process))
             return kernel(*args, **kwargs)
 
         return call
@@ -49,9 +52,9 @@ def test_processes_are_live_and_kernels_run_on_every_step(monkeypatch):
         "sim.faults.catalogue.NumericParts", lambda: NumericParts(attention=spy("attention", paged_attention))
     )
     run = Simulation(resolve(sim.load(CONFIGS / "demo.yaml", {"workload.num_prompts": 6})))
-    (replica,) = run.replicas
-    replica.scheduler.schedule = spy("schedule", replica.scheduler.schedule)
-    replica.scheduler.pool.release = spy("release", replica.scheduler.pool.release)
+    ((replica, log, _),) = run.engines
+    monkeypatch.setattr(BuiltinScheduler, "schedule", spy("schedule", BuiltinScheduler.schedule))
+    monkeypatch.setattr(KvPool, "release", spy("release", KvPool.release))
     run.env.run(until=1)
     processes = {"arrivals": run.arrivals.process, **replica.processes}
     assert all(isinstance(process, simpy.Process) and process.is_alive for process in processes.values())
@@ -59,9 +62,7 @@ def test_processes_are_live_and_kernels_run_on_every_step(monkeypatch):
     run.run()
     for kernel in ("write", "attention"):
         for stage in ("base", "draft"):
-            assert {s for name, s, by in calls if name == kernel and by is processes[stage]} == set(
-                range(replica.log.steps)
-            )
+            assert {s for name, s, by in calls if name == kernel and by is processes[stage]} == set(range(log.steps))
     assert {by for name, _, by in calls if name == "schedule"} == {processes["admission"]}
     assert {by for name, _, by in calls if name == "release"} == {processes["allocator"]}
 
@@ -151,8 +152,9 @@ def test_image_workers_queue():
 def test_transfers_share_a_link():
     env, ended = simpy.Environment(), {}
     network = Network(env, topology(engines=3, cards=1, cards_per_node=1, link_gb_s=100, network_gb_s=2))
+    env.step()  # starts its process
     for source, size in ((0, 1000), (1, 3000)):
-        network.send(source, 2, size, source, lambda source=source: ended.update({source: env.now}))
+        network.send(source, 2, size, source, lambda source=source: ended.update({source: now_ns(env)}))
     env.run()
     assert ended == {0: 1000, 1: 2000}  # a byte a nanosecond each, and then two for the one that is left
 

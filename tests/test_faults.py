@@ -7,11 +7,11 @@ import pytest
 from conftest import CONFIGS, listed, mtp, write
 
 import sim
-from sim.engine.block_pool import BlockIds
-from sim.engine.policies import FastDeploy
-from sim.engine.scheduler import Scheduler
 from sim.executors.parts import NumericParts
 from sim.faults.catalogue import FAULTS
+from sim.kv.pool import BlockIds
+from sim.scheduling.builtin import BuiltinScheduler
+from sim.scheduling.rules import FastDeploy
 from sim_kernels import attention, cache_write, sampling
 
 FIRST_FINDING = {
@@ -221,15 +221,10 @@ def test_losing_a_distant_block_moves_the_logits(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "name", "mistake", "check"),
     [
-        (
-            BlockIds,
-            "take",
-            lambda self, n: (setattr(self, "issued", self.issued + n), list(range(n)))[1],
-            "single_owner",
-        ),
+        (BlockIds, "take", lambda self, n: list(range(n)), "single_owner"),
         (FastDeploy, "chunk", lambda self, request, start, *_: request.prefill_end - start, "budget"),
         (FastDeploy, "decode_blocks", lambda self, held, computed: held, "out_of_range"),
-        (Scheduler, "vacate", lambda *_: None, "slots_conserved"),
+        (BuiltinScheduler, "_vacate", lambda *_: None, "slots_conserved"),
         (FastDeploy, "intake", lambda *_: 0, "progress"),
     ],
 )

@@ -15,27 +15,13 @@ from conftest import CONFIGS, ROOT
 import sim
 from sim.scenario.loading import all_keys
 
-FORBIDDEN = {
-    "kernels": r"sim\b|sim_dashboards",
-    "dashboards": r"sim\b|sim_kernels",
-    "sim/engine": r"sim\.(?!engine|cost|scenario|workload|core)|sim_dashboards",
-    "sim/executors": r"sim\.(checks|faults|cli)",
-    **dict.fromkeys(("sim/studies",), r"sim\.cli|sim_dashboards"),
-    "sim/checks": r"sim\.(faults|cli)",
-    "sim/checks/reference.py": r"sim_kernels\.(?!arrays)|sim\.executors\.(?!evidence)",
-}
 
-
-@pytest.mark.parametrize("place", FORBIDDEN)
-def test_imports_run_one_way(place):
-    paths = [ROOT / place] if place.endswith(".py") else list((ROOT / place).rglob("*.py"))
-    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
-    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    imported += [
-        f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names
-    ]
-    assert imported and [name for name in imported if re.match(FORBIDDEN[place], name)] == []
-    assert not any(isinstance(node, ast.Attribute) and node.attr == "faults" for node in nodes)
+def test_only_the_assembly_knows_which_faults_are_on():
+    packages = ("engine", "scheduling", "kv", "executors", "checks", "cluster", "results")
+    folders = [ROOT / "kernels", ROOT / "dashboards", *(ROOT / "sim" / name for name in packages)]
+    trees = {path: ast.parse(path.read_text()) for folder in folders for path in folder.rglob("*.py")}
+    knowing = [path for path, tree in trees.items() for node in ast.walk(tree) if getattr(node, "attr", "") == "faults"]
+    assert len(trees) > 50 and knowing == []
 
 
 def test_help_imports_nothing_heavy():

@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 
 import pytest
 from conftest import mtp
@@ -11,6 +12,9 @@ from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.results.result import Result
 from sim.scenario.loading import from_mapping
+from sim.scheduling import cohort
+from sim.scheduling.builtin import BuiltinScheduler
+from sim.scheduling.fast_forward import FastForwardScheduler
 
 seeds = st.integers(0, 10**9)
 
@@ -36,16 +40,26 @@ def both_ways(scenario):
 
 
 @settings(max_examples=250)
-@given(seeds)
-def test_skipping_steps_equals_taking_them(seed):
+@given(seeds, st.sampled_from([7, 30, cohort.LEDGER_STEPS]), st.sampled_from(["h100", "rtxpro6000"]))
+def test_skipping_steps_equals_taking_them(seed, ledger_steps, card):
     rng = random.Random(seed)
-    stepped, skipped = both_ways(random_setting(rng, random_workload(rng, size=4)) | {"mode": "timing"})
+    scenario = random_setting(rng, random_workload(rng, size=4)) | {"mode": "timing", "hardware": card}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cohort, "LEDGER_STEPS", ledger_steps)
+        stepped, skipped = both_ways(scenario)
     assert stepped.summary["rejected"] == 0 and stepped.passed
     assert skipped.requests == stepped.requests
     assert skipped.summary == stepped.summary
 
 
-def test_skipping_takes_few_events_and_holds_with_operator_tables(data):
+def test_skipping_takes_few_passes_and_holds_with_operator_tables(data, monkeypatch):
+    passes, schedule = Counter(), BuiltinScheduler.schedule
+
+    def counted(self):
+        passes[type(self)] += 1
+        return schedule(self)
+
+    monkeypatch.setattr(BuiltinScheduler, "schedule", counted)
     stepped, skipped = both_ways(
         {
             "mode": "timing",
@@ -56,7 +70,7 @@ def test_skipping_takes_few_events_and_holds_with_operator_tables(data):
         }
     )
     assert skipped.summary == stepped.summary and stepped.summary["preemptions"]
-    assert next(skipped.simulation.env._eid) < next(stepped.simulation.env._eid) / 5
+    assert 0 < passes[FastForwardScheduler] < passes[BuiltinScheduler] / 5
 
 
 @settings(max_examples=15)
@@ -70,3 +84,20 @@ def test_timing_mode_replays_a_numeric_timeline(seed):
     assert timing.requests == numeric.requests
     for key in ("steps", "mean_itl_ms", "p99_itl_ms", "spec_decode_acceptance_rate", "time_shares"):
         assert timing.summary[key] == numeric.summary[key]
+
+
+@settings(max_examples=60)
+@given(seeds, st.sampled_from(["timing", "timing", "numeric"]))
+def test_requests_that_come_long_after_change_no_earlier_row(seed, mode):
+    """The late ones share prefixes with the early ones, and bring a larger image."""
+    rng = random.Random(seed)
+    early, late = random_workload(rng), random_workload(rng)["requests"]
+    late.append({"input_len": 700, "output_len": 2, "image_tokens": [600]})
+    both = early | {"requests": early["requests"] + [request | {"arrival_s": 1000} for request in late]}
+    scenario = random_setting(rng, early) | {"mode": mode}
+    scenario["engine"]["encoder_cache_size"] = rng.choice([8, 32, None])
+    alone, followed = sim.run(scenario), sim.run(scenario | {"workload": both})
+    count = len(early["requests"])
+    assert len(followed.requests) > count and followed.passed
+    assert followed.requests[:count] == alone.requests
+    assert followed.outputs[:count] == alone.outputs

@@ -1,33 +1,38 @@
 """Schedules worked by hand, on a scheduler with no SimPy environment."""
 
-from sim.engine.block_pool import BlockPool
-from sim.engine.encoder_cache import EncoderCache
-from sim.engine.policies import POLICIES
-from sim.engine.prefix_cache import assign_spans
-from sim.engine.request import Request
-from sim.engine.scheduler import Scheduler
-from sim.scenario.schema import Engine
-from sim.workload.spec import Image, RequestSpec, content, image_grid
+from sim.core.records import Image, Request, StepOutput
+from sim.core.settings import EngineSettings
+from sim.kv.content import output_content, prompt_content
+from sim.scheduling.builtin import BuiltinScheduler
+from sim.scheduling.parts import SchedulerParts
+from sim.scheduling.user import ordering_for
+from sim.workload.spec import RequestSpec, image_grid
 
 
 class Bench:
-    def __init__(self, specs, blocks=100, k=0, **keys):
-        defaults = {"block_size": 16, "max_num_seqs": 8, "max_num_batched_tokens": 64}
-        config = Engine(**defaults | keys, speculative_config={"num_speculative_tokens": k})
-        self.policy = policy = POLICIES[config.scheduler](config)
-        self.requests = [Request(n, RequestSpec(n, 0, *spec)) for n, spec in enumerate(specs)]
-        assign_spans(self.requests, content, policy.block_size, policy.lookahead)
-        self.pool = BlockPool(blocks, policy.block_size, config.enable_prefix_caching, numbered=True)
-        self.scheduler = Scheduler(policy, self.pool, EncoderCache(1000), None)
-        self.scheduler.arrived.extend(self.requests)
+    def __init__(self, specs, blocks=100, k=0, scheduler="fastdeploy", policy="fcfs", **keys):
+        defaults = {"block_size": 16, "max_num_seqs": 8, "max_num_batched_tokens": 64, "enable_prefix_caching": True}
+        settings = EngineSettings(
+            num_blocks=blocks,
+            num_speculative_tokens=k,
+            lookahead_slots=max(0, k - 1),
+            draft_model=k > 0,
+            rules=scheduler,
+            **defaults | keys,
+        )
+        self.k = k
+        self.scheduler = BuiltinScheduler(settings, SchedulerParts(), ordering_for(policy, None), numbered=True)
+        for index, lengths in enumerate(specs):
+            spec = RequestSpec(index, 0, *lengths)
+            content = (*prompt_content(spec), output_content(index, spec.output_len))
+            self.scheduler.add(Request(index, 0, spec.input_len, spec.output_len, 0, spec.images, content))
 
     def step(self):
         """Prefills as (request, start, rows), and decoders. No draft is accepted."""
-        self.batch = batch = self.scheduler.schedule(0)
-        for request in self.scheduler.commit(batch, 1, lambda chunk: 0, lambda request: self.policy.k):
-            self.scheduler.vacate(request)
-            self.pool.release(request)
-        return [(c.request.index, c.start, c.rows) for c in batch.prefills], [c.request.index for c in batch.decodes]
+        self.batch = batch = self.scheduler.schedule()
+        sampling = [chunk.request for chunk in batch.prefills + batch.decodes if chunk.samples]
+        self.scheduler.update(batch, StepOutput(dict.fromkeys(sampling, (0,)), dict.fromkeys(sampling, (0,) * self.k)))
+        return [(c.request, c.start, c.rows) for c in batch.prefills], [c.request for c in batch.decodes]
 
 
 def test_fastdeploy_takes_three_and_waits_for_their_prefills():
@@ -46,7 +51,7 @@ def test_only_vllm_charges_for_drafts():
 
 def test_fastdeploy_adds_two_blocks_when_twelve_slots_are_left():
     bench = Bench([(18, 40)])
-    held = [(bench.step(), len(bench.requests[0].table))[1] for _ in range(5)]
+    held = [(bench.step(), bench.scheduler.usage().blocks)[1] for _ in range(5)]
     assert held == [2, 2, 2, 4, 4]  # the third decode starts with 20 of 32 slots used
 
 
@@ -54,7 +59,7 @@ def test_the_last_request_is_preempted_and_recomputes_its_output():
     bench = Bench([(15, 4), (15, 4)], blocks=3, scheduler="vllm", enable_prefix_caching=False)
     bench.step()
     assert bench.step() == ([], [0, 1])
-    assert bench.step() == ([], [0]) and bench.batch.preempted == (bench.requests[1],)
+    assert bench.step() == ([], [0]) and bench.batch.preempted == (1,)
     bench.step()
     assert bench.step() == ([(1, 0, 17)], [])
 
@@ -88,6 +93,26 @@ def test_prefix_hits():
     assert (hit(60, 48, k=1), hit(60, 49, k=1)) == (32, 48)  # the draft needs the following token to match
     assert hit(60, 49, k=1, scheduler="vllm") == 32
     assert hit(60, 48, enable_prefix_caching=False) == 0
+
+
+def test_a_later_prompt_hits_the_blocks_of_an_earlier_output():
+    bench = Bench([])
+    question, answer = (1, 20), output_content(0, 45)
+    bench.scheduler.add(Request(0, 0, 20, 45, content=(question, answer)))
+    for _ in range(45):
+        bench.step()
+    bench.scheduler.add(Request(1, 0, 75, 1, content=(question, answer, (2, 10))))
+    assert bench.step() == ([(1, 64, 11)], [])
+
+
+def test_priority_orders_the_queue_and_picks_the_victim():
+    bench = Bench([], blocks=3, scheduler="vllm", policy="priority", max_num_seqs=2)
+    bench.scheduler.add(Request(0, 0, 15, 9, priority=5))
+    bench.step()
+    for index, priority in ((1, 3), (2, 1)):
+        bench.scheduler.add(Request(index, 1, 16, 9, priority))
+    assert bench.step() == ([(2, 0, 16)], [0])
+    assert bench.step() == ([], [2]) and bench.batch.preempted == (0,)  # after it was served in this pass
 
 
 def test_eviction_takes_the_least_recently_used_leaf():

@@ -49,7 +49,7 @@ def step_times(setup) -> np.ndarray:
     return np.array(
         [
             (
-                sum(cost.attention_ns(n, n, n * context, [(None, 256, chunk, True)] * bool(chunk))),
+                sum(cost.attention_ns(n, n, n * context, [sim.Chunk(0, 0, 256, chunk, ())] * bool(chunk))),
                 cost.by_tokens(n + chunk).total + cost.by_rows(n).total,
             )
             for n, context, chunk in STEPS

@@ -88,6 +88,8 @@ def facts(summary: Summary) -> list[str]:
     shift = ((summary["correctness"] or {}).get("distribution") or {}).get("top_p_shift")
     if shift is not None:
         lines.append(f"Top-p verification shifts a verified token's distribution by {shift:.2%} (total variation)")
+    if not_covered := (summary["correctness"] or {}).get("not_covered"):
+        lines.append(f"Not covered by the checks, since they changed no tensor here: {', '.join(not_covered)}")
     return lines
 
 

@@ -58,9 +58,12 @@ class KvCache:
         blocks, offsets = np.divmod(slots, self.block_size)
         return slice(None), np.minimum(blocks, self.held), slice(None), offsets  # no block, -1, is the zero one too
 
-    def receive(self, blocks: Ints, source: "KvCache", source_blocks: Ints) -> None:
-        """Copy whole blocks from another device."""
+    def copy_out(self, blocks: Ints) -> list[Floats]:
+        """Whole blocks of each layer, for another device's `copy_in`."""
+        return [layer[:, np.minimum(blocks, self.held)] for layer in self.data]
+
+    def copy_in(self, blocks: Ints, copied: list[Floats]) -> None:
         self.hold(int(blocks.max()) + 1)
         stored = blocks < self.held
-        for own, theirs in zip(self.data, source.data):
-            own[:, blocks[stored]] = theirs[:, np.minimum(source_blocks[stored], source.held)]
+        for layer, values in zip(self.data, copied):
+            layer[:, blocks[stored]] = values[:, stored]

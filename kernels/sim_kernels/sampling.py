@@ -43,14 +43,19 @@ def verify_top_p(
 
 
 def verify_rejection(
-    drafts: list[int], samples: list[int], base: Probabilities, draft: Probabilities, luck: Probabilities, noise: Floats
+    drafts: list[int],
+    samples: list[int],
+    base: Probabilities,
+    draft: Probabilities,
+    uniforms: Probabilities,
+    noise: Floats,
 ) -> list[int]:
-    """Accept each draft with probability base / draft, by uniform `luck` [k].
+    """Accept each draft with probability base / draft, by `uniforms` [k].
 
     The first rejected one is drawn again from what the draft left of the base, by Gumbel `noise` [k, vocab].
     """
     rows = np.arange(len(drafts))
-    accepted = _leading(luck * draft[rows, drafts] < base[rows, drafts])
+    accepted = _leading(uniforms * draft[rows, drafts] < base[rows, drafts])
     token = samples[accepted]
     if accepted < len(drafts):
         token = (np.log(np.maximum(base[accepted] - draft[accepted], 1e-300)) + noise[accepted]).argmax()

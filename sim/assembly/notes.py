@@ -1,19 +1,37 @@
 """What a run assumes, and the keys that were set and cannot change it."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from sim.cost.deployment import Deployment
 from sim.executors.timing import DEFAULT_ACCEPTANCE
-from sim.scenario.schema import Scenario, Speculation
+from sim.scenario.schema import Scenario, Section, Speculation
+from sim.workload.spec import RequestSpec
 
 _ONLY_FOR = {
     "fastdeploy": ("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
     "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
 }
+_BUILT_IN_ONLY = (
+    *("policy", "scheduling_policy", "max_prefills_per_step", "max_mm_prefills_per_step", "encoder_cache_size"),
+    *_ONLY_FOR["fastdeploy"],
+    *_ONLY_FOR["vllm"],
+)
 
 
-def _changed(section: Any, *names: str) -> str:
-    return ", ".join(name for name in names if getattr(section, name) != type(section).model_fields[name].default)
+def _changed(section: Section, *names: str) -> str:
+    return ", ".join(section.changed(*names))
+
+
+def workload_notes(scenario: Scenario, specs: Sequence[RequestSpec]) -> list[str]:
+    engine = scenario.engine
+    if engine.scheduler_cls or engine.policy:  # the user's code may read priorities
+        return []
+    has_priorities = any(spec.priority != specs[0].priority for spec in specs)
+    if has_priorities and engine.scheduling_policy != "priority":
+        return ["Not modelled without engine.scheduling_policy: priority: the requests' priorities."]
+    if not has_priorities and engine.scheduling_policy == "priority":
+        return ["Every request has the same priority. Set it in workload.requests, or name workload.columns.priority."]
+    return []
 
 
 def scenario_notes(scenario: Scenario, deployment: Deployment) -> list[str]:
@@ -24,8 +42,10 @@ def scenario_notes(scenario: Scenario, deployment: Deployment) -> list[str]:
         if keys:
             notes.append(f"Not modelled {where}: {keys}.")
 
+    if engine.scheduler_cls:
+        unmodelled(_changed(engine, *_BUILT_IN_ONLY), "with engine.scheduler_cls")
     for scheduler, keys in _ONLY_FOR.items():
-        if scheduler != engine.scheduler:
+        if scheduler != engine.scheduler and not engine.scheduler_cls:
             unmodelled(_changed(engine, *keys), f"under the {engine.scheduler} scheduler")
     if timing:
         unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")

@@ -1,8 +1,8 @@
-"""What numeric mode adds to a simulation: a model, its executors, and the checker that watches them."""
+"""What numeric mode adds to a simulation: a model, its executors, and the observers that check them."""
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import Any
@@ -11,18 +11,19 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sim.assembly.setup import Setup
-from sim.checks.checker import Checker
+from sim.checks.checker import Checker, Correctness
+from sim.checks.coverage import Coverage
+from sim.checks.findings import Finding
 from sim.core import limits
 from sim.core.errors import InputError, log
-from sim.engine.encoder_cache import EncoderCache
-from sim.engine.replica import Replica
-from sim.engine.request import Request
 from sim.executors.numeric import NumericExecutor, Shared
 from sim.executors.parts import NumericParts
 from sim.io import processes
 from sim.io.usercode import check_signature, load_function
 from sim.models.loading import load_model
 from sim.models.weights import Model
+from sim.workload.progress import RequestProgress
+from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats
 
 _WARN_MINUTES = 5
@@ -31,8 +32,15 @@ _APART_SECONDS = 3
 
 
 class NumericRun:
-    def __init__(self, setup: Setup, parts: NumericParts, requests: Sequence[Request]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        parts: NumericParts,
+        requests: Sequence[RequestProgress],
+        spec_of: Callable[[int], RequestSpec],
+    ) -> None:
         scenario = setup.scenario
+        self._setup = setup
         self.model = model = load_model(scenario.numerics.model)
         if setup.deployment.draft_method == "mtp" and model.draft is None:
             raise InputError(
@@ -44,14 +52,15 @@ class NumericRun:
         _check_size(setup, model, lengths)
         self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
         apart = self._small and estimate_seconds(model, lengths) > _APART_SECONDS and processes.has_spare_core()
-        self.checker = Checker(scenario, apart)
+        self.checker = Checker(scenario, spec_of, apart)
+        self.coverage = Coverage(scenario)
         if target := scenario.numerics.attention:
             log.warning(f"numerics.attention: loading and running Python code from {target}.")
-            kernel, keywords = load_function(target), ("cu_seqlens_q", "seq_lens", "block_table", "scale")
+            kernel = load_function(target)
+            keywords = ("cu_seqlens_q", "seq_lens", "block_table", "scale")
             check_signature(kernel, target, 3, keywords, "Only check-kernel has adapters, so wrap it.")
             parts = replace(parts, attention=functools.partial(self._guarded, kernel))
-        self._shared = Shared(scenario, model, parts, self.checker, {})
-        self._executors: dict[int, NumericExecutor] = {}
+        self._shared = Shared(scenario, model, parts, self.checker, spec_of)
 
     def _guarded(self, kernel: Callable[..., Any], q: Floats, *caches: Floats, **lengths: Any) -> Floats:
         try:
@@ -64,28 +73,22 @@ class NumericRun:
             self.checker.kernel_failed(f"the kernel raised {type(error).__name__}: {error}")
         return np.zeros_like(q)
 
-    def executor(self, replica: int, encoder: EncoderCache) -> NumericExecutor:
-        self._executors[replica] = NumericExecutor(self._shared, replica, encoder)
-        return self._executors[replica]
-
-    def watch(self, replica: Replica) -> None:
-        replica.on_batch = functools.partial(self.checker.batch, replica.index, replica.scheduler)
-
-    def copy_kv(self, source: Replica, stand_in: Request, target: Replica, request: Request) -> None:
-        blocks = source.scheduler.policy.blocks_for(stand_in.computed)
-        self._executors[target.index].receive(
-            request.table[:blocks], self._executors[source.index], stand_in.table[:blocks]
-        )
-        self.checker.received(target.index, request.table[:blocks], request.spec)
+    def executor(self, replica: int) -> NumericExecutor:
+        return NumericExecutor(self._shared, replica)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         threads = 1 if self._small else None
         try:
             with threadpool_limits(threads, "blas"), np.errstate(all="ignore"):  # a NaN is for the checks to report
+                self.checker.start()
                 yield
         finally:
             self.checker.close()
+
+    def conclude(self, engine_findings: Sequence[Finding], completed: Collection[int]) -> Correctness:
+        not_covered = self.coverage.not_covered(quantised_weights=self._setup.deployment.precision.weight_bytes != 2)
+        return self.checker.conclude(engine_findings, completed, not_covered)
 
 
 def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:

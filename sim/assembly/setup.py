@@ -1,21 +1,36 @@
 """A scenario made concrete: every default filled in, the pool sized and the clock chosen."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from sim.assembly.notes import scenario_notes
 from sim.core.errors import InputError
+from sim.core.settings import EngineSettings, Role
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
 from sim.cost.model_config import choose_model, load_shape
+from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
+from sim.io.usercode import load_class
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Engine, Scenario
+from sim.scheduling.policy import Policy
+from sim.scheduling.user import Scheduler
 
 # Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
 _TABLE_ERRORS, _OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.10, 0.25), (0.30, 0.50)
+
+
+class Standing(TypedDict):
+    """What the step times rest on, and the relative errors that `plan` allows for."""
+
+    calibrated: bool
+    basis: str
+    tpot_error: float
+    ttft_error: float
 
 
 @dataclass(frozen=True)
@@ -27,8 +42,37 @@ class Setup:
     blocks: int
     profile_blocks: int
     acceptance: list[float]  # timing mode's, by position
-    standing: dict[str, Any]
+    standing: Standing
     notes: list[str]
+    scheduler_cls: type[Scheduler] | None
+    policy_cls: type[Policy] | None
+
+    def settings(self, role: Role) -> EngineSettings:
+        engine = self.scenario.engine
+        assert engine.block_size and engine.max_num_seqs and engine.max_num_batched_tokens
+        k = self.deployment.draft_tokens
+        built_in = self.scheduler_cls is None
+        return EngineSettings(
+            block_size=engine.block_size,
+            num_blocks=self.blocks,
+            max_num_seqs=engine.max_num_seqs,
+            max_num_batched_tokens=engine.max_num_batched_tokens,
+            num_speculative_tokens=k,
+            lookahead_slots=k - 1 if self.deployment.has_draft_layer else 0,
+            enable_prefix_caching=engine.enable_prefix_caching,
+            role=role,
+            rules=engine.scheduler,
+            depth=2 if engine.async_scheduling else 1,
+            draft_model=self.deployment.has_draft_layer,
+            max_prefill_batch=engine.max_prefill_batch,
+            max_prefills_per_step=(built_in and engine.max_prefills_per_step) or sys.maxsize,
+            max_mm_prefills_per_step=(built_in and engine.max_mm_prefills_per_step) or sys.maxsize,
+            long_prefill_token_threshold=engine.long_prefill_token_threshold or sys.maxsize,
+            disable_chunked_mm_input=engine.disable_chunked_mm_input,
+            enc_dec_block_num=engine.enc_dec_block_num,
+            prealloc_dec_block_slot_num_threshold=engine.prealloc_dec_block_slot_num_threshold,
+            encoder_cache_size=engine.encoder_cache_size or engine.max_num_batched_tokens,
+        )
 
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
@@ -59,14 +103,12 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
         notes.append(f"The profile was fitted on {profile.hardware}, not {hardware.name}.")
     if scenario.frontend.latency_ms is None:
         scenario.frontend.latency_ms = profile.coefficients.frontend_ms
+    scheduler_cls, policy_cls = _user_classes(scenario, notes)
     if engine.async_scheduling is None:
         engine.async_scheduling = profile.host_time_hidden
-    hidden = {"step_us": 0, "sequence_us": 0} if engine.async_scheduling else {}
-    coefficients = profile.coefficients.model_copy(update=hidden)
+    coefficients = profile.coefficients
     cost: AnalyticCost
     if path and tables:
-        from sim.cost.tables import TableCost, Tables
-
         cost = TableCost(Tables(path), deployment, coefficients, engine.cudagraph_capture_sizes)
         foreign = cost.foreign
     else:
@@ -74,7 +116,36 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
         cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile, profile.context_skew)
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
     standing = _standing(scenario, deployment, profile, tables, foreign)
-    return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes)
+    return Setup(
+        scenario,
+        deployment,
+        profile,
+        cost,
+        blocks,
+        profile_blocks,
+        acceptance,
+        standing,
+        notes,
+        scheduler_cls,
+        policy_cls,
+    )
+
+
+def _user_classes(scenario: Scenario, notes: list[str]) -> tuple[type[Scheduler] | None, type[Policy] | None]:
+    """The user's scheduler or policy. A scheduler decides whether scheduling is asynchronous."""
+    engine = scenario.engine
+    if not engine.scheduler_cls:
+        return None, load_class(engine.policy, Policy, "engine.policy") if engine.policy else None
+    if scenario.cluster.prefill_replicas:
+        raise InputError(
+            "cluster.prefill_replicas: only the built-in scheduler can hand KV to another replica. "
+            "Set it to 0, or remove engine.scheduler_cls."
+        )
+    cls = load_class(engine.scheduler_cls, Scheduler, "engine.scheduler_cls")  # type: ignore[type-abstract]
+    if engine.async_scheduling not in (None, bool(cls.asynchronous)):
+        notes.append(f"Not modelled: async_scheduling, since {cls.__name__}.asynchronous is {cls.asynchronous}.")
+    engine.async_scheduling = bool(cls.asynchronous)
+    return cls, None
 
 
 def _fill_defaults(engine: Engine, hardware: Hardware, context: int) -> None:
@@ -110,9 +181,7 @@ def _size_pool(engine: Engine, deployment: Deployment, notes: list[str]) -> int:
     return blocks
 
 
-def _standing(
-    scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool
-) -> dict[str, Any]:
+def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:
     calibrated = (tables or bool(profile.fitted_to)) and not foreign
     basis = "operator tables measured on the card" if tables else f"fitted to {profile.fitted_to}"
     errors: tuple[float | None, float | None] = (profile.tpot_error, profile.ttft_error)

@@ -1,51 +1,68 @@
-"""Assembles arrivals, replicas and executors for a scenario, and runs them."""
+"""Assembles arrivals, replicas and observers for a scenario, and runs them."""
 
 import functools
 import gc
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, redirect_stdout
+from typing import NamedTuple
 
 from simpy import Environment
 
+from sim.assembly.notes import workload_notes
+from sim.assembly.numeric_run import NumericRun
 from sim.assembly.setup import Setup
-from sim.checks import invariants
+from sim.checks.checker import Correctness
+from sim.checks.findings import Finding
+from sim.checks.progress import ProgressCheck
+from sim.checks.schedule import ScheduleCheck
+from sim.cluster.network import Network, topology
 from sim.cluster.routers import Router
+from sim.cluster.split import Split, Together
 from sim.core import limits
 from sim.core.errors import InputError
+from sim.core.protocols import BatchObserver, CanTransferKv, Observer
+from sim.core.records import Request, Segment
+from sim.core.settings import EngineSettings, Role
+from sim.core.violations import EngineStopped, Violation
+from sim.cost.steps import StepPricer
+from sim.engine import watchdog
 from sim.engine.arrivals import Arrivals
-from sim.engine.cohort import Cohort
 from sim.engine.gaps import Gaps
-from sim.engine.parts import EngineParts
-from sim.engine.policies import POLICIES
-from sim.engine.prefix_cache import assign_spans
-from sim.engine.replica import Replica
-from sim.engine.request import Request
-from sim.engine.scheduler import Scheduler
-from sim.engine.stages import Executor, stage_order
+from sim.engine.replica import Parts, Replica
+from sim.engine.request_log import RequestLog
+from sim.engine.stages import StageGraph
 from sim.engine.step_log import StepLog
 from sim.executors.timing import TimingExecutor
+from sim.faults.catalogue import assemble
+from sim.kv.content import output_content
+from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
+from sim.scheduling.builtin import BuiltinScheduler
+from sim.scheduling.fast_forward import FastForwardScheduler
+from sim.scheduling.rules import rules_for
+from sim.scheduling.user import UserScheduler, ordering_for
 from sim.workload.build import Requests, build
-
-if TYPE_CHECKING:
-    from sim.assembly.numeric_run import NumericRun
+from sim.workload.progress import RequestProgress
 
 Progress = Callable[[int, int], None]
 """Told the requests that have ended, and how many there are."""
 
 
+class Engine(NamedTuple):
+    """A replica, with the observers that are asked about it afterwards."""
+
+    replica: Replica
+    log: StepLog
+    progress: ProgressCheck
+
+
 def build_workload(scenario: Scenario) -> Requests:
-    def tokenise(text: str) -> Sequence[int]:
-        from sim.models.loading import load_model
-
-        return load_model(scenario.numerics.model).encode(text)
-
-    return build(scenario.workload, scenario.seed, tokenise)
+    return build(scenario.workload, scenario.seed, lambda text: load_model(scenario.numerics.model).encode(text))
 
 
 class Simulation:
-    """`accepted` replays a numeric run's accepted counts in timing mode. `stepwise` turns off step skipping."""
+    """`accepted` replays a numeric run's accepted counts in timing mode. `stepwise` turns off fast-forwarding."""
 
     def __init__(
         self,
@@ -54,121 +71,120 @@ class Simulation:
         accepted: Sequence[Sequence[int]] | None = None,
         stepwise: bool = False,
     ) -> None:
-        self.setup, scenario = setup, setup.scenario
-        self._parts = EngineParts()
-        if scenario.faults or scenario.mode == "numeric":  # a plain timing run need not load the kernels
-            from sim.faults.catalogue import assemble
-
-            self._parts, numeric_parts = assemble(scenario.faults, scenario.mode == "numeric")
+        scenario = setup.scenario
+        self.setup = setup
+        self._parts, numeric_parts = assemble(scenario.faults, scenario.mode == "numeric")
         self.workload = workload or build_workload(scenario)
-        self.requests = [Request(index, spec) for index, spec in enumerate(self.workload.specs)]
-        self._policy = policy = POLICIES[scenario.engine.scheduler](scenario.engine)
-        largest_image = self._screen()
-        self._encoder_tokens = max(scenario.engine.encoder_cache_size or policy.budget, largest_image)
-        self._stages = stage_order(vision=largest_image > 0, speculation=policy.k > 0)
-        if scenario.engine.enable_prefix_caching:
-            assign_spans(self.requests, self._parts.prefix_content, policy.block_size, policy.lookahead)
+        self.requests = [RequestProgress(index, spec) for index, spec in enumerate(self.workload.specs)]
+        self._spec_of = self.workload.specs.__getitem__
+        self.notes = setup.notes + workload_notes(scenario, self.workload.specs)
+        _screen(setup, self.requests)
 
-        self.numeric: NumericRun | None = None
+        self.numeric = None
         if scenario.mode == "numeric":
-            from sim.assembly import numeric_run
-
-            self.numeric = numeric_run.NumericRun(setup, numeric_parts, self.requests)
-        self._timing, self._stepwise = TimingExecutor(scenario.seed, setup.acceptance, accepted), stepwise
-        self.env, self.gaps = Environment(), Gaps()
-        self.replicas: list[Replica] = []
+            self.numeric = NumericRun(setup, numeric_parts, self.requests, self._spec_of)
+        self._timing = TimingExecutor(scenario.seed, setup.acceptance, self._spec_of, accepted)
+        self._stepwise = stepwise
+        self.graph = StageGraph.of(setup.deployment.model.vision is not None, scenario.engine.speculation is not None)
+        self.env = Environment()
+        self.gaps = Gaps()
+        self.findings: list[Finding] = []  # of the scheduler's checks; numeric mode's verdict adds to them
+        self.correctness: Correctness | None = None
+        self.engines: list[Engine] = []
+        self._transferring: dict[Replica, CanTransferKv] = {}
+        self._cluster = self._connect()
         self.arrivals = Arrivals(
-            self.env, self.requests, self.workload.max_concurrency, scenario.frontend, self._connect()
+            self.env, self.requests, self.workload.max_concurrency, scenario.frontend, self._deliver
         )
-        self.correctness: dict[str, Any] | None = None
-        self.engine_findings: list[dict[str, Any]] = []  # timing mode's: leaks and stalls
         self._progress: Progress | None = None
         self._ended = sum(bool(request.reason) for request in self.requests)
 
-    def _screen(self) -> int:
-        """Reject the requests that can never run. Returns the size of the largest image."""
-        model, limit, largest = self.setup.deployment.model, self.setup.scenario.engine.max_model_len, 0
-        assert limit
-        for request in self.requests:
-            spec = request.spec
-            if not spec.output_len:
-                request.reason = "it asks for no output tokens"
-            elif not spec.input_len:
-                request.reason = "its prompt is empty"
-            elif spec.input_len + spec.output_len > limit:
-                request.reason = f"its prompt and output exceed max_model_len ({limit:,})"
-            if spec.images:
-                largest = max(largest, *(image.tokens for image in spec.images))
-        if largest and model.vision is None:
-            raise InputError(
-                f"model: the workload has images, and {model.name} has no vision tower. "
-                "Serve one that has, such as Qwen2.5-VL-7B-Instruct or ERNIE-4.5-VL-28B-A3B."
-            )
-        return largest
-
-    def _connect(self) -> Callable[[Request], None]:
+    def _connect(self) -> Together | Split:
         """Make the replicas, and return the way in to them."""
-        scenario, deployment = self.setup.scenario, self.setup.deployment
-        cluster = scenario.cluster
+        cluster = self.setup.scenario.cluster
+        deployment = self.setup.deployment
         if (engines := (cluster.replicas + cluster.prefill_replicas) * deployment.dp) > limits.ENGINES:
             raise InputError(f"cluster: {engines:,} engines are over the limit of {limits.ENGINES:,}. Simulate fewer.")
-        serving, prefilling = (
-            [[self._add_replica() for _ in range(deployment.dp)] for _ in range(count)]
-            for count in (cluster.replicas, cluster.prefill_replicas)
-        )
-        if not prefilling:
-            return functools.partial(self._deliver, Router(cluster.router, serving))
-        from sim.cluster.network import Network, topology
-        from sim.cluster.split import Split
 
-        card = deployment.hardware
-        per_node, network_gb_s = (
-            cluster.cards_per_node or card.cards_per_node,
-            cluster.network_gb_s or card.network_gb_s,
-        )
+        def router(name: str, role: Role, replicas: int) -> Router:
+            settings = self.setup.settings(role)
+            groups = [[self._add_replica(settings) for _ in range(deployment.dp)] for _ in range(replicas)]
+            return Router(name, groups, rules_for(settings).key_lookahead)
+
+        if not cluster.prefill_replicas:
+            return Together(router(cluster.router, "both", cluster.replicas))
         # Only a prefill replica has a prefix to find.
-        decode_router = "least_loaded" if cluster.router == "prefix_aware" else cluster.router
-        self._split = Split(
-            Router(cluster.router, prefilling),
-            Router(decode_router, serving),
-            Network(self.env, topology(engines, deployment.tp, per_node, card.link_gb_s, network_gb_s)),
-            deployment.kv_bytes_per_token * deployment.tp,
-            self.numeric.copy_kv if self.numeric else None,
+        decode = router(
+            "least_loaded" if cluster.router == "prefix_aware" else cluster.router, "decode", cluster.replicas
         )
-        for replica in self.replicas:
-            replica.on_reserve = self._split.reserved
-            replica.scheduler.reserve_prompts = replica.index >= cluster.replicas * deployment.dp
-        return self._split.deliver
+        prefill = router(cluster.router, "prefill", cluster.prefill_replicas)
+        card = deployment.hardware
+        per_node = cluster.cards_per_node or card.cards_per_node
+        links = topology(engines, deployment.tp, per_node, card.link_gb_s, cluster.network_gb_s or card.network_gb_s)
+        bytes_per_token = deployment.kv_bytes_per_token * deployment.tp
+        return Split(prefill, decode, self._transferring, Network(self.env, links), bytes_per_token)
 
-    def _add_replica(self) -> Replica:
-        setup, policy, index, numeric = self.setup, self._policy, len(self.replicas), self.numeric
-        caching, cost = setup.scenario.engine.enable_prefix_caching, setup.cost
-        pool = self._parts.pool(setup.profile_blocks, policy.block_size, caching, numbered=numeric is not None)
-        encoder = self._parts.encoder_cache(self._encoder_tokens)
-        log = StepLog(policy.k, self.gaps, keep_every_step=numeric is not None)
-        executor: Executor = numeric.executor(index, encoder) if numeric else self._timing
-        cohort = None
-        if not numeric and not self._stepwise:
-            cohort = Cohort(
-                policy, self._timing.forecast, log.count_rounds, cost.reach if cost.windowed else None, cost.skew
-            )
-        scheduler = Scheduler(policy, pool, encoder, cohort)
-        replica = Replica(self.env, index, scheduler, executor, cost, log, self._stages, setup.blocks)
-        replica.on_finish = functools.partial(self._finished, replica)
+    def _new_scheduler(self, settings: EngineSettings) -> UserScheduler | BuiltinScheduler:
+        setup = self.setup
+        if setup.scheduler_cls:
+            pool = self._parts.pool(settings, key_lookahead=int(settings.draft_model), numbered=True)
+            return UserScheduler(setup.scheduler_cls, settings.for_users(), pool)
+        ordering = ordering_for(setup.scenario.engine.scheduling_policy, setup.policy_cls)
+        if self.numeric or self._stepwise:
+            return BuiltinScheduler(settings, self._parts, ordering, numbered=self.numeric is not None)
+        return FastForwardScheduler(settings, self._parts, ordering, self._timing, setup.cost)
+
+    def _add_replica(self, settings: EngineSettings) -> Replica:
+        index = len(self.engines)
+        numeric = self.numeric
+        report = functools.partial(self._report, index)
+        log = StepLog(self.requests, settings.num_speculative_tokens, keep_every_step=numeric is not None)
+        progress = ProgressCheck(settings, self.requests, report)
+        observers: list[Observer] = [RequestLog(self.requests, self.gaps), log]
+        batch_observers: list[BatchObserver] = []
+        if numeric or self.setup.scheduler_cls:
+            batch_observers.append(ScheduleCheck(settings, self._spec_of, report, has_tensors=numeric is not None))
         if numeric:
-            numeric.watch(replica)
-        self.replicas.append(replica)
+            observers += [numeric.checker, numeric.coverage]
+        scheduler = self._new_scheduler(settings)
+        parts = Parts(
+            scheduler=scheduler,
+            cost_model=StepPricer(self.setup.cost),
+            executor=numeric.executor(index) if numeric else self._timing,
+            observers=[*observers, *batch_observers, progress],
+            arrival_observers=[*batch_observers, progress],
+            batch_observers=batch_observers,
+            fast_forward=scheduler if isinstance(scheduler, FastForwardScheduler) else None,
+        )
+        parts.executor.start(self.setup.profile_blocks, settings.num_blocks)
+        replica = Replica(self.env, index, settings, self.graph, parts, self._finished)
+        if isinstance(scheduler, BuiltinScheduler):
+            self._transferring[replica] = scheduler
+        self.engines.append(Engine(replica, log, progress))
         return replica
 
-    @staticmethod
-    def _deliver(router: Router, request: Request) -> None:
-        replica = router.route(request)
-        request.replica = replica.index
-        replica.submit(request)
+    def _report(self, replica: int, step: int, violation: Violation) -> None:
+        self.findings.append(Finding.of(violation, replica, step))
 
-    def _finished(self, replica: Replica, request: Request) -> None:
+    def _deliver(self, progress: RequestProgress) -> None:
+        spec = progress.spec
+        content: tuple[Segment, ...] = ()
+        if spec.may_share and self.setup.scenario.engine.enable_prefix_caching:
+            content = (*self._parts.prefix_content(spec), output_content(progress.index, spec.output_len))
+        arrival_s = progress.sent_ns / 1e9
+        request = Request(
+            progress.index, arrival_s, spec.input_len, spec.output_len, spec.priority, spec.images, content
+        )
+        progress.replica = self._cluster.deliver(request).index
+
+    def _finished(self, replica: Replica, index: int) -> None:
+        if not self._cluster.finished(replica, index):
+            return
+        replica.forget(index)
+        request = self.requests[index]
+        request.finished = True
         if request.generated < request.spec.output_len:
-            return self._split.prefilled(replica, request)
+            request.reason = "the engine ended it before its last token"
         self.arrivals.answered()
         self._ended += 1
         if self._progress:
@@ -177,40 +193,51 @@ class Simulation:
     def run(self, progress: Progress | None = None) -> "Simulation":
         self._progress = progress
         with self.numeric.running() if self.numeric else _collector_paused():
-            crashed = self._run_events()
-            for replica in self.replicas:
-                replica.log.flush()
-                step, violations = (
-                    replica.scheduler.step,
-                    [] if crashed else list(invariants.at_rest(replica.scheduler)),
-                )
-                if self.numeric:
-                    self.numeric.checker.report(replica.index, step, violations)
-                else:
-                    place = {"stage": "scheduler", "step": step, "replica": replica.index}
-                    self.engine_findings += [{"check": c, "request": r, "message": m} | place for c, r, m in violations]
+            ending = self._run_events()
+            self.gaps.flush()
+            for engine in self.engines:
+                engine.log.flush()
+            for request in self.requests if self._ended < len(self.requests) else ():
+                if not request.finished:
+                    request.reason = request.reason or f"the engine {ending} before it finished"
             if self.numeric:
-                self.correctness = self.numeric.checker.conclude()
-        if self._ended < len(self.requests):
-            for request in self.requests:
-                if not request.completed:
-                    request.reason = (
-                        request.reason or f"the engine {'crashed' if crashed else 'stalled'} before it finished"
-                    )
+                completed = [request.index for request in self.requests if request.completed]
+                self.correctness = self.numeric.conclude(self.findings, completed)
         return self
 
-    def _run_events(self) -> bool:
-        """Whether the engine crashed. In numeric mode that is a finding, so that the evidence so far is kept."""
+    def _run_events(self) -> str:
+        """Run until no event is left, or a part fails. Returns what became of the engine, if requests are left."""
+        schedulers = [engine.replica.parts.scheduler for engine in self.engines]
         try:
-            self.env.run()
-        except (InputError, MemoryError, OSError):
-            raise
-        except Exception as error:
-            if not self.numeric:
-                raise
-            self.numeric.checker.crashed(error.__cause__ or error)  # SimPy raises a copy
-            return True
-        return False
+            with watchdog.watching(schedulers), redirect_stdout(sys.stderr):  # a user's code may print
+                self.env.run()
+        except EngineStopped as stop:
+            self.findings.append(Finding.of(stop.violation, stop.replica, stop.step, stop.stage))
+            return "crashed" if stop.violation.check == "crash" else "was stopped"
+        for replica, _, progress in self.engines:
+            for violation in progress.at_rest(replica.parts.scheduler.usage()):
+                self._report(replica.index, replica.steps, violation)
+        return "stalled"
+
+
+def _screen(setup: Setup, requests: Sequence[RequestProgress]) -> None:
+    """Reject the requests that can never run."""
+    model = setup.deployment.model
+    limit = setup.scenario.engine.max_model_len
+    assert limit
+    for request in requests:
+        spec = request.spec
+        if not spec.output_len:
+            request.reason = "it asks for no output tokens"
+        elif not spec.input_len:
+            request.reason = "its prompt is empty"
+        elif spec.input_len + spec.output_len > limit:
+            request.reason = f"its prompt and output exceed max_model_len ({limit:,})"
+        if spec.images and model.vision is None:
+            raise InputError(
+                f"model: the workload has images, and {model.name} has no vision tower. "
+                "Serve one that has, such as Qwen2.5-VL-7B-Instruct or ERNIE-4.5-VL-28B-A3B."
+            )
 
 
 @contextmanager

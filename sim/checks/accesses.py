@@ -1,12 +1,12 @@
 """Where a forward wrote and read."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 
 from sim.checks.findings import Finding
-from sim.executors.evidence import Forward
-from sim_kernels.arrays import cumulative
+from sim.core.evidence import Forward
 
 
 def stray_accesses(forward: Forward) -> Iterator[Finding]:
@@ -16,7 +16,7 @@ def stray_accesses(forward: Forward) -> Iterator[Finding]:
         return
     astray = np.flatnonzero(forward.slots[:rows] != forward.meant_slots).tolist()
     astray += (np.flatnonzero(forward.slots[rows:] >= 0) + rows).tolist()
-    offsets = cumulative(np.array([piece.rows for piece in forward.pieces])).tolist()
+    offsets = [0, *accumulate(piece.rows for piece in forward.pieces)]
     size = f"the {forward.stage} cache has {forward.cache_blocks} blocks"
     for n, piece in enumerate(forward.pieces):
         own = range(offsets[n], offsets[n + 1])

@@ -1,36 +1,77 @@
 """From a failed run's evidence to where it first went wrong, and where that spread."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 import networkx as nx
 import numpy as np
 
 from sim.checks.checker import Checker
-from sim.checks.findings import Finding
-from sim.checks.pattern import find_pattern
-from sim.engine.request import Request
-from sim.executors.evidence import Forward, Piece
+from sim.checks.findings import Finding, ListedFinding
+from sim.checks.pattern import Pattern, find_pattern
+from sim.core.evidence import Forward, Piece
+from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Ints
 
 _CHAIN_LINES = 8
 _NOBODY = -1
 
 
-def blame(checker: Checker, requests: list[Request], block_size: int, k: int) -> dict[str, Any]:
+class BatchEntry(TypedDict):
+    request: int
+    prefill: bool
+    start: int
+    rows: int
+
+
+class Write(TypedDict):
+    step: int
+    request: int | None  # None for a padding row
+
+
+class Read(TypedDict):
+    request: int
+    first_step: int
+    last_step: int
+
+
+class Link(TypedDict):
+    cache: str
+    slots: list[int]
+    blocks: list[int]
+    written: Write | None
+    read: list[Read]
+
+
+class Blame(ListedFinding):
+    layer: int | None
+    kernel: str | None
+    rows: Sequence[int]
+    positions: Sequence[int]
+    draft_forward: int | None
+    layout: list[BatchEntry]
+    chain: list[Link]
+    pattern: Pattern
+
+
+def blame(checker: Checker, specs: Sequence[RequestSpec], block_size: int, k: int) -> Blame:
     first = checker.findings[0]
     forwards = checker.forwards
-    forward = forwards[min(int(first.order + 0.5), len(forwards) - 1)] if forwards else None
+    forward = forwards[int(min(first.order + 0.5, len(forwards) - 1))] if forwards else None
     pieces = forward.pieces if forward and (forward.replica, forward.step) == (first.replica, first.step) else []
-    if first.check == "distribution":  # it belongs to no one batch
+    if first.check in ("distribution", "coverage"):  # it belongs to no one batch
         pieces = []
     graph = provenance(forwards, forward, first, block_size) if forward and pieces else nx.DiGraph()
     return {
-        **first.summary(),
-        **{name: getattr(first, name) for name in ("layer", "kernel", "rows", "positions")},
+        **first.listed(),
+        "layer": first.layer,
+        "kernel": first.kernel,
+        "rows": first.rows,
+        "positions": first.positions,
         "draft_forward": forward.depth if forward and first.stage == "draft" else None,
-        "layout": [{"request": p.request, "prefill": p.prefill, "start": p.start, "rows": p.rows} for p in pieces],
+        "layout": [BatchEntry(request=p.request, prefill=p.prefill, start=p.start, rows=p.rows) for p in pieces],
         "chain": _chain(graph),
-        "pattern": find_pattern(checker, requests, block_size, k),
+        "pattern": find_pattern(checker, specs, block_size, k),
     }
 
 
@@ -78,22 +119,25 @@ def provenance(forwards: list[Forward], origin: Forward, first: Finding, block_s
     return graph
 
 
-def _chain(graph: "nx.DiGraph[Any]") -> list[dict[str, Any]]:
+def _chain(graph: "nx.DiGraph[Any]") -> list[Link]:
     """A link for each group of slots that one write filled, with those who read it."""
-    links = []
+    links: list[Link] = []
     for write in sorted((node for node in graph if node[0] == "write"), key=lambda node: node[1] or (-1, -1)):
         (group,) = graph.successors(write)
         readers: dict[int, list[int]] = {}
         for _, request, step in sorted(graph.successors(group)):
             readers.setdefault(request, []).append(step)
         slots = sorted(graph.nodes[group]["slots"])
+        written = None
+        if write[1]:
+            step, writer = write[1]
+            written = Write(step=step, request=None if writer == _NOBODY else writer)
         links.append(
             {
                 "cache": graph.graph["cache"],
                 "slots": slots,
                 "blocks": sorted({slot // graph.graph["block_size"] for slot in slots}),
-                "written": write[1]
-                and {"step": write[1][0], "request": None if write[1][1] == _NOBODY else write[1][1]},
+                "written": written,
                 "read": [{"request": r, "first_step": s[0], "last_step": s[-1]} for r, s in readers.items()],
             }
         )

@@ -1,33 +1,45 @@
-"""Watches a numeric run, and gives its verdict."""
+"""Watches a numeric run, has each finished request compared with the reference, and gives the verdict."""
 
 import hashlib
 import json
-import os
-import traceback
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import TypedDict
 
-from sim.checks import distribution, invariants
+from sim.checks import distribution
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
-from sim.checks.findings import STAGES, Finding
+from sim.checks.findings import LISTED_FINDINGS, Finding, ListedFinding, first_of_each
 from sim.core.errors import InputError
-from sim.engine.request import Batch
-from sim.engine.scheduler import Scheduler
-from sim.executors.evidence import Forward, Transcript
+from sim.core.evidence import Forward, Transcript
+from sim.core.records import Step
 from sim.io import processes
 from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
 from sim.workload.spec import RequestSpec
 
-_LISTED_FINDINGS = 200
 _BACKLOG = 16  # finished requests whose evidence may wait in memory
 
 
-def _compare(scenario: Scenario, transcript: Transcript) -> Verdict:
-    return Comparison(scenario, load_model(scenario.numerics.model), transcript).verdict()
+class Correctness(TypedDict):
+    passed: bool
+    checked_requests: int
+    diverged_requests: int
+    max_logit_error: float
+    max_draft_logit_error: float
+    near_ties: int
+    output_digest: str
+    distribution: distribution.Outcome | None
+    not_covered: list[str]
+    finding_count: int
+    findings: list[ListedFinding]
+
+
+def _compare(scenario: Scenario, spec: RequestSpec, emitted: list[int], transcript: Transcript) -> Verdict:
+    return Comparison(scenario, load_model(scenario.numerics.model), spec, emitted, transcript).verdict()
 
 
 @contextmanager
@@ -39,64 +51,53 @@ def _reference_alive() -> Iterator[None]:
 
 
 class Checker:
-    """With `apart`, the reference runs in a process of its own while the simulation goes on."""
+    """It takes prompts from the workload and tokens from the steps' outputs, never from the executor's buffers."""
 
-    def __init__(self, scenario: Scenario, apart: bool) -> None:
+    def __init__(self, scenario: Scenario, spec_of: Callable[[int], RequestSpec], apart: bool) -> None:
+        """With `apart`, the reference runs in a process of its own while the simulation goes on."""
         self._scenario = scenario.model_copy(update={"workload": None})  # it is sent with every request
+        self._spec_of = spec_of
         self.forwards: list[Forward] = []
         self.verdicts: dict[int, Verdict] = {}
         self.findings: list[Finding] = []  # earliest first, after `conclude`
         self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
-        self._writers: dict[int, dict[int, RequestSpec]] = {}  # by replica: whose prompt each block holds
-        self._now = (0, 0)
+        self._emitted: dict[int, list[int]] = {}
+        self._kernel_failure = ""
         self._pool = processes.start_pool(1) if apart else None
         self._pending: list[Future[Verdict]] = []
 
-    def batch(self, replica: int, scheduler: Scheduler, batch: Batch) -> None:
-        self._now = replica, batch.step
-        writers, size = self._writers.setdefault(replica, {}), scheduler.pool.block_size
-        found = [*invariants.conservation(scheduler), *invariants.ownership(scheduler, batch)]
-        found += invariants.budgets(scheduler, batch)
-        for chunk in batch.prefills:
-            found += invariants.prefix_content(chunk.request, writers, size)
-        for request, start, rows, _ in batch.prefills + batch.decodes:
-            writers.update(dict.fromkeys(request.table[start // size : (start + rows) // size + 1], request.spec))
-        self.report(replica, batch.step, found)
+    def start(self) -> None:
+        """Fork the reference's process now, before the run starts a thread."""
+        if self._pool:
+            self._pool.submit(int)
 
-    def received(self, replica: int, blocks: Iterable[int], spec: RequestSpec) -> None:
-        """Blocks were filled by a copy from another replica."""
-        self._writers.setdefault(replica, {}).update(dict.fromkeys(blocks, spec))
-
-    def report(self, replica: int, step: int, violations: Iterable[invariants.Violation]) -> None:
-        for check, request, message in violations:
-            self.violations.append(
-                Finding(check, "scheduler", replica, step, request, message, len(self.forwards) - 0.5)
-            )
+    def on_step(self, step: Step) -> None:
+        for request, tokens in step.output.tokens.items():
+            self._emitted.setdefault(request, []).extend(tokens)
 
     def kernel_failed(self, message: str) -> None:
         """A user's kernel raised, or returned something unusable, in the forward now running."""
-        self.violations.append(
-            Finding("kernel", "base", *self._now, None, message, len(self.forwards), kernel="attention")
-        )
+        self._kernel_failure = self._kernel_failure or message
 
-    def crashed(self, error: BaseException) -> None:
-        """The engine's own code raised, as it may while somebody is changing it."""
-        frames = traceback.extract_tb(error.__traceback__)
-        stage = next((frame.name for frame in frames if frame.name in STAGES), "scheduler")
-        calls = ", from ".join(f"{os.path.basename(f.filename)} line {f.lineno}" for f in reversed(frames[-3:]))
-        message = f"the engine raised {type(error).__name__}: {error} (at {calls})"
-        self.violations.append(Finding("crash", stage, *self._now, None, message, len(self.forwards)))
-
-    def forward(self, forward: Forward) -> None:
+    def on_forward(self, forward: Forward) -> None:
         self.forwards.append(forward)
+        if self._kernel_failure:
+            self.violations.append(
+                Finding.in_forward(forward, "kernel", None, self._kernel_failure, kernel="attention")
+            )
+            self._kernel_failure = ""
         self.violations += stray_accesses(forward)
 
-    def finish(self, transcript: Transcript) -> None:
+    def on_transcript(self, transcript: Transcript) -> None:
+        request = transcript.request
+        if not (emitted := self._emitted.pop(request, None)):  # ended with no token, which is a finding already
+            return
+        arguments = (self._scenario, self._spec_of(request), emitted, transcript)
         if self._pool is None:
-            self.verdicts[transcript.index] = _compare(self._scenario, transcript)
+            self.verdicts[request] = _compare(*arguments)
             return
         with _reference_alive():
-            self._pending.append(self._pool.submit(_compare, self._scenario, transcript))
+            self._pending.append(self._pool.submit(_compare, *arguments))
             if len(self._pending) > _BACKLOG:
                 self._pending[-_BACKLOG].result()
 
@@ -104,12 +105,14 @@ class Checker:
         if self._pool:
             processes.stop_pool(self._pool, abandon=not all(future.done() for future in self._pending))
 
-    def conclude(self) -> dict[str, Any]:
-        """The summary's `correctness`."""
+    def conclude(
+        self, engine_findings: Sequence[Finding], completed: Collection[int], not_covered: list[str]
+    ) -> Correctness:
         with _reference_alive():
             verdicts = [*self.verdicts.values(), *(future.result() for future in self._pending)]
         verdicts.sort(key=lambda verdict: verdict.request)
         self.verdicts = {verdict.request: verdict for verdict in verdicts}
+        self.violations += self._among_the_forwards(engine_findings)
         found = self.violations + [finding for verdict in verdicts for finding in verdict.findings]
         evidence = [verdict.evidence for verdict in verdicts if verdict.evidence]
         test = distribution.conclude(evidence) if evidence else None
@@ -120,20 +123,38 @@ class Checker:
             )
             last = max((item.last for item in evidence), key=lambda forward: forward.order)
             found.append(Finding.in_forward(last, "distribution", None, message, stage="verify", kernel="sampling"))
-        firsts: dict[tuple[str, str, int | None], Finding] = {}
-        for finding in sorted(found, key=lambda finding: finding.rank):
-            firsts.setdefault((finding.check, finding.stage, finding.request), finding)
-        self.findings = list(firsts.values())
+        found.sort(key=lambda finding: finding.rank)
+        self.findings = first_of_each([*found, *self._unchecked(completed)])
         outputs = json.dumps([verdict.token_ids for verdict in verdicts])
-        return {
-            "passed": not self.findings,
-            "checked_requests": len(verdicts),
-            "diverged_requests": sum(verdict.diverged for verdict in verdicts),
-            "max_logit_error": max((error for verdict in verdicts for *_, error in verdict.errors), default=0.0),
-            "max_draft_logit_error": max((verdict.max_draft_error for verdict in verdicts), default=0.0),
-            "near_ties": sum(verdict.near_ties for verdict in verdicts),
-            "output_digest": hashlib.sha256(outputs.encode()).hexdigest(),
-            "distribution": test,
-            "finding_count": len(self.findings),
-            "findings": [finding.summary() for finding in self.findings[:_LISTED_FINDINGS]],
-        }
+        return Correctness(
+            passed=not self.findings,
+            checked_requests=len(verdicts),
+            diverged_requests=sum(verdict.diverged for verdict in verdicts),
+            max_logit_error=max((error for verdict in verdicts for *_, error in verdict.errors), default=0.0),
+            max_draft_logit_error=max((verdict.max_draft_error for verdict in verdicts), default=0.0),
+            near_ties=sum(verdict.near_ties for verdict in verdicts),
+            output_digest=hashlib.sha256(outputs.encode()).hexdigest(),
+            distribution=test,
+            not_covered=not_covered,
+            finding_count=len(self.findings),
+            findings=[finding.listed() for finding in self.findings[:LISTED_FINDINGS]],
+        )
+
+    def _among_the_forwards(self, findings: Sequence[Finding]) -> Iterator[Finding]:
+        """A scheduler's mistake comes just before its step's first forward. If there was none, it comes last."""
+        first_forward = {(forward.replica, forward.step): forward.order for forward in reversed(self.forwards)}
+        for finding in findings:
+            order = first_forward.get((finding.replica, finding.step), math.inf)
+            yield replace(finding, order=order - 0.5) if finding.stage == "scheduler" else finding
+
+    def _unchecked(self, completed: Collection[int]) -> Iterator[Finding]:
+        if missing := sorted(set(completed) - self.verdicts.keys()):
+            message = (
+                f"{len(missing)} of {len(completed)} completed requests were never checked: the executor was not "
+                "told that they had finished, or kept their evidence"
+            )
+            theirs = (f for f in reversed(self.forwards) if any(piece.request == missing[0] for piece in f.pieces))
+            last = next(theirs, None)
+            yield Finding(
+                "coverage", "scheduler", last.replica if last else 0, last.step if last else 0, missing[0], message
+            )

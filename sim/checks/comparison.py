@@ -10,13 +10,15 @@ import numpy as np
 
 from sim.checks.distribution import Evidence, weigh
 from sim.checks.findings import Finding
+from sim.checks.prompt import reference_prompt
 from sim.checks.reference import DenseReference, Trace, ngram_continuation
-from sim.executors.evidence import Sighting, Transcript, tap_names
-from sim.executors.sampler import noise_key, temperature_of
+from sim.checks.sampling import reference_noise, reference_temperature
+from sim.core.evidence import RowTrace, Transcript, tap_names
+from sim.models.prompts import Prompts
 from sim.models.weights import Model
 from sim.scenario.schema import Scenario, Speculation
+from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
-from sim_kernels.noise import Stream, gumbel
 
 _NEAR_TIE = 1e-4  # twice what float32 sums in another order can move a logit
 _TAP_TOLERANCE = 3e-4
@@ -39,17 +41,17 @@ class Verdict:
 
 
 class _Depth(NamedTuple):
-    """The engine's sightings at one depth, and the reference's row for the first row of each."""
+    """The engine's traces at one depth, and the reference's row for the first row of each."""
 
-    sightings: list[Sighting]
+    traces: list[RowTrace]
     firsts: list[int]
     trace: Trace
 
 
 def _depths(transcript: Transcript, reference: DenseReference) -> Iterator[_Depth]:
-    by_depth: dict[int, list[Sighting]] = {}
-    for sighting in transcript.sightings:
-        by_depth.setdefault(sighting.forward.depth, []).append(sighting)
+    by_depth: dict[int, list[RowTrace]] = {}
+    for row_trace in transcript.traces:
+        by_depth.setdefault(row_trace.forward.depth, []).append(row_trace)
     trace = reference.base()
     yield _Depth(by_depth[0], [s.start for s in by_depth[0]], trace)
     if 1 not in by_depth:
@@ -66,35 +68,49 @@ def _depths(transcript: Transcript, reference: DenseReference) -> Iterator[_Dept
 
 
 class _Logits(NamedTuple):
-    sightings: list[Sighting]  # for each row
+    traces: list[RowTrace]  # for each row
     positions: Ints  # of the token that each row predicts
     expected: Floats
     errors: Floats
 
 
 class Comparison:
-    def __init__(self, scenario: Scenario, model: Model, transcript: Transcript) -> None:
-        self._scenario, self._model, self._transcript = scenario, model, transcript
-        self._tolerance, self._temperature = scenario.numerics.logit_tolerance, temperature_of(scenario)
+    def __init__(
+        self, scenario: Scenario, model: Model, spec: RequestSpec, emitted: list[int], transcript: Transcript
+    ) -> None:
+        """`emitted` is all that the steps gave out for the request, which may run past its `output_len`."""
+        self._seed = scenario.seed
+        self._model = model
+        self._spec = spec
+        self._transcript = transcript
+        self._output = emitted[: spec.output_len]
+        self._tolerance = scenario.numerics.logit_tolerance
+        self._temperature = reference_temperature(scenario)
         self._config = scenario.engine.speculation or Speculation()
-        self._tokens = transcript.tokens[: transcript.known]
+        self._tokens = np.concatenate([reference_prompt(spec, Prompts(model, scenario.seed)), emitted])
 
     def _reference(self, tapped: bool) -> DenseReference:
         spare = self._config.num_speculative_tokens
-        return DenseReference(self._model, self._transcript.spec, self._tokens, spare, tapped)
+        return DenseReference(self._model, self._spec, self._tokens, spare, tapped)
 
     @np.errstate(all="ignore")
     def verdict(self) -> Verdict:
-        transcript, reference = self._transcript, self._reference(tapped=False)
+        transcript = self._transcript
+        verified = sum(1 + entry.accepted for entry in transcript.rounds)
+        if verified != (given := len(self._tokens) - self._spec.input_len):
+            message = f"the worker verified {verified} tokens for it, and its steps gave out {given}"
+            findings = [self._verify_finding(transcript.traces[0], "tokens", message)]
+            return Verdict(transcript.request, self._output, self._output, [], [], diverged=True, findings=findings)
+        reference = self._reference(tapped=False)
         base, *drafts = (self._logits(depth, reference) for depth in _depths(transcript, reference))
         errors: dict[tuple[int, int], float] = {}
-        for sighting, error in zip(base.sightings, base.errors.tolist()):
-            step = sighting.forward.replica, sighting.forward.step
+        for row_trace, error in zip(base.traces, base.errors.tolist()):
+            step = row_trace.forward.replica, row_trace.forward.step
             errors[step] = max(error, errors.get(step, 0))
         verdict = Verdict(
-            transcript.index,
-            transcript.output,
-            transcript.output,
+            transcript.request,
+            self._output,
+            self._output,
             [r.accepted for r in transcript.rounds if not r.prefill],
             [(*step, error) for step, error in errors.items()],
             max((float(depth.errors.max()) for depth in drafts), default=0.0),
@@ -109,31 +125,33 @@ class Comparison:
                 self._check_ngrams(verdict)
             if self._temperature and not verdict.diverged:
                 noise = self._noise(base.positions)
-                verdict.evidence = weigh(transcript, base.expected, noise, self._temperature, self._config)
+                emitted = self._tokens[self._spec.input_len :]
+                verdict.evidence = weigh(
+                    transcript.rounds, emitted, base.expected, noise, self._temperature, self._config
+                )
         return verdict
 
     def _logits(self, depth: _Depth, reference: DenseReference) -> _Logits:
-        sightings, rows, positions, found = [], [], [], []
-        for sighting, first in zip(depth.sightings, depth.firsts):
-            if sighting.logits is not None:
-                found.append(sighting.logits)
-                for row in range(len(sighting.taps) - len(sighting.logits), len(sighting.taps)):
-                    sightings.append(sighting)
+        traces, rows, positions, found = [], [], [], []
+        for row_trace, first in zip(depth.traces, depth.firsts):
+            if row_trace.logits is not None:
+                found.append(row_trace.logits)
+                for row in range(len(row_trace.taps) - len(row_trace.logits), len(row_trace.taps)):
+                    traces.append(row_trace)
                     rows.append(first + row)
-                    positions.append(sighting.start + row + 1 + (sighting.forward.depth > 0))
+                    positions.append(row_trace.start + row + 1 + (row_trace.forward.depth > 0))
         expected = reference.logits(depth.trace.hidden[rows])
         errors = np.nan_to_num(np.abs(np.concatenate(found) - expected).max(1), nan=_NOT_FINITE, posinf=_NOT_FINITE)
-        return _Logits(sightings, np.array(positions), expected, errors)
+        return _Logits(traces, np.array(positions), expected, errors)
 
     def _noise(self, positions: Ints) -> Floats:
-        return self._noise_table[positions - self._transcript.spec.input_len]
+        return self._noise_table[positions - self._spec.input_len]
 
     @functools.cached_property
     def _noise_table(self) -> Floats:
         """For each position after the prompt that base or draft may have sampled."""
-        transcript = self._transcript
-        positions = np.arange(transcript.spec.input_len, transcript.known + self._config.num_speculative_tokens)
-        return gumbel(noise_key(self._scenario.seed, Stream.SAMPLE, transcript), positions, self._model.vocab_size)
+        positions = np.arange(self._spec.input_len, len(self._tokens) + self._config.num_speculative_tokens)
+        return reference_noise(self._seed, self._spec.id, positions, self._model.vocab_size)
 
     def _choices(self, logits: _Logits, chosen: Ints) -> tuple[Ints, Floats, Floats]:
         """The reference's tokens, how far each `chosen` one falls short of it, and how far the runner-up does."""
@@ -149,10 +167,10 @@ class Comparison:
         free = np.zeros(len(emitted), bool)
         strategy = config.verify_strategy if self._temperature else "target_match"
         for entry in transcript.rounds:
-            row = entry.position - transcript.spec.input_len
+            row = entry.position - self._spec.input_len
             if entry.drafts[: entry.accepted] != emitted[row : row + entry.accepted].tolist():
                 message = f"a draft was counted as accepted, and another token emitted, after position {entry.position}"
-                verdict.findings.append(self._verify_finding(base.sightings[row], "acceptance", message))
+                verdict.findings.append(self._verify_finding(base.traces[row], "acceptance", message))
             elif strategy == "rejection":
                 free[row : row + min(entry.accepted + 1, len(entry.drafts))] = True
             elif strategy == "top_p":
@@ -160,7 +178,7 @@ class Comparison:
                     free[at] = self._in_top_p(base.expected[at], emitted[at])
             elif entry.drafts[entry.accepted : entry.accepted + 1] == [emitted[row + entry.accepted]]:
                 message = f"a draft equal to the base's own token was rejected at position {entry.position}"
-                verdict.findings.append(self._verify_finding(base.sightings[row], "acceptance", message))
+                verdict.findings.append(self._verify_finding(base.traces[row], "acceptance", message))
         wrong = ~free & (shortfall > 2 * self._tolerance)
         verdict.near_ties = int((~free & ~wrong & ((own != emitted) | (margin < _NEAR_TIE))).sum())
         verdict.reference_ids = np.where(wrong, own, emitted)[: len(verdict.token_ids)].tolist()
@@ -168,7 +186,7 @@ class Comparison:
             row = int(wrong.argmax())
             texts = [repr(self._model.decode([int(token[row])])) for token in (emitted, own)]
             message = f"output token {row} is {texts[0]}, and the same logits and noise give {texts[1]}"
-            verdict.findings.append(self._verify_finding(base.sightings[row], "tokens", message))
+            verdict.findings.append(self._verify_finding(base.traces[row], "tokens", message))
             verdict.diverged = True
 
     def _in_top_p(self, logits: Floats, token: int) -> bool:
@@ -177,18 +195,15 @@ class Comparison:
         within_mass = weights[likelier].sum() / weights.sum() < self._config.top_p + 0.01
         return bool(within_mass and likelier.sum() < self._config.max_candidate_len)
 
-    def _verify_finding(self, sighting: Sighting, check: str, message: str) -> Finding:
-        index = self._transcript.index
-        return Finding.in_forward(sighting.forward, check, index, message, stage="verify", kernel="sampling")
+    def _verify_finding(self, row_trace: RowTrace, check: str, message: str) -> Finding:
+        index = self._transcript.request
+        return Finding.in_forward(row_trace.forward, check, index, message, stage="verify", kernel="sampling")
 
     def _check_proposals(self, verdict: Verdict, drafts: list[_Logits]) -> None:
         for logits in drafts:
-            _, shortfall, _ = self._choices(logits, np.array([s.proposal for s in logits.sightings]))
+            _, shortfall, _ = self._choices(logits, np.array([s.proposal for s in logits.traces]))
             if (wrong := shortfall > 2 * self._tolerance).any():
-                forward, message = (
-                    logits.sightings[wrong.argmax()].forward,
-                    "the draft did not propose its own sample",
-                )
+                forward, message = (logits.traces[wrong.argmax()].forward, "the draft did not propose its own sample")
                 verdict.findings.append(
                     Finding.in_forward(forward, "draft_tokens", verdict.request, message, kernel="sampling")
                 )
@@ -220,7 +235,7 @@ class Comparison:
                 effect = f"{'logits' if base else 'draft logits'} hold NaN or infinity"
             suspects += list(self._wrong_taps(depth, verdict, check, effect))[:1]
             if (over := found.errors > self._tolerance).any():
-                forward = found.sightings[over.argmax()].forward
+                forward = found.traces[over.argmax()].forward
                 message = f"{effect}; every layer is right, so see the choice of rows, the last norm and lm_head"
                 suspects.append(Finding.in_forward(forward, check, verdict.request, message, kernel="lm_head"))
         earliest = min(suspects, key=lambda finding: finding.order)
@@ -233,18 +248,18 @@ class Comparison:
         assert expected is not None
         allowed = _TAP_TOLERANCE * (np.abs(expected) + np.median(np.abs(expected), (0, 2), keepdims=True)) + 1e-6
         names = tap_names(len(self._model.layers))
-        for sighting, first in zip(depth.sightings, depth.firsts):
-            at = slice(first, first + len(sighting.taps))
-            wrong = ~(np.abs(sighting.taps - expected[at]) <= allowed[at]).all(2)
-            if sighting.forward.depth:
+        for row_trace, first in zip(depth.traces, depth.firsts):
+            at = slice(first, first + len(row_trace.taps))
+            wrong = ~(np.abs(row_trace.taps - expected[at]) <= allowed[at]).all(2)
+            if row_trace.forward.depth:
                 wrong[:-1, names.index((0, "attention")) :] = False  # those rows only fill the draft's cache
             if not wrong.any():
                 continue
-            forward, tap = sighting.forward, int(wrong.any(0).argmax())
+            forward, tap = row_trace.forward, int(wrong.any(0).argmax())
             verdict.wrong_steps.add((forward.replica, forward.step))
             (layer, kernel), rows = names[tap], np.flatnonzero(wrong[:, tap])
-            stage, position = forward.stage, sighting.start + rows[0]
-            if tap == forward.depth == 0 and any(i.start <= position < i.end for i in self._transcript.spec.images):
+            stage, position = forward.stage, row_trace.start + rows[0]
+            if tap == forward.depth == 0 and any(i.start <= position < i.end for i in self._spec.images):
                 stage, kernel = "vision", "image_features"
             place = kernel if layer is None else f"{kernel} of layer {layer}"
             if kernel == "embedding":
@@ -257,6 +272,6 @@ class Comparison:
                 stage=stage,
                 layer=layer,
                 kernel=kernel,
-                rows=tuple((rows + sighting.first_row).tolist()),
-                positions=tuple((rows + sighting.start).tolist()),
+                rows=tuple((rows + row_trace.first_row).tolist()),
+                positions=tuple((rows + row_trace.start).tolist()),
             )

@@ -7,16 +7,15 @@ that came. If sampling is right, every product has mean 1. So by Markov's inequa
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.executors.evidence import ForwardId, Transcript
-from sim.executors.sampler import draft_probabilities
+from sim.checks import sampling
+from sim.core.evidence import ForwardId, Round
 from sim.scenario.schema import Speculation
 from sim_kernels.arrays import Floats, Ints
-from sim_kernels.noise import gumbel
 
 FALSE_ALARM_RATE = 1e-6
 Doubles = NDArray[np.float64]
@@ -33,6 +32,15 @@ class Evidence(NamedTuple):
     shifts: list[float]  # under top-p verification: total variation at some verified positions
 
 
+class Outcome(TypedDict):
+    tokens: int
+    false_alarm_rate: float
+    log10_evidence: float
+    differs: bool
+    leans_on: str
+    top_p_shift: float | None
+
+
 def _bets(odds: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
     if not len(tokens):
         return np.zeros(len(_TILTS))
@@ -44,22 +52,27 @@ def _bets(odds: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
     return np.asarray(_TILTS * feature[top == tokens[:, None]].sum() - np.log(expected).sum(-1))
 
 
-def weigh(transcript: Transcript, logits: Floats, noise: Floats, temperature: float, config: Speculation) -> Evidence:
-    """`logits` and `noise` have a row for each emitted token."""
-    first = transcript.spec.input_len
-    tokens = transcript.tokens[first : transcript.known]
-    odds = np.exp((logits - logits.max(1, keepdims=True)).astype(np.float64) / temperature)
-    odds /= odds.sum(1, keepdims=True)
+def weigh(
+    rounds: list[Round], tokens: Ints, logits: Floats, noise: Floats, temperature: float, config: Speculation
+) -> Evidence:
+    """`logits` and `noise` have a row for each of the emitted `tokens`."""
+    first = rounds[0].position
+    odds = sampling.odds(logits, temperature)
     verified: list[int] = []
-    proposed, draft_logits, rejected = [], [], []
-    for entry in transcript.rounds:
+    proposed: list[int] = []
+    draft_logits: list[Floats] = []
+    rejected = []
+    for entry in rounds:
         if count := min(entry.accepted + 1, len(entry.drafts)):
             proposed += entry.drafts[:count]
             draft_logits += entry.draft_logits[:count]
             verified += range(entry.position - first, entry.position - first + count)
             if entry.accepted < count and config.verify_strategy == "rejection":
                 rejected.append(len(verified) - 1)
-    draft = draft_probabilities(proposed, draft_logits, odds.shape[1], temperature) if proposed else odds[:0]
+    if draft_logits:
+        draft = sampling.odds(np.array(draft_logits), temperature)
+    else:  # an n-gram draft is certain
+        draft = np.equal.outer(proposed, np.arange(odds.shape[1])).astype(np.float64)
     redrawn = [verified[n] for n in rejected]
     rest = np.maximum(odds[redrawn] - draft[rejected], 1e-300)
     log_ratios = [
@@ -70,7 +83,7 @@ def weigh(transcript: Transcript, logits: Floats, noise: Floats, temperature: fl
     shifts = []
     if config.verify_strategy == "top_p":
         shifts = [_top_p_shift(p, q, config) for p, q in zip(odds[verified][:_SHIFT_ROWS], draft)]
-    return Evidence(len(tokens), np.array(log_ratios), transcript.rounds[-1].forward, shifts)
+    return Evidence(len(tokens), np.array(log_ratios), rounds[-1].forward, shifts)
 
 
 def _top_p_shift(base: Doubles, draft: Doubles, config: Speculation) -> float:
@@ -84,10 +97,10 @@ def _top_p_shift(base: Doubles, draft: Doubles, config: Speculation) -> float:
     return float(np.abs(counts[0] - counts[1]).sum() / 2 / _SHIFT_DRAWS)
 
 
-_SHIFT_NOISE = gumbel(0, np.arange(_SHIFT_DRAWS), 12)
+_SHIFT_NOISE = sampling.reference_noise(0, 0, np.arange(_SHIFT_DRAWS), 12)
 
 
-def conclude(evidence: Sequence[Evidence]) -> dict[str, Any]:
+def conclude(evidence: Sequence[Evidence]) -> Outcome:
     total = np.sum([item.log_ratios for item in evidence], 0)
     log_mean = float(np.logaddexp.reduce(total.ravel())) - math.log(total.size)
     shifts = [shift for item in evidence for shift in item.shifts]

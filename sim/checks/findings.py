@@ -1,11 +1,26 @@
 """What a check reports."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
-from sim.executors.evidence import ForwardId
+from sim.core.evidence import ForwardId
+from sim.core.violations import Violation
 
 STAGES = ("scheduler", "vision", "base", "verify", "draft")
+LISTED_FINDINGS = 200
+
+
+class ListedFinding(TypedDict):
+    """A finding as the summary has it."""
+
+    check: str
+    stage: str
+    step: int
+    request: int | None
+    message: str
+    replica: int
 
 
 @dataclass(frozen=True)
@@ -16,21 +31,51 @@ class Finding:
     step: int
     request: int | None
     message: str
-    order: float  # of the forward that it belongs to, or between two
+    order: float = math.inf  # of the forward that it belongs to, or between two
     layer: int | None = None
     kernel: str | None = None
     rows: tuple[int, ...] = ()  # of the packed batch
     positions: tuple[int, ...] = ()  # of those rows in the request
 
     @classmethod
-    def in_forward(cls, forward: ForwardId, check: str, request: int | None, message: str, **more: Any) -> "Finding":
-        stage = more.pop("stage", forward.stage)
-        return cls(check, stage, forward.replica, forward.step, request, message, forward.order, **more)
+    def of(cls, violation: Violation, replica: int, step: int, stage: str = "scheduler") -> "Finding":
+        return cls(violation.check, stage, replica, step, violation.request, violation.message)
+
+    @classmethod
+    def in_forward(
+        cls,
+        forward: ForwardId,
+        check: str,
+        request: int | None,
+        message: str,
+        *,
+        kernel: str,
+        stage: str | None = None,
+        layer: int | None = None,
+        rows: tuple[int, ...] = (),
+        positions: tuple[int, ...] = (),
+    ) -> "Finding":
+        place = (stage or forward.stage, forward.replica, forward.step)
+        return cls(check, *place, request, message, forward.order, layer, kernel, rows, positions)
 
     @property
     def rank(self) -> tuple[float, int]:
         return self.order, STAGES.index(self.stage)
 
-    def summary(self) -> dict[str, Any]:
-        names = ("check", "stage", "step", "request", "message", "replica")
-        return {name: getattr(self, name) for name in names}
+    def listed(self) -> ListedFinding:
+        return ListedFinding(
+            check=self.check,
+            stage=self.stage,
+            step=self.step,
+            request=self.request,
+            message=self.message,
+            replica=self.replica,
+        )
+
+
+def first_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """A check is listed once for each stage and request."""
+    firsts: dict[tuple[str, str, int | None], Finding] = {}
+    for finding in findings:
+        firsts.setdefault((finding.check, finding.stage, finding.request), finding)
+    return list(firsts.values())

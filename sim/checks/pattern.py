@@ -1,25 +1,35 @@
 """What the steps in which errors began have in common, and clean steps lack."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
+from typing import TypedDict
 
 from sim.checks.checker import Checker
-from sim.engine.request import Request
-from sim.executors.evidence import Forward, Piece
+from sim.core.evidence import Forward, Piece
+from sim.core.records import images_in
+from sim.workload.spec import RequestSpec
 
 StepId = tuple[int, int]
 _MIXED = "mixed (prefill and decode rows)"
 _BLOCK_ID = "a block id of {} and above"
 
 
+class Pattern(TypedDict):
+    failing_steps: int
+    clean_steps: int
+    traits: list[str]
+    clean_steps_alike: int
+    rival_traits: list[str]
+
+
 def _traits(
-    forwards: list[Forward], requests: list[Request], seen: Counter[int], preempted: set[int], k: int
+    forwards: list[Forward], specs: Sequence[RequestSpec], seen: Counter[int], preempted: set[int], k: int
 ) -> set[str]:
     """What is true of one step. `seen` is how far each request had got before it."""
     base = forwards[0]
     prefills, decodes = ([p for p in base.pieces if p.prefill == kind] for kind in (True, False))
-    with_image = [p for p in base.pieces if requests[p.request].spec.images]
+    with_image = [p for p in base.pieces if specs[p.request].images]
     drafted = [p for forward in forwards if forward.depth == 1 for p in forward.pieces if not p.prefill]
     traits = {
         _MIXED: prefills and decodes,
@@ -28,7 +38,7 @@ def _traits(
         "several requests": len(base.pieces) > 1,
         "several prefills": len(prefills) > 1,
         "several prefills with image tokens": sum(
-            bool(requests[p.request].images_in(p.start, p.rows)) for p in prefills
+            bool(images_in(specs[p.request].images, p.start, p.rows)) for p in prefills
         )
         > 1,
         "a request with an image": with_image,
@@ -36,7 +46,7 @@ def _traits(
         "a one-token prefill chunk": any(p.rows == 1 for p in prefills),
         "a chunk that starts mid-prompt": any(p.start for p in prefills),
         "a prefix-cache hit": any(p.start > seen[p.request] for p in prefills),
-        "recompute after preemption": any(p.start + p.rows > requests[p.request].spec.input_len for p in prefills),
+        "recompute after preemption": any(p.start + p.rows > specs[p.request].input_len for p in prefills),
         "a request that was preempted earlier": any(p.request in preempted for p in base.pieces),
         "a decoder with drafts": any(p.rows > 1 for p in decodes),
         "a decoder with every draft accepted": any(p.rows == k + 1 for p in drafted),
@@ -75,7 +85,7 @@ def _clean_steps(checker: Checker, by_step: dict[StepId, list[Forward]]) -> set[
     }
 
 
-def find_pattern(checker: Checker, requests: list[Request], block_size: int, k: int) -> dict[str, Any]:
+def find_pattern(checker: Checker, specs: Sequence[RequestSpec], block_size: int, k: int) -> Pattern:
     first = checker.findings[0]
     alike = [f for f in checker.findings + checker.violations if (f.check, f.kernel) == (first.check, first.kernel)]
     failing = {(finding.replica, finding.step) for finding in alike}
@@ -84,7 +94,7 @@ def find_pattern(checker: Checker, requests: list[Request], block_size: int, k: 
         by_step.setdefault((forward.replica, forward.step), []).append(forward)
     failing &= by_step.keys()
     clean = _clean_steps(checker, by_step)
-    result: dict[str, Any] = {
+    result: Pattern = {
         "failing_steps": len(failing),
         "clean_steps": len(clean),
         "traits": [],
@@ -100,7 +110,7 @@ def find_pattern(checker: Checker, requests: list[Request], block_size: int, k: 
         preempted |= {
             piece.request for piece in forwards[0].pieces if piece.prefill and piece.start < seen[piece.request]
         }
-        traits[step] = _traits(forwards, requests, seen, preempted, k)
+        traits[step] = _traits(forwards, specs, seen, preempted, k)
         for piece in (piece for forward in forwards for piece in forward.pieces):
             seen[piece.request] = piece.start + piece.rows
     shared = sorted(set.intersection(*(traits[step] for step in failing)))

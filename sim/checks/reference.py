@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.executors.evidence import fingerprints
+from sim.core.evidence import fingerprints
 from sim.models import corpus
 from sim.models.weights import Layer, Model
 from sim.workload.spec import RequestSpec

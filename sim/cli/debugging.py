@@ -64,10 +64,9 @@ def shrink(args: Namespace) -> int:
     if not findings:
         raise InputError(f"{run}: passed every check, so there is nothing to shrink. Give a failed run.")
     scenario = loading.load(run / "scenario.yaml")
-    if scenario.numerics.attention and not args.allow_code:
+    if (code := loading.code_named(scenario)) and not args.allow_code:
         raise InputError(
-            f"{run}: its scenario runs Python code from {scenario.numerics.attention}. "
-            "If you trust it, add --allow-code."
+            f"{run}: its scenario runs Python code from {' and '.join(code)}. If you trust it, add --allow-code."
         )
     with progress_bar("Shrinking"):
         shrinker = Shrinker(scenario, findings[0], args.seconds)

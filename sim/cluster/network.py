@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import networkx as nx
-from simpy import Environment
+from simpy import Environment, Event
 
-from sim.engine.mailbox import ARRIVAL, Mailbox
-from sim.engine.replica import Process
+from sim.engine.clock import ARRIVAL, Mailbox, Process, now_ns
 
 Link = tuple[str, str]
 
@@ -40,7 +39,7 @@ class Network:
         self._env, self._graph = env, graph
         self._transfers: list[_Transfer] = []
         self._alarm = Mailbox(env, ARRIVAL)
-        self._alarm_set = False
+        self._next_alarm: Event | None = None
         self._route = functools.cache(self._find_route)
         self.process = env.process(self._carry())
 
@@ -50,25 +49,25 @@ class Network:
     def send(self, source: int, target: int, size: float, order: int, done: Callable[[], None]) -> None:
         """`order` settles which of the transfers that end in one instant is told first."""
         self._transfers.append(_Transfer(order, self._route(source, target), size, done))
-        if self._alarm_set:
-            self._alarm.redeliver(0)
-        else:
-            self._alarm_set = True
-            self._alarm.put(None)
+        if self._next_alarm:
+            self._alarm.cancel(self._next_alarm)
+        self._next_alarm = self._alarm.put(None, now_ns(self._env))
 
     def _carry(self) -> Process:
-        settled_ns = 0.0
+        settled_ns = 0
         while True:
             yield self._alarm.get()
-            elapsed, settled_ns = self._env.now - settled_ns, self._env.now
+            elapsed = now_ns(self._env) - settled_ns
+            settled_ns += elapsed
             for transfer in self._transfers:
                 transfer.bytes_left -= transfer.rate * elapsed
             ordered = sorted(self._transfers, key=lambda transfer: transfer.order)
             self._transfers = [transfer for transfer in ordered if transfer.bytes_left >= 1]
             self._share()
-            self._alarm_set = bool(self._transfers)
+            self._next_alarm = None
             if self._transfers:
-                self._alarm.put(None, math.ceil(min(t.bytes_left / t.rate for t in self._transfers)))
+                wait_ns = math.ceil(min(transfer.bytes_left / transfer.rate for transfer in self._transfers))
+                self._next_alarm = self._alarm.put(None, settled_ns + wait_ns)
             for transfer in ordered:
                 if transfer.bytes_left < 1:
                     transfer.done()

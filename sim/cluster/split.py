@@ -1,59 +1,86 @@
-"""Prefill and decode on separate replicas.
+"""Where a request's prefill and decode run: on one replica, or on two.
 
-The decode replica reserves room first. A stand-in for the request then makes the first token on a prefill
-replica, its KV crosses the network, and the request starts decoding with that KV already computed.
+When they are apart, the decode replica reserves room first. A prefill replica then makes the first token, the
+prompt's KV crosses the network, and the request starts decoding with that KV already computed.
 """
 
-from collections.abc import Callable
+import functools
+from collections import deque
+from collections.abc import Mapping
 
 from sim.cluster.network import Network
 from sim.cluster.routers import Router
+from sim.core.protocols import CanTransferKv
+from sim.core.records import Request
 from sim.engine.replica import Replica
-from sim.engine.request import Request
 
-CopyKv = Callable[[Replica, Request, Replica, Request], None]
+
+class Together:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    def deliver(self, request: Request) -> Replica:
+        replica = self._router.route(request)
+        replica.submit(request)
+        return replica
+
+    def finished(self, replica: Replica, request: int) -> bool:
+        self._router.finished(replica)
+        return True
 
 
 class Split:
     def __init__(
-        self, prefill: Router, decode: Router, network: Network, bytes_per_token: float, copy_kv: CopyKv | None
+        self,
+        prefill: Router,
+        decode: Router,
+        schedulers: Mapping[Replica, CanTransferKv],
+        network: Network,
+        bytes_per_token: float,
     ) -> None:
-        self._prefill, self._decode, self._network = prefill, decode, network
-        self._bytes_per_token, self._copy_kv = bytes_per_token, copy_kv
-        self._decoders: dict[int, tuple[Replica, Request]] = {}
+        self._prefill = prefill
+        self._decode = decode
+        self._schedulers = schedulers
+        self._network = network
+        self._bytes_per_token = bytes_per_token
+        self._without_room: dict[Replica, deque[Request]] = {}  # by decode replica
+        self._reserved: dict[int, tuple[Replica, Request]] = {}
+        for replica in schedulers:
+            if replica.settings.role == "decode":
+                self._without_room[replica] = deque()
+                replica.after_scheduling = functools.partial(self._reserve, replica)
 
-    def deliver(self, request: Request) -> None:
-        needs_decode = request.spec.output_len > 1
-        replica = (self._decode if needs_decode else self._prefill).route(request)
-        request.replica = replica.index
-        if not needs_decode:
-            return replica.submit(request)
-        request.queued_ns = int(replica.env.now)
-        self._decoders[request.index] = replica, request
-        replica.incoming.append(request)
-        replica.notify()
+    def deliver(self, request: Request) -> Replica:
+        """Returns the replica that will finish the request."""
+        if request.output_len == 1:
+            replica = self._prefill.route(request)
+            replica.submit(request)
+        else:
+            replica = self._decode.route(request)
+            self._without_room[replica].append(request)
+            replica.notify()
+        return replica
 
-    def reserved(self, request: Request) -> None:
-        stand_in = Request(request.index, request.spec)
-        stand_in.target, stand_in.spans = 1, request.spans
-        self._prefill.route(request).submit(stand_in)
+    def finished(self, replica: Replica, request: int) -> bool:
+        """A replica is done with a request. False if the request goes on elsewhere."""
+        (self._prefill if replica.settings.role == "prefill" else self._decode).finished(replica)
+        if request not in self._reserved:
+            return True
+        target, prefilled = self._reserved.pop(request)
+        arrived = functools.partial(self._arrived, request, replica, target)
+        self._network.send(replica.index, target.index, prefilled.input_len * self._bytes_per_token, request, arrived)
+        return False
 
-    def prefilled(self, source: Replica, stand_in: Request) -> None:
-        target, request = self._decoders.pop(stand_in.index)
-        size = stand_in.computed * self._bytes_per_token
-        self._network.send(
-            source.index, target.index, size, request.index, lambda: self._arrived(source, stand_in, target, request)
-        )
+    def _reserve(self, replica: Replica) -> None:
+        queue = self._without_room[replica]
+        while queue and self._schedulers[replica].reserve(queue[0]):
+            request = queue.popleft()
+            self._reserved[request.index] = replica, request
+            self._prefill.route(request).submit(request)
 
-    def _arrived(self, source: Replica, stand_in: Request, target: Replica, request: Request) -> None:
-        if self._copy_kv:
-            self._copy_kv(source, stand_in, target, request)
-        for name in ("computed", "generated", "cached_tokens", "preemptions", "scheduled_ns", "first_token_ns"):
-            setattr(request, name, getattr(stand_in, name))
-        request.last_token_ns, request.drafts = request.first_token_ns, min(1, stand_in.drafts)
-        source.scheduler.in_transit.remove(stand_in)
-        source.scheduler.pool.release(stand_in)
-        target.scheduler.in_transit.remove(request)
-        target.scheduler.running.append(request)
+    def _arrived(self, request: int, source: Replica, target: Replica) -> None:
+        blocks, drafts = self._schedulers[source].hand_over(request)
+        target.parts.executor.import_kv(request, source.parts.executor.export_kv(request, blocks))
+        self._schedulers[target].receive(request, min(1, drafts))
         source.notify()
         target.notify()

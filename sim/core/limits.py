@@ -13,3 +13,4 @@ SECONDS = 10 * 365 * 86_400
 ENGINES = 4096
 GRID_RUNS = 100_000
 NUMERIC_BYTES = 8 * 2**30
+SCHEDULER_SECONDS = 5  # for one call; past it, the scheduler is taken to loop for ever

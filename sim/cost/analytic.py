@@ -7,11 +7,13 @@ sampling sequences), of attention, and of the vision tower. Times are integer na
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.core.protocols import Length
+from sim.core.records import Chunk
 from sim.cost.deployment import EAGLE3_VOCAB, Deployment
 from sim.cost.hardware import Coefficients
 
@@ -19,8 +21,6 @@ from sim.cost.hardware import Coefficients
 _OVERLAP_NORM = 3
 Times = NDArray[np.float64]
 """Nanoseconds of weights, compute, communication and overhead."""
-Prefills = Sequence[tuple[object, int, int, object]]
-"""Chunks as the scheduler makes them: a request, its cached tokens, its rows, and whether it samples."""
 
 
 class Price(NamedTuple):
@@ -164,7 +164,7 @@ class AnalyticCost:
         total = self._roofline(2 * params / self._bandwidth, 2 * params * rows / self._flops_16)
         return total + times(compute=8 * rows * vocab / self._bandwidth)
 
-    def reach(self, context: Any) -> Any:
+    def reach(self, context: Length) -> Length:
         """Keys that a query at `context` reads, averaged over layers. Takes a number or an array."""
         model = self.model
         beyond = (context - model.window) * (context > model.window)
@@ -180,18 +180,18 @@ class AnalyticCost:
         slope = self._steady_ns
         return [fixed_ns + int(slope * context) for context in contexts]
 
-    def attention_ns(self, decoders: int, rows: int, context: int, prefills: Prefills) -> tuple[int, int]:
+    def attention_ns(self, decoders: int, rows: int, context: int, prefills: Sequence[Chunk]) -> tuple[int, int]:
         """Attention for decoders, and for prefill chunks."""
         if rows == decoders * self._full_rows:
             slope = self._mixed_ns if prefills else self._steady_ns
         else:
             slope = self._context_ns(rows / decoders, bool(prefills))
         prefill_ns = 0.0
-        for _, cached, count, _ in prefills:
-            keys = cached + (count + 1) // 2
-            prefill_ns += (self.reach(keys) if self.windowed else keys) * (
-                count * self._prefill_pair_ns + self._kv_read_ns
-            )
+        for chunk in prefills:
+            keys = chunk.start + (chunk.rows + 1) // 2
+            if self.windowed:
+                keys = self.reach(keys)
+            prefill_ns += keys * (chunk.rows * self._prefill_pair_ns + self._kv_read_ns)
         return int(slope * context), int(prefill_ns * self._prefill_layers)
 
     def vision_ns(self, image_tokens: Sequence[int]) -> int:

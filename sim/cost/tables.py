@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.cost.analytic import AnalyticCost, Prefills, Times, times
+from sim.core.records import Chunk
+from sim.cost.analytic import AnalyticCost, Times, times
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Coefficients
 from sim.io import files, values
@@ -175,13 +176,13 @@ class TableCost(AnalyticCost):
     def _decode_only_ns(self, decoders: int, context: int) -> int:
         return int(self._decode_layers * self.tables.attention(0, 0, decoders, context / decoders))
 
-    def attention_ns(self, decoders: int, rows: int, context: int, prefills: Prefills) -> tuple[int, int]:
+    def attention_ns(self, decoders: int, rows: int, context: int, prefills: Sequence[Chunk]) -> tuple[int, int]:
         decode_ns = self._decode_only_ns(decoders, context) if decoders else 0
         if not prefills:
             return decode_ns, 0
         # The tables hold one chunk a step. Several are priced as one with as many pairs of query and key.
-        chunk = math.sqrt(sum(count**2 for _, _, count, _ in prefills))
-        cached = sum(self.reach(cached) * count for _, cached, count, _ in prefills) / chunk
+        chunk = math.sqrt(sum(prefill.rows**2 for prefill in prefills))
+        cached = sum(self.reach(prefill.start) * prefill.rows for prefill in prefills) / chunk
         point = (chunk, cached, decoders, context / max(decoders, 1))
         for axis, value, limit in zip(_ATTENTION_AXES[:2], point, self.tables.attention_limits):
             self._check_range(axis, value, limit)

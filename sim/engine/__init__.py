@@ -1,1 +1,1 @@
-"""The serving engine: requests, the scheduler, the block pool and the SimPy processes that drive them."""
+"""The SimPy processes that drive a scheduler, a cost model and an executor, and the logs that watch them."""

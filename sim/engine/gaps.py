@@ -1,14 +1,16 @@
 """Inter-token gaps, in memory that does not grow with their number."""
 
 import math
+from collections.abc import Sequence
 from operator import mul
 
 import numpy as np
 
-from sim.engine.cohort import Ints
+from sim.core.protocols import Ints
 
 _DIGIT_SHIFTS = np.arange(0, 64, 16)[:, None]
 _BIN_RATIO = math.log(1.001)
+_FLUSH_GAPS = 16_384
 
 
 class Gaps:
@@ -17,6 +19,23 @@ class Gaps:
     def __init__(self) -> None:
         self.count = self.total = self.squares = 0
         self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
+        self._gaps_ns: list[int] = []  # not yet added up
+        self._counts: list[int] = []
+
+    def add_one(self, gap_ns: int) -> None:
+        self.add_steps((gap_ns,), 1)
+
+    def add_steps(self, durations: Sequence[int], requests: int) -> None:
+        """Each of these requests emitted at the end of each of these steps, and at the end of the step before."""
+        self._gaps_ns += durations
+        self._counts += [requests] * len(durations)
+        if len(self._counts) >= _FLUSH_GAPS:
+            self.flush()
+
+    def flush(self) -> None:
+        self.add(np.array(self._gaps_ns, np.int64), np.array(self._counts, np.int64))
+        self._gaps_ns = []
+        self._counts = []
 
     def add(self, gaps_ns: Ints, counts: Ints) -> None:
         # Squares overflow 64 bits, so they are summed by digits in base 2^16.

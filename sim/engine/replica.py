@@ -1,25 +1,32 @@
-"""One engine as SimPy processes: admission, the worker's stages and the block allocator, in a ring."""
+"""One engine. A step goes round three SimPy processes: admission, the worker's stages, and the allocator."""
 
-from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Generator
-from itertools import accumulate, repeat
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from simpy import Environment, Event
+from simpy import Environment
 
-from sim.cost.analytic import AnalyticCost
-from sim.engine.mailbox import ADMISSION, Mailbox
-from sim.engine.request import Batch, Chunk, Request
-from sim.engine.scheduler import Scheduler
-from sim.engine.stages import Executor
-from sim.engine.step_log import StepLog
+from sim.core import limits
+from sim.core.errors import InputError
+from sim.core.protocols import ArrivalObserver, BatchObserver, CanFastForward, CostModel, Executor, Observer, Scheduler
+from sim.core.records import Batch, Request
+from sim.core.settings import EngineSettings
+from sim.core.violations import EngineStopped, Halt, SchedulerOverdue, Violation, raised_at
+from sim.engine.clock import ADMISSION, Mailbox, Process, now_ns
+from sim.engine.flight import Flight
+from sim.engine.skipping import Skipper
+from sim.engine.stages import StageGraph
 
-Process = Generator[Event, Any, None]
 
-
-def _ignore(_: object) -> None:
-    pass
+@dataclass(frozen=True)
+class Parts:
+    scheduler: Scheduler
+    cost_model: CostModel
+    executor: Executor
+    observers: Sequence[Observer]
+    arrival_observers: Sequence[ArrivalObserver] = ()  # those of `observers` that are told of each new request
+    batch_observers: Sequence[BatchObserver] = ()  # and those that see a batch before it runs
+    fast_forward: CanFastForward | None = None  # the scheduler again, if it has that ability
 
 
 class Replica:
@@ -27,154 +34,146 @@ class Replica:
         self,
         env: Environment,
         index: int,
-        scheduler: Scheduler,
-        executor: Executor,
-        cost: AnalyticCost,
-        log: StepLog,
-        stages: list[str],
-        blocks: int,
+        settings: EngineSettings,
+        graph: StageGraph,
+        parts: Parts,
+        on_finish: Callable[["Replica", int], None],
     ) -> None:
-        self.env, self.index = env, index
-        self.scheduler, self.executor, self.cost, self.log = scheduler, executor, cost, log
-        self.load = 0  # requests routed here that have not finished here
-        self.incoming: deque[Request] = deque()  # wait for room, to be prefilled elsewhere
-        self.on_finish: Callable[[Request], None] = _ignore
-        self.on_reserve: Callable[[Request], None] = _ignore
-        self.on_batch: Callable[[Batch], None] | None = None
-        self._asleep = False
+        self.env = env
+        self.index = index
+        self.settings = settings
+        self.graph = graph
+        self.parts = parts
+        self.on_finish = on_finish
+        self.after_scheduling: Callable[[], None] | None = None
+        self.steps = 0  # that have ended
+        self._last_end_ns = 0
+        self._in_flight: deque[Flight] = deque()
+        self._waking = False
 
-        # The step in flight. A run of decode steps has a duration for each.
-        self._started_ns = 0
-        self._durations: list[int] = []
-        self._shape: tuple[int, ...] = ()
-        self._stage_ns = dict.fromkeys([*stages, "allocator"], 0)
-
-        self._inbox = {name: Mailbox(env) for name in self._stage_ns}
         self._wake = Mailbox(env, ADMISSION + index)
-        self.processes = {"allocator": env.process(self._allocator(blocks))}
-        for name, following in zip(stages, [*stages[1:], "allocator"]):
-            self.processes[name] = env.process(self._stage(name, following))
-        self.processes["admission"] = env.process(self._admission())
+        self._inboxes = [Mailbox(env) for _ in range(len(graph.names) + 1)]  # one for each stage, and the allocator's
+        self._base = graph.names.index("base")
+        self._vision = graph.names.index("vision") if "vision" in graph.names else self._base
+        self._skipper = parts.fast_forward and Skipper(
+            env,
+            parts.fast_forward,
+            parts.cost_model,
+            self._in_flight,
+            settings.depth,
+            self._inboxes[self._base],
+            self._base,
+        )
+        self.processes = {
+            "admission": env.process(self._guarded("scheduler", self._admission())),
+            "allocator": env.process(self._guarded("scheduler", self._allocator())),
+        }
+        for place, name in enumerate(graph.names[1:], 1):  # the host's stage only takes time
+            self.processes[name] = env.process(self._guarded(name, self._stage(place)))
+
+    # The life of a step. Up to `depth` steps are in flight at once.
+
+    def _admission(self) -> Process:
+        scheduler = self.parts.scheduler
+        while True:
+            yield self._wake.get()
+            self._waking = False
+            while len(self._in_flight) < self.settings.depth and (batch := scheduler.schedule()):
+                for observer in self.parts.batch_observers:
+                    observer.on_schedule(self.steps + len(self._in_flight), batch, scheduler.usage())
+                self._launch(batch)
+            if self.after_scheduling:
+                self.after_scheduling()
+            if self._skipper:
+                self._skipper.skip_ahead()
+
+    def _launch(self, batch: Batch) -> None:
+        now = now_ns(self.env)
+        cost = self.parts.cost_model.price(batch)
+        previous_ends = self._in_flight[-1].ends if self._in_flight else self.graph.idle
+        flight = Flight(batch, cost, now, previous_ends, self.graph.ends(cost, now, previous_ends))
+        self._in_flight.append(flight)
+        first = self._vision if batch.images else self._base
+        flight.delivery = self._inboxes[first].put(flight, flight.ends[first])
+
+    def _stage(self, place: int) -> Process:
+        """A flight is delivered when its time in this stage is up. The stage does the work and passes it on."""
+        name = self.graph.names[place]
+        following = min(place + 1, len(self.graph.names) - 1)
+        while True:
+            flight = yield self._inboxes[place].get()
+            flight.output = self.parts.executor.run(name, flight.batch)
+            self._inboxes[place + 1].put(flight, flight.ends[following])
+
+    def _allocator(self) -> Process:
+        """Gives each step's output to the scheduler, which settles tokens and blocks, and then to the observers."""
+        scheduler = self.parts.scheduler
+        while True:
+            flight = yield self._inboxes[-1].get()
+            self._in_flight.popleft()
+            cohort = self._skipper.commit(flight) if self._skipper and flight.batch.cohort else None
+            usage = scheduler.usage()
+            finished = scheduler.update(flight.batch, flight.output)
+            step = flight.as_step(self.index, self.steps, self._last_end_ns, cohort, usage, finished)
+            for observer in self.parts.observers:
+                observer.on_step(step)
+            self.steps += len(step.durations)
+            self._last_end_ns = step.end_ns
+            for request in flight.ended_requests:
+                self.parts.executor.finish(request)
+            for request in finished:
+                self.on_finish(self, request)
+            self._schedule_at(step.end_ns)
+
+    # What the rest of the simulation calls.
 
     def submit(self, request: Request) -> None:
-        scheduler = self.scheduler
-        request.queued_ns = int(self.env.now)
-        behind_others = scheduler.arrived or scheduler.waiting
-        scheduler.arrived.append(request)
-        if self._asleep or not behind_others:
+        for observer in self.parts.arrival_observers:
+            observer.on_add(request.index)
+        try:
+            undisturbed = self._skipper and self._skipper.undisturbed_by(request)
+            self.parts.scheduler.add(request)
+        except (Exception, SchedulerOverdue) as error:
+            raise self._stop("scheduler", error) from error
+        if not undisturbed:
             self.notify()
 
     def notify(self) -> None:
-        """Something changed: have the scheduler look as soon as the step in progress ends."""
-        if self._asleep:
-            self._asleep = False
-            self._wake.put(None)
-        elif len(self._durations) > 1:
-            ends = list(accumulate(self._durations))
-            elapsed = int(self.env.now) - self._started_ns
-            steps = bisect_left(ends, elapsed) + 1
-            if steps < len(ends):
-                del self._durations[steps:]
-                self._inbox["base"].redeliver(ends[steps - 1] - elapsed)
+        """Something changed. The scheduler looks now if the engine is idle, or else when a step next ends."""
+        if not self._in_flight:
+            self._schedule_at(now_ns(self.env))
+        elif self._skipper:
+            self._skipper.cut_short()
 
-    def _admission(self) -> Process:
-        env: Any = self.env
-        scheduler, wake = self.scheduler, self._wake
-        self._asleep = True
-        while True:
-            yield wake.get()
-            self._started_ns = now = env._now
-            batch = scheduler.schedule(now)
-            while self.incoming and scheduler.reserve(self.incoming[0]):
-                self.on_reserve(self.incoming.popleft())
-            if batch is None:
-                self._asleep = True
-            else:
-                if self.on_batch:
-                    self.on_batch(batch)
-                self._launch(batch)
-
-    def _launch(self, batch: Batch) -> None:
-        """Price the batch, and hand it to its first stage."""
-        cost, cohort = self.cost, self.scheduler.cohort
-        _, prefills, decodes, decoders, images, preempted, _ = batch
-        rows = decoders * (1 + self.scheduler.policy.k)
-        context, longest = cohort.context() if cohort and decoders else (0, 0)
-        for _, start, count, _ in decodes:
-            reach = cost.reach(start) if cost.windowed else start
-            decoders, rows, context, longest = decoders + 1, rows + count, context + reach, max(longest, reach)
-        prefill_tokens = last_chunks = 0
-        for _, _, count, samples in prefills:
-            prefill_tokens += count
-            last_chunks += samples
-        by_tokens, by_seqs = cost.by_tokens(rows + prefill_tokens), cost.by_seqs(decoders + last_chunks)
-        fixed_ns = by_tokens.total + by_seqs.total + cost.by_rows(rows + last_chunks).total
-        stage_ns = self._stage_ns
-        vision_ns = prefill_ns = draft_ns = 0
-        if cohort and not (prefills or decodes or preempted):
-            contexts, longests = cohort.steady_run(self.scheduler.pool.available)
-            if longests:
-                contexts = list(map(self._skewed, contexts, longests, repeat(decoders)))
-            self._durations = cost.decode_ns(fixed_ns, decoders, contexts)
-            step_ns = sum(self._durations)
+    def forget(self, request: int) -> None:
+        """Tell the executor that a request has ended, as soon as no step in flight can hold it."""
+        if self._in_flight:
+            self._in_flight[-1].ended_requests += (request,)
         else:
-            context = self._skewed(context, longest, decoders) if cost.skew else context
-            decode_ns, prefill_ns = cost.attention_ns(decoders, rows, context, prefills)
-            if images:
-                vision_ns = cost.vision_ns([image.tokens for image in images])
-            step_ns = fixed_ns + decode_ns + prefill_ns
-            self._durations = [vision_ns + step_ns]
-            draft_ns = by_tokens.draft + by_seqs.draft + int(decode_ns * cost.draft_attention_share)
-        self._shape = (decoders, rows, len(prefills), prefill_tokens, last_chunks, vision_ns, prefill_ns)
-        stage_ns["base"], stage_ns["draft"] = step_ns - draft_ns, draft_ns
-        if images:
-            self._inbox["vision"].put(batch, vision_ns)
+            self.parts.executor.finish(request)
+
+    def _schedule_at(self, time_ns: int) -> None:
+        if not self._waking:
+            self._waking = True
+            self._wake.put(None, time_ns)
+
+    def _guarded(self, stage: str, process: Process) -> Process:
+        try:
+            yield from process
+        except (Exception, SchedulerOverdue) as error:
+            raise self._stop(stage, error) from error
+
+    def _stop(self, stage: str, error: BaseException) -> BaseException:
+        """What to raise for an error in one of the parts: a finding, unless the machine or the input is to blame."""
+        if isinstance(error, InputError | MemoryError | OSError | EngineStopped):
+            return error
+        if isinstance(error, Halt):
+            violation = error.violation
+        elif isinstance(error, SchedulerOverdue):
+            message = f"the scheduler did not return within {limits.SCHEDULER_SECONDS} s (at {raised_at(error)})"
+            violation = Violation("hang", None, message)
         else:
-            self._inbox["base"].put(batch, step_ns - draft_ns)
-
-    def _skewed(self, context: int, longest: int, decoders: int) -> int:
-        return context + int(self.cost.skew * (longest * decoders - context))
-
-    def _stage(self, name: str, following: str) -> Process:
-        """A batch is delivered when its time in this stage is up. The stage then does the work and passes it on."""
-        inbox, outbox, stage_ns = self._inbox[name], self._inbox[following], self._stage_ns
-        work = getattr(self.executor, name)
-        while True:
-            batch = yield inbox.get()
-            work(batch)
-            outbox.put(batch, stage_ns[following])
-
-    def _allocator(self, blocks: int) -> Process:
-        """Sizes the caches at start-up. After each step it settles tokens and blocks, and frees what is done."""
-        scheduler, executor, log, inbox = self.scheduler, self.executor, self.log, self._inbox["allocator"]
-        pool, wake, accepted, drafted = scheduler.pool, self._wake, self._accepted, executor.drafted
-        env: Any = self.env
-        drafting = scheduler.cohort if scheduler.policy.k else None
-        executor.allocate(pool.total)
-        executor.resize(blocks)
-        pool.resize(blocks)
-        while True:
-            batch: Batch = yield inbox.get()
-            durations, self._durations = self._durations, []
-            now, steps = env._now, len(durations)
-            log.accepted_now = drafting.accepted(steps) if drafting else 0
-            finished = scheduler.commit(batch, steps, accepted, drafted)
-            log.record(batch, self._started_ns, now, durations, self._shape, scheduler)
-            for request in finished:
-                request.last_token_ns = now
-                scheduler.vacate(request)
-                if request.generated < request.spec.output_len:  # its KV has yet to cross to a decode replica
-                    scheduler.in_transit.append(request)
-                else:
-                    pool.release(request)
-                    executor.finish(request)
-                self.load -= 1
-                self.on_finish(request)
-            wake.put(None)
-
-    def _accepted(self, chunk: Chunk) -> int:
-        if chunk.rows == 1:
-            return 0
-        accepted = self.executor.accepted(chunk)
-        self.log.count_round(chunk.rows - 1, accepted)
-        return accepted
+            message = f"the engine raised {type(error).__name__}: {error} (at {raised_at(error)})"
+            violation = Violation("crash", None, message)
+        scheduling = self.env.active_process is self.processes["admission"]
+        return EngineStopped(self.index, self.steps + (len(self._in_flight) if scheduling else 0), stage, violation)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.executors.evidence import Piece, Sighting, Transcript
+from sim.core.evidence import Piece, RowTrace
 from sim.executors.parts import NumericParts
+from sim.executors.row import Row
 from sim.executors.runner import Layout, Pass, Runner
 from sim.executors.sampler import Sampler
 from sim.models.weights import Model
@@ -19,7 +20,7 @@ class Kept(NamedTuple):
     """The rows of a base piece that survived verification."""
 
     piece: Piece
-    transcript: Transcript
+    row: Row
     hidden: Floats
     samples: bool
 
@@ -33,15 +34,17 @@ class MtpDrafter:
     def run(self, step: int, cache: KvCache, block_table: Ints, kept: list[Kept]) -> None:
         """Write the draft's KV for the kept rows, and leave k proposals with each request that sampled."""
         parts, block_size = self._parts, cache.block_size
-        pieces, transcripts = [row.piece for row in kept], [row.transcript for row in kept]
-        hidden = np.concatenate([row.hidden for row in kept])
-        proposing = [n for n, row in enumerate(kept) if row.samples]
+        pieces, request_rows = [one.piece for one in kept], [one.row for one in kept]
+        hidden = np.concatenate([one.hidden for one in kept])
+        proposing = [n for n, one in enumerate(kept) if one.samples]
         for n in proposing:
-            transcripts[n].drafts, transcripts[n].draft_logits = self._k, []
+            request_rows[n].drafts, request_rows[n].draft_logits = self._k, []
         for depth in range(1, self._k + 1):
             layout = Layout(pieces, block_table)
-            tokens = np.concatenate([t.tokens[p.start + 1 : p.start + p.rows + 1] for p, t in zip(pieces, transcripts)])
-            positions = np.concatenate([parts.chunk_positions(t, p) for p, t in zip(pieces, transcripts)])
+            tokens = np.concatenate(
+                [t.tokens[p.start + 1 : p.start + p.rows + 1] for p, t in zip(pieces, request_rows)]
+            )
+            positions = np.concatenate([parts.chunk_positions(t, p) for p, t in zip(pieces, request_rows)])
             table, lengths = layout.table, layout.lengths
             if depth == 1:
                 slots = parts.first_draft_slots(self._runner.write_slots(layout, block_size), pieces, self._k)
@@ -52,11 +55,11 @@ class MtpDrafter:
                 slots = slot_mapping(table, layout.owner, index, block_size)
             x, residual = self._join(tokens, hidden)
             given = Pass(step, depth, layout, x, residual, positions, table, lengths, slots, embedded=x)
-            hidden = self._propose(cache, given, transcripts, proposing)
+            hidden = self._propose(cache, given, request_rows, proposing)
             if not proposing or depth == self._k:
                 return
             block_table = block_table[proposing]
-            transcripts = [transcripts[n] for n in proposing]
+            request_rows = [request_rows[n] for n in proposing]
             pieces = [Piece(p.request, p.start + p.rows, 1, False, p.table) for p in (pieces[n] for n in proposing)]
             proposing = list(range(len(pieces)))
 
@@ -65,21 +68,21 @@ class MtpDrafter:
         both = [rms_norm(embedded, head.embedding_norm, eps), rms_norm(hidden, head.hidden_norm, eps)]
         return np.concatenate(both, 1) @ head.join, embedded
 
-    def _propose(self, cache: KvCache, given: Pass, transcripts: list[Transcript], proposing: list[int]) -> Floats:
+    def _propose(self, cache: KvCache, given: Pass, request_rows: list[Row], proposing: list[int]) -> Floats:
         """Run one forward. Returns the last hidden state of each proposing request."""
         layout = given.layout
         hidden, taps, forward = self._runner.forward([self._head.layer], cache, given)
         hidden = hidden.take([layout.firsts[n + 1] - 1 for n in proposing], 0)
         logits = self._runner.logits(hidden)
         at = [piece.start + piece.rows + 1 for piece in layout.pieces]
-        proposals = self._sampler.sample(logits, [(transcripts[n], at[n], 1) for n in proposing])
-        place = {n: row for row, n in enumerate(proposing)}
-        for n, (piece, transcript, first) in enumerate(zip(layout.pieces, transcripts, layout.firsts)):
+        proposals = self._sampler.sample(logits, [(request_rows[n], at[n], 1) for n in proposing])
+        places = {n: place for place, n in enumerate(proposing)}
+        for n, (piece, row, first) in enumerate(zip(layout.pieces, request_rows, layout.firsts)):
             own_logits, proposal = None, -1
-            if (row := place.get(n)) is not None:
-                own_logits, proposal = logits[row : row + 1], proposals[row]
-                transcript.tokens[at[n]] = proposal
-                transcript.draft_logits.append(logits[row])
+            if (place := places.get(n)) is not None:
+                own_logits, proposal = logits[place : place + 1], proposals[place]
+                row.tokens[at[n]] = proposal
+                row.draft_logits.append(logits[place])
             own_taps = taps[first : first + piece.rows]
-            transcript.sightings.append(Sighting(forward, first, piece.start, own_taps, own_logits, proposal))
+            row.transcript.traces.append(RowTrace(forward, first, piece.start, own_taps, own_logits, proposal))
         return hidden

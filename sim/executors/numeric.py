@@ -1,23 +1,24 @@
 """The executor of numeric mode: every scheduled batch goes through the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, count
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.engine.encoder_cache import EncoderCache
-from sim.engine.request import Batch, Chunk, Request
+from sim.core.evidence import EvidenceObserver, ForwardId, Piece, Round, RowTrace
+from sim.core.records import Batch, Chunk, StepOutput
 from sim.executors.drafting import Kept, MtpDrafter
-from sim.executors.evidence import ForwardId, Piece, Round, Sighting, Transcript, Witness
-from sim.executors.parts import NumericParts, request_positions
+from sim.executors.parts import NumericParts
+from sim.executors.row import Row, new_row
 from sim.executors.runner import Layout, Pass, Runner, block_table
 from sim.executors.sampler import Sampler
 from sim.models import corpus
 from sim.models.prompts import Prompts
-from sim.models.weights import Model
+from sim.models.weights import Layer, Model
 from sim.scenario.schema import Scenario
+from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats
 from sim_kernels.dense import encode_images
 from sim_kernels.device import KvCache
@@ -32,18 +33,24 @@ class Shared:
     scenario: Scenario
     model: Model
     parts: NumericParts
-    witness: Witness
-    transcripts: dict[int, Transcript]  # of the requests in progress
+    observer: EvidenceObserver
+    spec_of: Callable[[int], RequestSpec]
     order: "count[int]" = field(default_factory=count)
 
     def __post_init__(self) -> None:
         self.prompts = Prompts(self.model, self.scenario.seed)
 
 
+class _Exported(NamedTuple):
+    row: Row
+    base_kv: list[Floats]
+    draft_kv: list[Floats]
+
+
 class _BaseOutput(NamedTuple):
     forward: ForwardId
     layout: Layout
-    transcripts: list[Transcript]  # in packed order, as the rest are
+    request_rows: list[Row]  # in packed order, as the rest are
     sampled: list[int]  # how many of each piece's last rows sample
     hidden: list[Floats]
     taps: Floats
@@ -51,89 +58,139 @@ class _BaseOutput(NamedTuple):
 
 
 class NumericExecutor:
-    def __init__(self, shared: Shared, replica: int, encoder: EncoderCache) -> None:
-        self._shared, self._model, self._parts, self._encoder = shared, shared.model, shared.parts, encoder
+    def __init__(self, shared: Shared, replica: int) -> None:
+        self._shared = shared
+        self._model = shared.model
+        self._parts = shared.parts
         self._engine = shared.scenario.engine
         self._speculation = draft = self._engine.speculation
         self._k = draft.num_speculative_tokens if draft else 0
-        self._runner = Runner(self._model, self._parts, replica, shared.witness, shared.order)
+        self._runner = Runner(self._model, self._parts, replica, shared.observer, shared.order)
         self._sampler = Sampler(shared.scenario, self._parts.resample_stream)
         uses_mtp = draft is not None and draft.method == "mtp"
         self._mtp = MtpDrafter(self._model, self._k, self._parts, self._runner, self._sampler) if uses_mtp else None
+        self._rows: dict[int, Row] = {}
+        self._imported: dict[int, _Exported] = {}
         self._features: dict[int, Floats] = {}
+
+        # The step in progress.
+        self._step = -1
         self._kept: list[Kept] = []
+        self._emitted: dict[int, tuple[int, ...]] = {}
+        self._unused_draft_rows: dict[int, int] = {}
 
-    def allocate(self, blocks: int) -> None:
-        assert self._engine.block_size
-        model = self._model
-        self.base_cache, self.draft_cache = (
-            KvCache([model.kv_heads(layer) for layer in layers], blocks, self._engine.block_size, model.head_dim)
-            for layers in (model.layers, [model.draft.layer] if self._mtp and model.draft else [])
-        )
-
-    def resize(self, blocks: int) -> None:
+    def start(self, profile_blocks: int, blocks: int) -> None:
+        draft_layers = [self._model.draft.layer] if self._mtp and self._model.draft else []
+        self.base_cache = self._new_cache(self._model.layers, profile_blocks)
+        self.draft_cache = self._new_cache(draft_layers, profile_blocks)
         self._parts.resize_caches(self.base_cache, self.draft_cache, blocks)
 
-    def receive(self, blocks: Sequence[int], source: "NumericExecutor", source_blocks: Sequence[int]) -> None:
-        """Copy base and draft KV from another replica."""
-        for own, theirs in ((self.base_cache, source.base_cache), (self.draft_cache, source.draft_cache)):
-            own.receive(np.array(blocks), theirs, np.array(source_blocks))
+    def _new_cache(self, layers: list[Layer], blocks: int) -> KvCache:
+        assert self._engine.block_size
+        kv_heads = [self._model.kv_heads(layer) for layer in layers]
+        return KvCache(kv_heads, blocks, self._engine.block_size, self._model.head_dim)
 
-    def vision(self, batch: Batch) -> None:
-        tower, cells = self._model.tower, np.array([image.tokens for image in batch.images])
+    def run(self, stage: str, batch: Batch) -> StepOutput | None:
+        if stage == "vision":
+            self._vision(batch)
+        elif stage == "base":
+            self._base(batch)
+            if not self._k:  # without speculation there is no verify stage
+                self._verify()
+                return self._step_output()
+        elif stage == "verify":
+            self._verify()
+        else:
+            self._draft()
+            return self._step_output()
+        return None
+
+    def finish(self, request: int) -> None:
+        self._sampler.forget(request)
+        if row := self._rows.pop(request, None):
+            self._shared.observer.on_transcript(row.transcript)
+
+    def export_kv(self, request: int, blocks: Sequence[int]) -> object:
+        self._sampler.forget(request)
+        ids = np.array(blocks)
+        return _Exported(self._rows.pop(request), self.base_cache.copy_out(ids), self.draft_cache.copy_out(ids))
+
+    def import_kv(self, request: int, exported: object) -> None:
+        assert isinstance(exported, _Exported)
+        self._imported[request] = exported
+
+    def _receive(self, batch: Batch) -> None:
+        for receipt in batch.received:
+            self._rows[receipt.request], base_kv, draft_kv = self._imported.pop(receipt.request)
+            ids = np.array(receipt.block_table[: -(-receipt.tokens // self.base_cache.block_size)])
+            self.base_cache.copy_in(ids, base_kv)
+            self.draft_cache.copy_in(ids, draft_kv)
+
+    def _vision(self, batch: Batch) -> None:
+        tower = self._model.tower
         assert tower is not None
+        cells = np.array([image.tokens for image in batch.images])
         pixels = np.concatenate([corpus.pixels(image.digest, image.tokens) for image in batch.images])
         features = np.split(encode_images(pixels, cells, tower.patch, tower.pool, tower.out), cells.cumsum()[:-1])
-        self._features = {digest: kept for digest, kept in self._features.items() if digest in self._encoder.sizes}
         self._features.update(zip((image.digest for image in batch.images), features))
 
-    def _transcript(self, request: Request) -> Transcript:
-        if (transcript := self._shared.transcripts.get(request.index)) is None:
-            spec = request.spec
-            tokens = np.zeros(spec.input_len + spec.output_len + 2 * self._k + 1, np.int64)
-            tokens[: spec.input_len] = self._shared.prompts.tokens(spec)
-            transcript = Transcript(request.index, spec, tokens, request_positions(spec, len(tokens)), spec.input_len)
-            self._shared.transcripts[request.index] = transcript
-        return transcript
+    def _row(self, request: int) -> Row:
+        if request not in self._rows:
+            self._rows[request] = new_row(request, self._shared.spec_of(request), self._shared.prompts, self._k)
+        return self._rows[request]
 
-    def base(self, batch: Batch) -> None:
-        cache, parts = self.base_cache, self._parts
-        chunks = [chunk for group in (batch.prefills, batch.decodes) for chunk in sorted(group, key=_slot)]
-        transcripts = [self._transcript(chunk.request) for chunk in chunks]
+    def _decode_piece(self, chunk: Chunk, row: Row) -> Piece:
+        """The scheduler may have run ahead, without knowing the last step's accepted tokens or proposals."""
+        drafts = min(chunk.draft_rows, row.drafts)
+        if drafts < chunk.draft_rows:
+            self._unused_draft_rows[chunk.request] = chunk.draft_rows - drafts
+        return Piece(chunk.request, row.known - 1, 1 + drafts, False, chunk.block_tables[0])
+
+    def _base(self, batch: Batch) -> None:
+        cache = self.base_cache
+        parts = self._parts
+        self._step += 1
+        self._unused_draft_rows = {}
+        self._receive(batch)
+        chunks = sorted(batch.prefills, key=_slot) + sorted(batch.decodes, key=_slot)
         prefills = len(batch.prefills)
-        pieces = [Piece(c.request.index, c.start, c.rows, n < prefills, c.request.table) for n, c in enumerate(chunks)]
+        request_rows = [self._row(chunk.request) for chunk in chunks]
+        pieces = [Piece(c.request, c.start, c.rows, True, c.block_tables[0]) for c in chunks[:prefills]]
+        pieces += map(self._decode_piece, chunks[prefills:], request_rows[prefills:])
         layout = Layout(pieces, block_table(pieces, cache.block_size, self._k))
 
         # The engine holds a batch in slot order. The kernels want prefill rows first.
-        by_slot = sorted(range(len(chunks)), key=lambda n: _slot(chunks[n]))
-        rows = [layout.rows[n] for n in by_slot]
-        own_rows = [slice(end - layout.rows[n], end) for n, end in sorted(zip(by_slot, accumulate(rows)))]
-        x = self._embed([(transcripts[n], pieces[n]) for n in by_slot])
-        order = parts.regroup_order(np.array([layout.rows[n] * (n < prefills) for n in by_slot]), np.array(rows))
+        by_slot = sorted(range(len(chunks)), key=lambda n: chunks[n].slot)
+        own_rows = layout.rows_in_order(by_slot)
+        x = self._embed([(request_rows[n], pieces[n]) for n in by_slot])
+        for digest in set(batch.evicted_images).difference(image.digest for image in batch.images):
+            self._features.pop(digest, None)
+        seq_lens_this_time = np.array([layout.rows[n] for n in by_slot])
+        seq_lens_encoder = np.array([layout.rows[n] if n < prefills else 0 for n in by_slot])
+        order = parts.regroup_order(seq_lens_encoder, seq_lens_this_time)
 
-        positions = np.concatenate([parts.chunk_positions(t, p) for t, p in zip(transcripts, pieces)])
+        positions = np.concatenate([parts.chunk_positions(row, piece) for row, piece in zip(request_rows, pieces)])
         slots = self._runner.write_slots(layout, cache.block_size)
         if sizes := [size for size in self._engine.cudagraph_capture_sizes if size >= len(x)]:
             slots = np.concatenate([slots, parts.padding_slots(min(sizes) - len(x), cache)])
-        packed, embedded = x.take(order, 0), np.concatenate([x[at] for at in own_rows])
-        given = Pass(batch.step, 0, layout, packed, packed, positions, layout.table, layout.lengths, slots, embedded)
+        packed = x.take(order, 0)
+        embedded = np.concatenate([x[at] for at in own_rows])
+        given = Pass(self._step, 0, layout, packed, packed, positions, layout.table, layout.lengths, slots, embedded)
         hidden, taps, forward = self._runner.forward(self._model.layers, cache, given)
         hidden = ungroup(hidden, order)
 
-        sampled = [int(chunk.samples) if n < prefills else chunk.rows for n, chunk in enumerate(chunks)]
+        sampled = [int(chunk.samples) if n < prefills else layout.rows[n] for n, chunk in enumerate(chunks)]
         own = [hidden[at] for at in own_rows]
         logits = self._runner.logits(np.concatenate([states[len(states) - n :] for states, n in zip(own, sampled)]))
-        self._output = _BaseOutput(forward, layout, transcripts, sampled, own, taps, logits)
-        if not self._k:
-            self.verify(batch)
+        self._output = _BaseOutput(forward, layout, request_rows, sampled, own, taps, logits)
 
-    def _embed(self, members: list[tuple[Transcript, Piece]]) -> Floats:
+    def _embed(self, members: list[tuple[Row, Piece]]) -> Floats:
         """Token embeddings, with image features at their placeholders, each image trimmed to its chunk."""
         x: Floats = self._model.embedding[np.concatenate([self._parts.chunk_tokens(t, p) for t, p in members])]
         placeholders, features, first = [], [], 0
-        for transcript, piece in members:
+        for row, piece in members:
             own = []
-            for image in transcript.spec.images:
+            for image in row.spec.images:
                 start, end = max(image.start, piece.start), min(image.end, piece.start + piece.rows)
                 if start < end:
                     placeholders.append(np.arange(start, end) + (first - piece.start))
@@ -145,49 +202,53 @@ class NumericExecutor:
             x[np.concatenate(placeholders)] = self._parts.join_features(features)
         return x
 
-    def verify(self, batch: Batch) -> None:
-        forward, layout, transcripts, sampled, hidden, taps, logits = self._output
-        samples = self._sampler.sample(logits, [(t, t.known, rows) for t, rows in zip(transcripts, sampled) if rows])
-        self._kept, first_row, first = [], 0, 0
-        for piece, transcript, states, rows in zip(layout.pieces, transcripts, hidden, sampled):
-            kept, own_logits = piece.rows, None
-            if rows:
-                at, known = slice(first, first + rows), transcript.known
-                drafts = transcript.tokens[known : known + rows - 1].tolist()
-                emitted = self._sampler.verify(transcript, drafts, logits[at], samples[at])
-                entry = Round(forward, piece.prefill, known, drafts, transcript.draft_logits, len(emitted) - 1)
-                transcript.rounds.append(entry)
-                transcript.tokens[known : known + len(emitted)] = emitted
-                transcript.known += len(emitted)
+    def _verify(self) -> None:
+        forward, layout, request_rows, sampled, hidden, taps, logits = self._output
+        spans = [(row, row.known, sampling) for row, sampling in zip(request_rows, sampled) if sampling]
+        samples = self._sampler.sample(logits, spans)
+        self._kept = []
+        self._emitted = {}
+        first_logit = 0
+        for piece, row, states, sampling, first_row in zip(layout.pieces, request_rows, hidden, sampled, layout.firsts):
+            kept = piece.rows
+            own_logits = None
+            if sampling:
+                at = slice(first_logit, first_logit + sampling)
+                known = row.known
+                drafts = row.tokens[known : known + sampling - 1].tolist()
+                emitted = self._sampler.verify(row, drafts, logits[at], samples[at])
+                entry = Round(forward, piece.prefill, known, drafts, row.draft_logits, len(emitted) - 1)
+                row.transcript.rounds.append(entry)
+                row.tokens[known : known + len(emitted)] = emitted
+                row.known += len(emitted)
+                self._emitted[row.index] = tuple(emitted)
                 # Rollback changes lengths only. The KV of rejected drafts is overwritten later.
-                kept, own_logits = piece.rows - rows + len(emitted), logits[first : first + len(emitted)].copy()
+                kept = piece.rows - sampling + len(emitted)
+                own_logits = logits[first_logit : first_logit + len(emitted)].copy()
             own_taps = taps[first_row : first_row + kept]
-            transcript.sightings.append(Sighting(forward, first_row, piece.start, own_taps, own_logits))
+            row.transcript.traces.append(RowTrace(forward, first_row, piece.start, own_taps, own_logits))
             if kept < piece.rows:
-                self._kept.append(Kept(piece._replace(rows=kept), transcript, states[:kept], True))
+                self._kept.append(Kept(piece._replace(rows=kept), row, states[:kept], True))
             else:
-                self._kept.append(Kept(piece, transcript, states, rows > 0))
-            first_row, first = first_row + piece.rows, first + rows
+                self._kept.append(Kept(piece, row, states, sampling > 0))
+            first_logit += sampling
 
-    def draft(self, batch: Batch) -> None:
+    def _draft(self) -> None:
         if self._mtp:
-            return self._mtp.run(batch.step, self.draft_cache, self._output.layout.table, self._kept)
+            return self._mtp.run(self._step, self.draft_cache, self._output.layout.table, self._kept)
         assert self._speculation is not None
-        for transcript in (row.transcript for row in self._kept if row.samples):
-            drafts = ngram_drafts(transcript.tokens[: transcript.known], self._speculation.max_ngram_size, self._k)
-            transcript.drafts = len(drafts)
-            transcript.tokens[transcript.known : transcript.known + len(drafts)] = drafts
+        for row in (kept.row for kept in self._kept if kept.samples):
+            drafts = ngram_drafts(row.tokens[: row.known], self._speculation.max_ngram_size, self._k)
+            row.drafts = len(drafts)
+            row.tokens[row.known : row.known + len(drafts)] = drafts
 
-    def accepted(self, chunk: Chunk) -> int:
-        return self._shared.transcripts[chunk.request.index].rounds[-1].accepted
-
-    def drafted(self, request: Request) -> int:
-        return self._shared.transcripts[request.index].drafts
-
-    def finish(self, request: Request) -> None:
-        self._sampler.forget(request.index)
-        self._shared.witness.finish(self._shared.transcripts.pop(request.index))
+    def _step_output(self) -> StepOutput:
+        drafts = {}
+        for request in self._emitted:
+            row = self._rows[request]
+            drafts[request] = tuple(row.tokens[row.known : row.known + row.drafts].tolist())
+        return StepOutput(self._emitted, drafts, self._unused_draft_rows)
 
 
 def _slot(chunk: Chunk) -> int:
-    return chunk.request.slot
+    return chunk.slot

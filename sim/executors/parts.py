@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sim.executors.evidence import Piece, Transcript
-from sim.workload.spec import RequestSpec
+from sim.core.evidence import Piece
+from sim.executors.row import Row
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.attention import paged_attention
 from sim_kernels.cache_write import NO_SLOT, WritePaths, slot_mapping
@@ -19,24 +19,12 @@ def resize_caches(base: KvCache, draft: KvCache, blocks: int) -> None:
     base.blocks = draft.blocks = blocks
 
 
-def request_positions(spec: RequestSpec, length: int) -> Ints:
-    """[length, 3]. Text is (p, p, p), an image cell (s, s + row, s + column), and what follows takes max + 1."""
-    positions = np.arange(length)[:, None].repeat(3, 1)
-    for image in spec.images:
-        cells = positions[image.start : image.end]
-        rows, columns = np.divmod(np.arange(image.tokens), image.columns)
-        origin = cells[0, 0]
-        cells[:] = origin + np.stack([0 * rows, rows, columns], 1)
-        positions[image.end :] += cells.max() + 1 - (origin + image.tokens)
-    return positions
+def chunk_tokens(row: Row, piece: Piece) -> Ints:
+    return row.tokens[piece.start : piece.start + piece.rows]
 
 
-def chunk_tokens(transcript: Transcript, piece: Piece) -> Ints:
-    return transcript.tokens[piece.start : piece.start + piece.rows]
-
-
-def chunk_positions(transcript: Transcript, piece: Piece) -> Ints:
-    return transcript.positions[piece.start : piece.start + piece.rows]
+def chunk_positions(row: Row, piece: Piece) -> Ints:
+    return row.positions[piece.start : piece.start + piece.rows]
 
 
 def join_features(by_prefill: list[Floats]) -> Floats:
@@ -66,8 +54,8 @@ def later_draft_index(index: Ints, positions: Ints) -> Ints:
 @dataclass(frozen=True)
 class NumericParts:
     resize_caches: Callable[[KvCache, KvCache, int], None] = resize_caches
-    chunk_tokens: Callable[[Transcript, Piece], Ints] = chunk_tokens
-    chunk_positions: Callable[[Transcript, Piece], Ints] = chunk_positions
+    chunk_tokens: Callable[[Row, Piece], Ints] = chunk_tokens
+    chunk_positions: Callable[[Row, Piece], Ints] = chunk_positions
     join_features: Callable[[list[Floats]], Floats] = join_features
     regroup_order: Callable[[Ints, Ints], Ints] = regroup_order
     decode_slots: Callable[[Ints, Ints, Ints, int], Ints] = slot_mapping

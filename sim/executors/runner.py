@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from sim.executors.evidence import Forward, ForwardId, Piece, Witness, fingerprints, meant_slots
+from sim.core.evidence import EvidenceObserver, Forward, ForwardId, Piece, fingerprints, meant_slots
 from sim.executors.parts import NumericParts
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats, Ints
@@ -38,6 +38,15 @@ class Layout:
         self.owner = np.arange(len(pieces)).repeat(self.rows)
         self.index = np.arange(self.firsts[-1]) + (self.lengths - self.offsets[1:])[self.owner]
 
+    def rows_in_order(self, order: list[int]) -> list[slice]:
+        """Where each piece's rows lie, if the pieces are laid end to end in this order."""
+        places = [slice(0)] * len(order)
+        first = 0
+        for piece in order:
+            places[piece] = slice(first, first + self.rows[piece])
+            first += self.rows[piece]
+        return places
+
 
 @dataclass
 class Pass:
@@ -62,8 +71,10 @@ def _among_zeros(x: Floats, at: Ints | slice, rows: int) -> Floats:
 
 
 class Runner:
-    def __init__(self, model: Model, parts: NumericParts, replica: int, witness: Witness, order: Iterator[int]) -> None:
-        self._model, self._parts, self._replica, self._witness, self._order = model, parts, replica, witness, order
+    def __init__(
+        self, model: Model, parts: NumericParts, replica: int, observer: EvidenceObserver, order: Iterator[int]
+    ) -> None:
+        self._model, self._parts, self._replica, self._observer, self._order = model, parts, replica, observer, order
 
     def write_slots(self, layout: Layout, block_size: int) -> Ints:
         """The prefill and decode paths each work out their own."""
@@ -109,7 +120,7 @@ class Runner:
             taps.append(fingerprints([*seen, normed, qkv, q, kv[written], mixed, x], rows))
             residual, seen = x, []
         name = (next(self._order), self._replica, given.step, given.depth)
-        self._witness.forward(Forward(*name, layout.pieces, meant, given.slots, dropped, stray, cache.blocks))
+        self._observer.on_forward(Forward(*name, layout.pieces, meant, given.slots, dropped, stray, cache.blocks))
         return x[:rows], np.concatenate(taps, 1), ForwardId(*name)
 
     def _project(self, layer: Layer, x: Floats) -> Floats:

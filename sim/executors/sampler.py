@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sim.executors.evidence import Transcript
+from sim.executors.row import Row
 from sim.scenario.schema import Scenario, Speculation
 from sim_kernels import sampling
 from sim_kernels.arrays import Floats
@@ -20,8 +20,8 @@ def temperature_of(scenario: Scenario) -> float:
     return 0.0 if draft and draft.verify_strategy == "greedy" else scenario.numerics.temperature
 
 
-def noise_key(seed: int, stream: Stream, transcript: Transcript) -> int:
-    return make_key(seed, stream, transcript.spec.id)
+def noise_key(seed: int, stream: Stream, row: Row) -> int:
+    return make_key(seed, stream, row.spec.id)
 
 
 class Sampler:
@@ -31,41 +31,41 @@ class Sampler:
         self._noise: dict[int, tuple[int, Floats]] = {}  # by request: a position, and the noise from there on
         self._config = scenario.engine.speculation or Speculation()
 
-    def sample(self, logits: Floats, spans: Sequence[tuple[Transcript, int, int]]) -> list[int]:
+    def sample(self, logits: Floats, spans: Sequence[tuple[Row, int, int]]) -> list[int]:
         """A token for each row of logits. A span has a request, its first position and its number of rows."""
         if not spans:
             return []
         noise = np.concatenate([self._noise_at(*span, logits.shape[1]) for span in spans])
         return list(sampling.sample(logits, noise, self._temperature).tolist())
 
-    def _noise_at(self, transcript: Transcript, start: int, rows: int, vocab: int) -> Floats:
+    def _noise_at(self, row: Row, start: int, rows: int, vocab: int) -> Floats:
         """Base and draft share it."""
         if not self._temperature:
             return np.zeros((rows, vocab), np.float32)
-        first, noise = self._noise.get(transcript.index, (0, _NO_NOISE))
+        first, noise = self._noise.get(row.index, (0, _NO_NOISE))
         if not first <= start <= first + len(noise) - rows:
-            first = min(start, transcript.known)
-            end = max(start + rows, min(first + _NOISE_VALUES // vocab, len(transcript.tokens)))
-            noise = gumbel(noise_key(self._seed, Stream.SAMPLE, transcript), np.arange(first, end), vocab)
-            self._noise[transcript.index] = first, noise
+            first = min(start, row.known)
+            end = max(start + rows, min(first + _NOISE_VALUES // vocab, len(row.tokens)))
+            noise = gumbel(noise_key(self._seed, Stream.SAMPLE, row), np.arange(first, end), vocab)
+            self._noise[row.index] = first, noise
         return noise[start - first : start - first + rows]
 
     def forget(self, request: int) -> None:
         self._noise.pop(request, None)
 
-    def verify(self, transcript: Transcript, drafts: list[int], logits: Floats, samples: list[int]) -> list[int]:
+    def verify(self, row: Row, drafts: list[int], logits: Floats, samples: list[int]) -> list[int]:
         """The tokens to emit, given the base's logits and samples for the last token and each draft."""
-        config, known, k = self._config, transcript.known, len(drafts)
+        config, known, k = self._config, row.known, len(drafts)
         if not k or not self._temperature or config.verify_strategy == "target_match":
             return sampling.verify_match(drafts, samples)
         base = sampling.probabilities(logits[:k], self._temperature)
         if config.verify_strategy == "top_p":
             return sampling.verify_top_p(drafts, samples, base, config.top_p, config.max_candidate_len)
         positions = np.arange(known, known + k)
-        draft = draft_probabilities(drafts, transcript.draft_logits, logits.shape[1], self._temperature)
-        luck = uniform(noise_key(self._seed, Stream.ACCEPT, transcript), positions)
-        noise = gumbel(noise_key(self._seed, self._resample_stream, transcript), positions, logits.shape[1])
-        return sampling.verify_rejection(drafts, samples, base, draft, luck, noise)
+        draft = draft_probabilities(drafts, row.draft_logits, logits.shape[1], self._temperature)
+        uniforms = uniform(noise_key(self._seed, Stream.ACCEPT, row), positions)
+        noise = gumbel(noise_key(self._seed, self._resample_stream, row), positions, logits.shape[1])
+        return sampling.verify_rejection(drafts, samples, base, draft, uniforms, noise)
 
 
 def draft_probabilities(

@@ -1,15 +1,19 @@
 """The executor of timing mode: no tensors, and acceptance drawn from given figures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from sim.engine.cohort import Ints
-from sim.engine.request import Batch, Chunk, Request
+from sim.core.protocols import Ints
+from sim.core.records import Batch, StepOutput
 from sim.scenario.schema import Speculation
+from sim.workload.spec import RequestSpec
 from sim_kernels.noise import Stream, make_key, uniform
 
 DEFAULT_ACCEPTANCE = 0.8  # of each draft, given the one before
+_DRAWN_AHEAD = 1024  # rounds
+_NO_OUTPUT = StepOutput({}, {})
 
 
 def acceptance_by_position(config: Speculation) -> list[float]:
@@ -25,38 +29,79 @@ def acceptance_by_position(config: Speculation) -> list[float]:
     return [ratio ** (position + 1) for position in range(k)]
 
 
+@dataclass(slots=True)
+class _Draws:
+    """A request's accepted drafts, for rounds from `first` on."""
+
+    first: int
+    accepted: Ints
+
+
 class TimingExecutor:
-    def __init__(self, seed: int, acceptance: Sequence[float], replay: Sequence[Sequence[int]] | None) -> None:
+    """Draws are keyed by seed, request and round, so one executor serves every replica."""
+
+    def __init__(
+        self,
+        seed: int,
+        acceptance: Sequence[float],
+        spec_of: Callable[[int], RequestSpec],
+        replay: Sequence[Sequence[int]] | None,
+    ) -> None:
         """`replay` gives each request's accepted counts by round, in place of draws."""
-        self._key, self._replay = make_key(seed, Stream.ACCEPTANCE), replay
-        self._k, self._falling = len(acceptance), -np.array(acceptance)
-        self._draws: dict[int, Ints] = {}
+        self._key = make_key(seed, Stream.ACCEPTANCE)
+        self._falling = -np.array(acceptance)
+        self._spec_of = spec_of
+        self._replay = replay
+        self._last_stage = "draft" if acceptance else "base"
+        self._filler = [(0,) * count for count in range(len(acceptance) + 2)]
+        self._drafts = self._filler[len(acceptance)]
+        self._draws: dict[int, _Draws] = {}
+        self._next_round: dict[int, int] = {}
 
-    def forecast(self, request: Request) -> Ints:
-        if (draws := self._draws.get(request.index)) is None:
-            rounds = request.spec.output_len
+    def run(self, stage: str, batch: Batch) -> StepOutput | None:
+        if stage != self._last_stage:
+            return None
+        tokens = {}
+        for chunk in batch.prefills:
+            if chunk.samples:
+                tokens[chunk.request] = self._filler[1]
+        for chunk in batch.decodes:
+            accepted = min(self._draw(chunk.request), chunk.draft_rows) if self._drafts else 0
+            tokens[chunk.request] = self._filler[1 + accepted]
+        return StepOutput(tokens, dict.fromkeys(tokens, self._drafts)) if tokens else _NO_OUTPUT
+
+    def _draw(self, request: int) -> int:
+        this_round = self._next_round.get(request, 0)
+        self._next_round[request] = this_round + 1
+        return self.accepted(request, this_round, 1).item()
+
+    def accepted(self, request: int, first_round: int, rounds: int) -> Ints:
+        draws = self._draws.get(request)
+        if draws is None or not draws.first <= first_round <= draws.first + len(draws.accepted) - rounds:
+            spec = self._spec_of(request)
+            count = max(rounds, min(_DRAWN_AHEAD, spec.output_len))
             if self._replay is None:
-                luck = uniform(make_key(self._key, request.spec.id), np.arange(rounds))
-                draws = self._falling.searchsorted(-luck).astype(np.int64, copy=False)
+                uniforms = uniform(make_key(self._key, spec.id), np.arange(first_round, first_round + count))
+                accepted = self._falling.searchsorted(-uniforms).astype(np.int64, copy=False)
             else:
-                draws = np.array([*self._replay[request.index], *[0] * rounds], np.int64)
-            self._draws[request.index] = draws
-        return draws[request.rounds :]
+                recorded = self._replay[request][first_round : first_round + count]
+                accepted = np.array([*recorded, *[0] * (count - len(recorded))], np.int64)
+            draws = self._draws[request] = _Draws(first_round, accepted)
+        start = first_round - draws.first
+        return draws.accepted[start : start + rounds]
 
-    def accepted(self, chunk: Chunk) -> int:
-        return min(int(self.forecast(chunk.request)[0]), chunk.rows - 1)
+    def resume_at(self, request: int, next_round: int) -> None:
+        self._next_round[request] = next_round
 
-    def drafted(self, request: Request) -> int:
-        return self._k
+    def finish(self, request: int) -> None:
+        self._draws.pop(request, None)
+        self._next_round.pop(request, None)
 
-    def finish(self, request: Request) -> None:
-        self._draws.pop(request.index, None)
+    def start(self, profile_blocks: int, blocks: int) -> None:
+        """There are no caches to size."""
 
-    def allocate(self, blocks: int) -> None:
-        """There are no caches."""
+    def export_kv(self, request: int, blocks: Sequence[int]) -> None:
+        """There is no KV to copy."""
 
-    def base(self, batch: Batch) -> None:
-        """A stage only takes its time."""
-
-    resize = allocate
-    vision = verify = draft = base
+    def import_kv(self, request: int, exported: object) -> None:
+        """There is no KV to copy."""

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError, brief, suggest
-from sim.engine.parts import EngineParts
 from sim.executors.parts import NumericParts
 from sim.faults import engine, numeric
 from sim.io import files
+from sim.scheduling.parts import SchedulerParts
 from sim_kernels.cache_write import WritePaths, write_prefill
 from sim_kernels.noise import Stream
 
@@ -174,7 +174,7 @@ _FAULTS = (
 FAULTS = {fault.name: fault for fault in _FAULTS}
 
 
-def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[EngineParts, NumericParts]:
+def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[SchedulerParts, NumericParts]:
     """The engine's parts, with those of the named faults swapped in."""
     chosen: dict[str, Fault] = {}
     for name in names:
@@ -185,5 +185,5 @@ def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[EngineParts, Num
         if (other := chosen.setdefault(fault.part, fault)) is not fault:
             raise InputError(f"faults: {other.name} and {name} replace the same part. Keep one.")
     swaps = {part: fault.replacement for part, fault in chosen.items()}
-    for_engine = {field.name: swaps.pop(field.name) for field in fields(EngineParts) if field.name in swaps}
-    return EngineParts(**for_engine), NumericParts(**swaps)
+    for_engine = {field.name: swaps.pop(field.name) for field in fields(SchedulerParts) if field.name in swaps}
+    return SchedulerParts(**for_engine), NumericParts(**swaps)

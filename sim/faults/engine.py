@@ -2,24 +2,26 @@
 
 from dataclasses import replace
 
-from sim.engine.block_pool import BlockPool
-from sim.engine.encoder_cache import EncoderCache
-from sim.engine.request import Request
-from sim.workload.spec import RequestSpec, Segment, content
+from sim.core.records import Segment
+from sim.kv.content import prompt_content
+from sim.kv.encoder_cache import EncoderCache
+from sim.kv.pool import Allocation, KvPool
+from sim.workload.spec import RequestSpec
 
 
-class PoolThatForgetsDraftSlots(BlockPool):
-    def release(self, request: Request) -> None:
-        if request.drafts:  # frees by the tokens that were kept, not by the slots that were reserved
-            request.blocks = max(request.public, -(-request.computed // self.block_size))
-            request.table = request.table[: request.blocks]
-        super().release(request)
+class PoolThatForgetsDraftSlots(KvPool):
+    def release(self, allocation: Allocation, computed: int) -> None:
+        """With speculation it frees by the tokens that were kept, not by the slots that were reserved."""
+        if self.config.num_speculative_tokens and computed:
+            allocation.num_blocks = max(allocation.num_shared_blocks, -(-computed // self.block_size))
+            allocation.table = allocation.table[: allocation.num_blocks]
+        super().release(allocation, computed)
 
 
 class EncoderCacheThatKeepsReferences(EncoderCache):
-    def refuse(self, request: Request) -> None:
+    def refuse(self, request: int) -> None:
         pass
 
 
 def content_without_digests(spec: RequestSpec) -> list[Segment]:
-    return content(replace(spec, images=tuple(image._replace(name=0) for image in spec.images)))
+    return prompt_content(replace(spec, images=tuple(image._replace(name=0) for image in spec.images)))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sim.executors.evidence import Piece, Transcript
+from sim.core.evidence import Piece
+from sim.executors.row import Row
 from sim_kernels.arrays import Floats, Ints, cumulative
 from sim_kernels.cache_write import NO_SLOT, slot_mapping
 from sim_kernels.device import KvCache
@@ -45,25 +46,25 @@ def slots_without_the_last_draft(slots: Ints, pieces: list[Piece], k: int) -> In
     return slots
 
 
-def positions_from_the_start(transcript: Transcript, piece: Piece) -> Ints:
-    start = 0 if piece.prefill and transcript.spec.images else piece.start
-    return transcript.positions[start : start + piece.rows]
+def positions_from_the_start(row: Row, piece: Piece) -> Ints:
+    start = 0 if piece.prefill and row.spec.images else piece.start
+    return row.positions[start : start + piece.rows]
 
 
 def index_from_the_time_axis(index: Ints, positions: Ints) -> Ints:
     return positions[:, 0]
 
 
-def positions_of_the_prompt_only(transcript: Transcript, piece: Piece) -> Ints:
-    positions = transcript.positions[piece.start : piece.start + piece.rows].copy()
-    if piece.prefill and transcript.spec.images:
-        positions[max(0, transcript.spec.input_len - piece.start) :] = 0
+def positions_of_the_prompt_only(row: Row, piece: Piece) -> Ints:
+    positions = row.positions[piece.start : piece.start + piece.rows].copy()
+    if piece.prefill and row.spec.images:
+        positions[max(0, row.spec.input_len - piece.start) :] = 0
     return positions
 
 
-def last_token_past_the_prompt(transcript: Transcript, piece: Piece) -> Ints:
+def last_token_past_the_prompt(row: Row, piece: Piece) -> Ints:
     """A decoder's input is its latest token, so recomputed rows that are taken for decodes all get that one."""
-    tokens = transcript.tokens[piece.start : piece.start + piece.rows].copy()
+    tokens = row.tokens[piece.start : piece.start + piece.rows].copy()
     if piece.prefill:
-        tokens[max(0, transcript.spec.input_len - piece.start) :] = transcript.tokens[transcript.known - 1]
+        tokens[max(0, row.spec.input_len - piece.start) :] = row.tokens[row.known - 1]
     return tokens

@@ -1,4 +1,4 @@
-"""Loading a function that the user names as FILE.py:FUNC or module:FUNC."""
+"""Loading a function or a class that the user names as FILE.py:NAME or module:NAME."""
 
 import importlib
 import importlib.util
@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from sim.core.errors import InputError, suggest
+from sim.core.errors import InputError, log, suggest
+
+T = TypeVar("T")
 
 
 def check_signature(function: Callable[..., Any], target: str, arrays: int, keywords: Sequence[str], cure: str) -> None:
@@ -26,10 +28,25 @@ def check_signature(function: Callable[..., Any], target: str, arrays: int, keyw
         raise InputError(f"{target}: must take {wanted} ({error}). {cure}") from None
 
 
+def load_class(target: str, base: type[T], key: str) -> type[T]:
+    """A subclass of `base` with all its abstract methods. `key` is the scenario key that names it."""
+    log.warning(f"{key}: loading and running Python code from {target}.")
+    found = _load(target, "class", f"mine.py:My{base.__name__}")
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{key}: {target} is not a subclass of sim.{base.__name__}. Derive it from that.")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise InputError(f"{key}: {target} lacks {' and '.join(missing)}. Define it in the class.")
+    return found
+
+
 def load_function(target: str) -> Callable[..., Any]:
+    return _load(target, "function", "kernel.py:attention")
+
+
+def _load(target: str, kind: str, example: str) -> Callable[..., Any]:
     source, _, name = target.rpartition(":")
     if not source or not name:
-        raise InputError(f"{target}: name the function too, as in kernel.py:attention.")
+        raise InputError(f"{target}: name the {kind} too, as in {example}.")
     if source.endswith(".py") and not os.path.isfile(source):
         raise InputError(f"{source}: no such file. Check the path.")
     # Its neighbours are importable, as if it were run as a script.
@@ -45,8 +62,8 @@ def load_function(target: str) -> Callable[..., Any]:
             else:
                 module = importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        raise InputError(f"{source}: importing it raised {type(error).__name__}: {error}. Mend that first.") from None
+        raise InputError(f"{source}: importing it raised {type(error).__name__}: {error}. Fix that first.") from None
     if not callable(function := getattr(module, name, None)):
         functions = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-        raise InputError(f"{source}: has no function '{name}'. {suggest(name, functions)}")
+        raise InputError(f"{source}: has no {kind} '{name}'. {suggest(name, functions)}")
     return function  # type: ignore[no-any-return]

@@ -2,17 +2,15 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from sim.engine.block_pool import BlockPool
-from sim.engine.encoder_cache import EncoderCache
-from sim.engine.policies import POLICIES
-from sim.engine.prefix_cache import assign_spans
-from sim.engine.request import Request
-from sim.engine.scheduler import Scheduler
+from sim.core.records import Request, StepOutput
+from sim.core.settings import EngineSettings
 from sim.kernelcheck.case import Case, Seq
-from sim.scenario.schema import Engine, Speculation
-from sim.workload.spec import RequestSpec, content
+from sim.kv.content import prompt_content
+from sim.scheduling.builtin import BuiltinScheduler, Ordering
+from sim.scheduling.parts import SchedulerParts
+from sim.workload.spec import RequestSpec
 
 HEAD_SIZES = (16, 32, 64, 80, 96, 112, 128, 192, 256)
 BLOCK_SIZES = (1, 4, 8, 16, 24, 32, 64, 128, 256)
@@ -52,41 +50,52 @@ def _packed(seqs: list[Seq]) -> tuple[Seq, ...]:
     return tuple(sorted(seqs, key=lambda seq: (not seq.prefill, seq.slot)))
 
 
-def _scheduled(scheduler_name: str, k: int) -> Pattern:
-    """The first step of each kind that the real scheduler builds for a crowd in a small pool."""
+def _scheduled(rules: Literal["fastdeploy", "vllm"], k: int) -> Pattern:
+    """The first step of each kind that the built-in scheduler builds for a crowd in a small pool."""
 
     def make(head_dim: int, size: int) -> list[Case]:
-        unit, rng = min(max(size, 8), 32), random.Random(k)
-        engine = Engine.model_validate({"scheduler": scheduler_name, "block_size": size, "max_num_seqs": 6})
-        engine.max_num_batched_tokens, engine.speculative_config = 3 * unit, Speculation(num_speculative_tokens=k)
-        policy, prefix = POLICIES[scheduler_name](engine), 2 * size + 1
-        lengths = [(prefix + 1 + int(rng.random() * 4 * unit), 4 + int(rng.random() * 5 * unit)) for _ in range(14)]
-        requests = [Request(n, RequestSpec(n, 0, a, b, prefix * (n % 3 > 0))) for n, (a, b) in enumerate(lengths)]
-        assign_spans(requests, content, size, policy.lookahead)
-        pool = BlockPool(policy.blocks_for(prefix + 14 * unit) + 4, size, caching=True, numbered=True)
-        scheduler = Scheduler(policy, pool, EncoderCache(0), None)
-        scheduler.arrived.extend(requests)
+        rng = random.Random(k)
+        unit = min(max(size, 8), 32)
+        prefix = 2 * size + 1
+        settings = EngineSettings(
+            block_size=size,
+            num_blocks=-(-(prefix + 14 * unit) // size) + 4,
+            max_num_seqs=6,
+            max_num_batched_tokens=3 * unit,
+            num_speculative_tokens=k,
+            lookahead_slots=max(0, k - 1),
+            enable_prefix_caching=True,
+            rules=rules,
+            draft_model=k > 0,
+        )
+        scheduler = BuiltinScheduler(settings, SchedulerParts(), Ordering(), numbered=True)
+        for index in range(14):
+            input_len = prefix + 1 + int(rng.random() * 4 * unit)
+            output_len = 4 + int(rng.random() * 5 * unit)
+            spec = RequestSpec(index, 0, input_len, output_len, prefix if index % 3 else 0)
+            scheduler.add(Request(index, 0, input_len, output_len, content=tuple(prompt_content(spec))))
         found: dict[str, Case] = {}
-        while batch := scheduler.schedule(0):
+        preempted: set[int] = set()
+        while batch := scheduler.schedule():
+            preempted.update(batch.preempted)
             chunks = batch.prefills + batch.decodes
-            firsts = [chunk.request.table[0] for chunk in chunks]
+            firsts = [chunk.block_tables[0][0] for chunk in chunks]
             kinds = {
                 "mixed": batch.prefills and len(batch.decodes) > 1,
                 "prefills": len(batch.prefills) > 1,
                 "decodes": len(batch.decodes) > 2 and not batch.prefills,
                 "chunked": batch.decodes and any(not chunk.samples for chunk in batch.prefills),
                 "shared": len(set(firsts)) < len(firsts) and batch.prefills,
-                "recompute": any(chunk.request.preemptions for chunk in batch.prefills),
+                "recompute": any(chunk.request in preempted for chunk in batch.prefills),
             }
             seqs = [
-                Seq(c.start, c.rows, n < len(batch.prefills), c.request.slot, tuple(c.request.table))
-                for n, c in enumerate(chunks)
+                Seq(c.start, c.rows, n < len(batch.prefills), c.slot, c.block_tables[0]) for n, c in enumerate(chunks)
             ]
             for kind in [kind for kind, holds in kinds.items() if holds and kind not in found][:1]:
-                found[kind] = Case(f"{scheduler_name}-k{k}-{kind}", head_dim, size, _packed(seqs), pool.total)
-            for request in scheduler.commit(batch, 1, lambda chunk: int(rng.random() * chunk.rows), lambda _: k):
-                scheduler.vacate(request)
-                pool.release(request)
+                found[kind] = Case(f"{rules}-k{k}-{kind}", head_dim, size, _packed(seqs), settings.num_blocks)
+            tokens = {chunk.request: (0,) * (1 + int(rng.random() * chunk.rows)) for chunk in batch.decodes}
+            tokens |= {chunk.request: (0,) for chunk in batch.prefills if chunk.samples}
+            scheduler.update(batch, StepOutput(tokens, dict.fromkeys(tokens, (0,) * k)))
         return list(found.values())
 
     return make
@@ -179,13 +188,10 @@ def _patterns() -> Iterator[tuple[Pattern, int, int]]:
     }
     for name, options in scores.items():
         yield _made(f"scores-{name}", lambda b: [*_mixed(b), (300, 2, False)], **options), 64, 16
-    for scheduler, k, head_dim, size in (
-        ("fastdeploy", 0, 128, 16),
-        ("fastdeploy", 1, 128, 64),
-        ("fastdeploy", 3, 64, 8),
-        ("vllm", 2, 64, 16),
-    ):
-        yield _scheduled(scheduler, k), head_dim, size
+    yield _scheduled("fastdeploy", 0), 128, 16
+    yield _scheduled("fastdeploy", 1), 128, 64
+    yield _scheduled("fastdeploy", 3), 64, 8
+    yield _scheduled("vllm", 2), 64, 16
 
 
 def catalogue(head_sizes: Sequence[int] | None, block_sizes: Sequence[int] | None) -> tuple[list[Case], int]:

@@ -6,14 +6,14 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.engine.request import Request
 from sim.scenario.schema import Slo
+from sim.workload.progress import RequestProgress
 
 Doubles = NDArray[np.float64]
 
 
 class Latencies:
-    def __init__(self, requests: Sequence[Request], slo: Slo) -> None:
+    def __init__(self, requests: Sequence[RequestProgress], slo: Slo) -> None:
         def column(name: str) -> NDArray[np.int64]:
             return np.fromiter(map(attrgetter(name), requests), np.int64, len(requests))
 

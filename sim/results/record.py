@@ -1,94 +1,133 @@
 """`record.json`: the steps and the checks' evidence, for the dashboard and `explain`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired, TypedDict
 
+from sim.assembly.numeric_run import NumericRun
 from sim.assembly.simulation import Simulation
-from sim.executors.evidence import Forward
+from sim.checks.blame import Blame, blame
+from sim.core.evidence import Forward
+from sim.core.records import Step
+from sim.engine.stages import StageGraph, Wait
 from sim.results.summary import FORMAT_VERSION
 
+PieceRow = tuple[int, int, int, int, int | None]
+"""A request, 1 for a prefill, its start, its rows, and the place of its table in `block_tables`."""
 
-def build_record(run: Simulation) -> dict[str, Any]:
+
+class RecordedStep(TypedDict):
+    replica: int
+    step: int
+    count: int
+    start_ns: int
+    end_ns: int
+    critical_path: list[Wait]  # of the first of `count` steps
+    limit: str
+    preempted: Sequence[int]
+    other_decoders: int
+    pieces: list[PieceRow]
+    caches: NotRequired[dict[str, int]]
+    out_of_range: NotRequired[dict[str, list[int]]]
+
+
+class RecordedCheck(TypedDict):
+    request: int
+    diverged: bool
+    errors: list[tuple[int, int, float]]
+    first_wrong_token: NotRequired[int]
+    text: NotRequired[list[str]]  # before that token, the token, and the rest
+    reference: NotRequired[list[str]]
+
+
+class Record(TypedDict):
+    format_version: int
+    series: list[dict[str, list[int]]]
+    series_thinned: bool
+    acceptance_by_batch: list[list[int]]
+    steps: list[RecordedStep]
+    block_tables: list[Sequence[int]]
+    checks: list[RecordedCheck]
+    blame: Blame | None
+
+
+def build_record(run: Simulation) -> Record:
+    logs = [engine.log for engine in run.engines]
     by_batch: dict[int, list[int]] = {}
-    for replica in run.replicas:
-        for size, counts in replica.log.by_batch.items():
+    for log in logs:
+        for size, counts in log.by_batch.items():
             by_batch[size] = [a + b for a, b in zip(counts, by_batch.get(size, (0, 0)))]
-    steps, tables = _steps(run)
-    return {
-        "format_version": FORMAT_VERSION,
-        "series": [replica.log.series() for replica in run.replicas],
-        "series_thinned": any(replica.log.thinned for replica in run.replicas),
-        "acceptance_by_batch": [[size, *counts] for size, counts in sorted(by_batch.items())],
-        "steps": steps,
-        "block_tables": tables,
-        **_checks(run),
-    }
-
-
-def _steps(run: Simulation) -> tuple[list[dict[str, Any]], list[Sequence[int]]]:
     forwards: dict[tuple[int, int], list[Forward]] = {}
     for forward in run.numeric.checker.forwards if run.numeric else []:
         forwards.setdefault((forward.replica, forward.step), []).append(forward)
-    tables: dict[int, tuple[int, Sequence[int]]] = {}  # a table lasts many steps, so each is stored once
-    steps = []
-    for replica in run.replicas:
-        for batch, start_ns, end_ns, count in replica.log.sample:
-            step: dict[str, Any] = {
-                "replica": replica.index,
-                "step": batch.step,
-                "count": count,
-                "start_ns": start_ns,
-                "end_ns": end_ns,
-                "limit": batch.limit.name.lower(),
-                "preempted": [request.index for request in batch.preempted],
-                "other_decoders": batch.cohort,
-                "pieces": [
-                    [chunk.request.index, int(n < len(batch.prefills)), chunk.start, chunk.rows, None]
-                    for n, chunk in enumerate(batch.prefills + batch.decodes)
-                ],
-            }
-            if passes := forwards.get((replica.index, batch.step)):
-                step["pieces"] = [
-                    [
-                        p.request,
-                        int(p.prefill),
-                        p.start,
-                        p.rows,
-                        tables.setdefault(id(p.table), (len(tables), p.table))[0],
-                    ]
-                    for p in passes[0].pieces
-                ]
-                step["caches"] = {forward.stage: forward.cache_blocks for forward in passes}
-                for forward in passes:
-                    if outside := {block for _, block in forward.stray_reads}:
-                        earlier = step.setdefault("out_of_range", {}).get(forward.stage, ())
-                        step["out_of_range"][forward.stage] = sorted(outside.union(earlier))
-            steps.append(step)
-    return steps, [table for _, table in tables.values()]
+    tables: dict[tuple[int, ...], int] = {}  # a table lasts many steps, so each is stored once
+    steps = [
+        _recorded(step, run.graph, forwards.get((step.replica, step.number), []), tables)
+        for log in logs
+        for step in log.sample
+    ]
+    return Record(
+        format_version=FORMAT_VERSION,
+        series=[log.series() for log in logs],
+        series_thinned=any(log.thinned for log in logs),
+        acceptance_by_batch=[[size, *counts] for size, counts in sorted(by_batch.items())],
+        steps=steps,
+        block_tables=list(tables),
+        checks=_checks(run.numeric) if run.numeric else [],
+        blame=_blame(run),
+    )
 
 
-def _checks(run: Simulation) -> dict[str, Any]:
-    if run.numeric is None:
-        return {"checks": [], "blame": None}
-    from sim.checks.blame import blame
+def _recorded(
+    step: Step, graph: StageGraph, forwards: list[Forward], tables: dict[tuple[int, ...], int]
+) -> RecordedStep:
+    batch = step.batch
+    recorded = RecordedStep(
+        replica=step.replica,
+        step=step.number,
+        count=len(step.durations),
+        start_ns=step.start_ns,
+        end_ns=step.end_ns,
+        critical_path=graph.critical_path(step.cost, step.scheduled_ns, step.previous_ends),
+        limit=batch.limit.name.lower(),
+        preempted=batch.preempted,
+        other_decoders=batch.cohort.decoders if batch.cohort else 0,
+        pieces=[
+            (chunk.request, int(n < len(batch.prefills)), chunk.start, chunk.rows, None)
+            for n, chunk in enumerate(batch.prefills + batch.decodes)
+        ],
+    )
+    if forwards:
+        recorded["pieces"] = [
+            (piece.request, int(piece.prefill), piece.start, piece.rows, tables.setdefault(piece.table, len(tables)))
+            for piece in forwards[0].pieces
+        ]
+        recorded["caches"] = {forward.stage: forward.cache_blocks for forward in forwards}
+    for forward in forwards:
+        if outside := {block for _, block in forward.stray_reads}:
+            by_cache = recorded.setdefault("out_of_range", {})
+            by_cache[forward.stage] = sorted(outside.union(by_cache.get(forward.stage, ())))
+    return recorded
 
-    checker, decode, checks = run.numeric.checker, run.numeric.model.decode, []
-    for verdict in checker.verdicts.values():
-        check: dict[str, Any] = {
-            "request": verdict.request,
-            "diverged": verdict.diverged,
-            "errors": [[replica, step, float(f"{error:.3g}")] for replica, step, error in verdict.errors],
-        }
+
+def _checks(numeric: NumericRun) -> list[RecordedCheck]:
+    def around(tokens: list[int], at: int) -> list[str]:
+        return [numeric.model.decode(part) for part in (tokens[:at], tokens[at : at + 1], tokens[at + 1 :])]
+
+    checks = []
+    for verdict in numeric.checker.verdicts.values():
+        errors = [(replica, step, float(f"{error:.3g}")) for replica, step, error in verdict.errors]
+        check = RecordedCheck(request=verdict.request, diverged=verdict.diverged, errors=errors)
         pairs = enumerate(zip(verdict.token_ids, verdict.reference_ids))
         if (first := next((n for n, (own, right) in pairs if own != right), None)) is not None:
             check["first_wrong_token"] = first
-            for name, tokens in (("text", verdict.token_ids), ("reference", verdict.reference_ids[: first + 1])):
-                check[name] = [
-                    decode(part) for part in (tokens[:first], tokens[first : first + 1], tokens[first + 1 :])
-                ]
+            check["text"] = around(verdict.token_ids, first)
+            check["reference"] = around(verdict.reference_ids[: first + 1], first)
         checks.append(check)
-    policy = run.replicas[0].scheduler.policy
-    return {
-        "checks": checks,
-        "blame": blame(checker, run.requests, policy.block_size, policy.k) if checker.findings else None,
-    }
+    return checks
+
+
+def _blame(run: Simulation) -> Blame | None:
+    if run.numeric is None or not run.numeric.checker.findings:
+        return None
+    settings = run.engines[0].replica.settings
+    return blame(run.numeric.checker, run.workload.specs, settings.block_size, settings.num_speculative_tokens)

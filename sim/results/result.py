@@ -11,6 +11,7 @@ from sim.assembly.simulation import Simulation
 from sim.io import files
 from sim.results import folder
 from sim.results.latencies import Latencies
+from sim.results.record import Record, build_record
 from sim.results.summary import passed, summarise
 from sim.scenario.schema import Scenario
 
@@ -59,9 +60,7 @@ class Result:
         return Path(path)
 
     @functools.cached_property
-    def _record(self) -> dict[str, Any]:
-        from sim.results.record import build_record
-
+    def _record(self) -> Record:
         return build_record(self.simulation)
 
     def _write(self, staging: Path) -> None:
@@ -99,6 +98,7 @@ class Result:
             "replica": [request.replica if request.replica >= 0 else empty for request in requests],
             "meets_slo": latencies.meets_slo[at].tolist() if has_slo else [empty] * len(requests),
             "reason": [request.reason for request in requests],
+            "priority": [request.spec.priority for request in requests],
         }
 
     def __repr__(self) -> str:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from sim.assembly.simulation import Simulation
+from sim.checks.findings import LISTED_FINDINGS, first_of_each
+from sim.core.records import Limit
 from sim.cost.analytic import Price
 from sim.engine.gaps import Gaps
-from sim.engine.request import Limit
 from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, statistics
 
@@ -19,7 +20,7 @@ FORMAT_VERSION = 1
 
 def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
     setup, scenario, done = run.setup, run.setup.scenario, latencies.completed
-    deployment, logs = setup.deployment, [replica.log for replica in run.replicas]
+    deployment, logs = setup.deployment, [engine.log for engine in run.engines]
     completed, prompt, output = (int(x.sum()) for x in (done, latencies.input_len[done], latencies.output_len[done]))
     duration = int(latencies.end_ns[done].max() - latencies.sent_ns.min()) / 1e9 if completed else 0.0
     rate = 1 / duration if duration else 0.0
@@ -29,7 +30,7 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
     held_back = {name: ns for name, ns in limit_ns.items() if name != "none" and ns > 0.05 * busy_ns}
     overloaded = _overloaded(run, latencies)
     longest = int((latencies.input_len + latencies.output_len)[done].max(initial=0))
-    notes = [*setup.notes, *setup.cost.notes(max(log.peak_decoders for log in logs), longest)]
+    notes = [*run.notes, *setup.cost.notes(max(log.peak_decoders for log in logs), longest)]
     if overloaded:
         notes.append("Overloaded: the queue grew without bound, so latencies grow with the length of the workload.")
     return {
@@ -39,7 +40,7 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
         "served_model": deployment.model.name,
         "numeric_model": run.numeric.model.name if run.numeric else None,
         "hardware": deployment.hardware.name,
-        "scheduler": scenario.engine.scheduler,
+        "scheduler": setup.scheduler_cls.__name__ if setup.scheduler_cls else scenario.engine.scheduler,
         "cards": len(logs) * deployment.tp,
         "completed": completed,
         "rejected": len(done) - completed,
@@ -73,7 +74,7 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
         "rejections": dict(Counter(request.reason for request in run.requests if request.reason)),
         "notes": notes,
         "replicas": _replicas(run, latencies, rate) if len(logs) > 1 else [],
-        "engine_findings": run.engine_findings,
+        "engine_findings": [] if run.numeric else [f.listed() for f in first_of_each(run.findings)[:LISTED_FINDINGS]],
         "correctness": run.correctness,
     }
 
@@ -121,7 +122,7 @@ def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
             for size, count in steps.items():
                 for part, each in zip(Price._fields[1:], price_of(size)[1:]):
                     ns[part] += count * each
-        ns.update(compute=log.prefill_attention_ns, vision=log.vision_ns)
+        ns.update(compute=log.prefill_attention_ns, vision=log.vision_ns, overhead=-log.hidden_host_ns)
     decode_attention = sum(log.busy_ns for log in logs) - ns.total()
     by_draft = round(decode_attention * cost.draft_attention_share)
     ns.update(draft=by_draft, kv_reads=decode_attention - by_draft)
@@ -141,13 +142,13 @@ def _overloaded(run: Simulation, latencies: Latencies) -> bool:
 
 
 def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[dict[str, Any]]:
-    split, rows = run.setup.scenario.cluster.prefill_replicas > 0, []
-    for replica in run.replicas:
-        own, log = latencies.completed & (latencies.replica == replica.index), replica.log
+    rows = []
+    for replica, log, _ in run.engines:
+        own = latencies.completed & (latencies.replica == replica.index)
         rows.append(
             {
                 "replica": replica.index,
-                "role": "prefill" if replica.scheduler.reserve_prompts else "decode" if split else "both",
+                "role": replica.settings.role,
                 "completed": int(own.sum()),
                 "output_throughput": int(latencies.output_len[own].sum()) * rate,
                 "p99_ttft_ms": statistics("", latencies.ms["ttft_ms"][own])["p99_"],

@@ -34,6 +34,8 @@ _FASTDEPLOY_V1_IGNORES = (
     "kv_cache_ratio",
 )
 _FASTDEPLOY_ONLY = {"kv_cache_ratio", "load_choices", "max_prefill_batch", "enc_dec_block_num", "metrics_port"}
+# An engine's own file never makes us load code.
+FILE_KEYS = [name for name in Engine.model_fields if name not in ("scheduler_cls", "policy")]
 _SHORTEST_FLAG = 10  # that is taken for the start of a longer one
 
 
@@ -58,7 +60,7 @@ def read_engine(engine: Engine) -> EngineFile:
         if theirs and own.get("speculative_config") is not None:
             own["speculative_config"] = theirs | own["speculative_config"]
     all_slots = settings.pop("fd_enable_max_prefill", 0)
-    known = {name: value for name, value in settings.items() if name in Engine.model_fields}
+    known = {name: value for name, value in settings.items() if name in FILE_KEYS}
     unused = {name: value for name, value in settings.items() if name not in known}
     result = validated(Engine, known | own, source)
     _report(unused, scheduler, source)
@@ -82,7 +84,7 @@ def _report(unused: dict[str, Any], scheduler: str, source: str) -> None:
     if ignored:
         log.info(f"{source}: ignored, as they cannot affect a simulation: {', '.join(ignored)}.")
     if unmodelled := [name for name in unused if name not in ignored]:
-        near = [key for name in unmodelled for key in difflib.get_close_matches(name, Engine.model_fields, 1, 0.92)]
+        near = [key for name in unmodelled for key in difflib.get_close_matches(name, FILE_KEYS, 1, 0.92)]
         hint = f" Did you mean {' and '.join(near)}?" if near else ""
         log.warning(f"{source}: not modelled, so the real engine may differ: {', '.join(unmodelled)}.{hint}")
 
@@ -137,8 +139,8 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 def _from_launch_line(line: str, source: str, folder: Path) -> dict[str, Any]:
     settings = _normalised(parse_launch_line(line, source))
-    for name in [name for name in settings if name not in Engine.model_fields and len(name) >= _SHORTEST_FLAG]:
-        if len(whole := [key for key in Engine.model_fields if key.startswith(name)]) == 1:  # as argparse allows
+    for name in [name for name in settings if name not in FILE_KEYS and len(name) >= _SHORTEST_FLAG]:
+        if len(whole := [key for key in FILE_KEYS if key.startswith(name)]) == 1:  # as argparse allows
             settings.setdefault(whole[0], settings.pop(name))
     if config := settings.pop("config", None):
         settings = _normalised(files.read_mapping(folder / str(config))) | settings

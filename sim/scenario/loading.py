@@ -4,6 +4,7 @@ import copy
 import os
 import typing
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 
 PATH_KEYS = ("profile", "engine.file", "workload.trace", "workload.prompts")
 NAME_OR_PATH_KEYS = ("model", "hardware", "numerics.model")
-CODE_KEY = "numerics.attention"
+CODE_KEYS = ("numerics.attention", "engine.scheduler_cls", "engine.policy")
 
 
 def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
@@ -78,8 +79,8 @@ def files_named(scenario: Scenario) -> list[Path]:
         if isinstance(value, dict):
             for name, inner in value.items():
                 visit(f"{dotted}.{name}".lstrip("."), inner)
-        elif isinstance(value, str) and dotted in (*PATH_KEYS, *NAME_OR_PATH_KEYS, CODE_KEY) and os.path.isabs(value):
-            found.add(value.rpartition(":")[0] if dotted == CODE_KEY else value)
+        elif isinstance(value, str) and dotted in (*PATH_KEYS, *NAME_OR_PATH_KEYS, *CODE_KEYS) and os.path.isabs(value):
+            found.add(value.rpartition(":")[0] if dotted in CODE_KEYS else value)
 
     visit("", given_keys(scenario))
     for dotted, values in [*scenario.sweep.grid.items(), *scenario.plan.search.items()]:
@@ -89,6 +90,12 @@ def files_named(scenario: Scenario) -> list[Path]:
         found = found - {scenario.model} | {os.path.join(scenario.model, "config.json"), scenario.numerics.model}
     paths = [path for name in found if os.path.isabs(name) for path in (Path(name), *Path(name).glob("*"))]
     return sorted({path for path in paths if os.path.isfile(path)})
+
+
+def code_named(scenario: Scenario) -> list[str]:
+    """The Python code that running this scenario would load."""
+    targets = (attrgetter(dotted)(scenario) for dotted in CODE_KEYS)
+    return [target for target in targets if target]
 
 
 def check_key(dotted: str, where: str) -> None:
@@ -152,7 +159,7 @@ def _anchored(dotted: str, value: Any, folder: Path) -> Any:
     absolute = os.path.abspath(folder / os.path.expanduser(value))
     if dotted == "engine.file" and is_launch_line(value):
         return value
-    if dotted in PATH_KEYS or (dotted == CODE_KEY and value.rpartition(":")[0].endswith(".py")):
+    if dotted in PATH_KEYS or (dotted in CODE_KEYS and value.rpartition(":")[0].endswith(".py")):
         return absolute
     if dotted in NAME_OR_PATH_KEYS and _is_path(value, absolute):
         return absolute

@@ -66,6 +66,10 @@ def key(default: Any, description: str) -> Any:
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False, defer_build=True)
 
+    def changed(self, *names: str) -> list[str]:
+        """Those of these keys that differ from their defaults."""
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+
 
 class Speculation(Section):
     method: Annotated[Literal["mtp", "ngram", "eagle3"], Lower] = key("mtp", "`eagle3` needs timing mode.")
@@ -112,6 +116,11 @@ class Engine(Section):
     scheduler: Annotated[Literal["fastdeploy", "vllm"], Lower] = key(
         "fastdeploy", "Unset keys take this engine's defaults."
     )
+    scheduler_cls: str | None = key(None, "`FILE.py:CLASS` or `module:CLASS`: a `sim.Scheduler` in place of ours.")
+    policy: str | None = key(None, "`FILE.py:CLASS`: a `sim.Policy` for the built-in scheduler.")
+    scheduling_policy: Annotated[Literal["fcfs", "priority"], Lower] = key(
+        "fcfs", "With `priority`, lower numbers are admitted first and preempted last."
+    )
     max_model_len: Size | None = key(None, "Null: the model's limit, or what the pool holds if less.")
     max_num_seqs: Annotated[int, Field(ge=1, le=65_536), Number] | None = key(None, "Requests run at once.")
     max_num_batched_tokens: Size | None = key(None, "The token budget of a step.")
@@ -129,7 +138,7 @@ class Engine(Section):
     )
     enable_prefix_caching: bool = key(True, "Reuse full blocks of equal prefixes.")
     encoder_cache_size: Size | None = key(None, "Image tokens whose features are kept. Null: the budget.")
-    async_scheduling: bool | None = key(None, "Hide host time behind the device's. Null: as in the profile.")
+    async_scheduling: bool | None = key(None, "Schedule a step while the one before runs. Null: as in the profile.")
     cudagraph_capture_sizes: Annotated[list[Size], Listed] = key([], "Pad a step's tokens to the next size.")
     tensor_parallel_size: Cards = key(1, "Cards that share each layer.")
     data_parallel_size: Cards = key(1, "Engines in a replica, each with its own scheduler.")
@@ -162,6 +171,7 @@ class ListedRequest(Section):
     image_ids: list[int] = key([], "Equal ids of equal size are one image.")
     image_offsets: list[Length] = key([], "Text tokens before each image. Default: the shared prefix.")
     prompt: str | None = key(None, "Text to tokenise, which then sets the length.")
+    priority: Annotated[int, Field(gt=-(10**18), lt=10**18), Number] = key(0, "Lower numbers go first.")
 
 
 class Workload(Section):
@@ -170,7 +180,10 @@ class Workload(Section):
     time_scale: Annotated[float, Field(ge=0, le=1e9), Number] = key(1.0, "0.5 halves the gaps.")
     hash_block_size: Size | None = key(None, "Tokens that one of `hash_ids` stands for. Null: inferred.")
     columns: dict[
-        Literal["arrival", "input_len", "output_len", "hash_ids", "image_tokens", "image_ids", "num_images"], str
+        Literal[
+            "arrival", "input_len", "output_len", "hash_ids", "image_tokens", "image_ids", "num_images", "priority"
+        ],
+        str,
     ] = key({}, "The trace's own names for our columns, as in `{arrival: ts}`.")
     time_unit: Literal["s", "ms", "us", "ns"] | None = key(None, "Of numeric times. Null: the format's.")
     date_order: Literal["day_first", "month_first"] | None = key(None, "Settles dates such as 01/02/2024.")

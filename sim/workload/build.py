@@ -131,6 +131,8 @@ def _traced(trace: Trace, workload: Workload, draws: _Draws) -> list[RequestSpec
     prefix = 0 if trace.hash_ids else workload.shared_prefix_len
     rows = zip(arrivals, trace.input_len, trace.output_len)
     specs = [RequestSpec(index, *row, prefix) for index, row in enumerate(rows)]
+    for spec, priority in zip(specs, trace.priority or ()):
+        spec.priority = priority
     if trace.hash_ids:
         draws.unused("a trace that has hash_ids", "shared_prefix_len")
         _set_hash_ids(specs, trace.hash_ids, workload, str(workload.trace))
@@ -195,6 +197,7 @@ def _listed(workload: Workload, tokenise: Tokenise) -> list[RequestSpec]:
         name = index if request.id is None else request.id
         arrival_ns = round(request.arrival_s * 1e9)
         spec = RequestSpec(name, arrival_ns, request.input_len, request.output_len, request.shared_prefix_len)
+        spec.priority = request.priority
         if request.prompt is not None:
             _set_prompt(spec, request.prompt, tokenise)
         where = f"workload.requests.{index}"
@@ -223,4 +226,5 @@ def as_listed(spec: RequestSpec) -> ListedRequest:
         image_ids=[image.name for image in spec.images],
         image_offsets=[image.start - tokens for image, tokens in zip(spec.images, before)],
         prompt=spec.prompt,
+        priority=spec.priority,
     )

@@ -2,32 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import IntEnum
 
-from sim_kernels.noise import make_key
+from sim.core.records import Image, Segment
 
-Segment = tuple[int, int]
-"""A content id and a length. Equal ids stand for equal tokens, as far as the shorter one goes."""
-
-_PREFIX, _OWN, _HASHED, _TOKEN, _IMAGE = range(5)
 _KINDS = 8
 _CELL_PIXELS = 28
 _MIN_CELLS, _MAX_CELLS = 4, 6177
 
 
-class Image(NamedTuple):
-    start: int
-    tokens: int
-    columns: int
-    name: int  # images of one name and size are the same image
+class ContentKind(IntEnum):
+    PREFIX = 0
+    OWN = 1
+    HASHED = 2
+    TOKEN = 3
+    IMAGE = 4
+    OUTPUT = 5
 
-    @property
-    def end(self) -> int:
-        return self.start + self.tokens
 
-    @property
-    def digest(self) -> int:
-        return make_key(self.name, self.tokens, self.columns)
+def content_id(kind: ContentKind, name: int) -> int:
+    return name * _KINDS + kind
 
 
 @dataclass(slots=True)
@@ -42,6 +36,7 @@ class RequestSpec:
     images: tuple[Image, ...] = ()
     prompt: str | None = None
     token_ids: tuple[int, ...] = ()  # of `prompt`
+    priority: int = 0
 
     @property
     def text_len(self) -> int:
@@ -56,32 +51,15 @@ def text_segments(spec: RequestSpec) -> list[Segment]:
     """The prompt without its images."""
     left = spec.text_len
     if spec.token_ids:
-        return [(token * _KINDS + _TOKEN, 1) for token in spec.token_ids]
-    shared = [(name * _KINDS + _HASHED, spec.hash_block_size) for name in spec.hash_ids]
+        return [(content_id(ContentKind.TOKEN, token), 1) for token in spec.token_ids]
+    shared = [(content_id(ContentKind.HASHED, name), spec.hash_block_size) for name in spec.hash_ids]
+    shared = shared or [(content_id(ContentKind.PREFIX, 0), spec.shared_prefix_len)]
     segments = []
-    for name, length in [*(shared or [(_PREFIX, spec.shared_prefix_len)]), (spec.id * _KINDS + _OWN, left)]:
+    for name, length in [*shared, (content_id(ContentKind.OWN, spec.id), left)]:
         if length := min(length, left):
             segments.append((name, length))
             left -= length
     return segments
-
-
-def content(spec: RequestSpec) -> list[Segment]:
-    """The whole prompt, from which prefix-cache keys are made. An image's id is its digest."""
-    if not spec.images:
-        return text_segments(spec)
-    text, segments, position = text_segments(spec)[::-1], [], 0
-    for image in spec.images:
-        while position < image.start:
-            name, length = text.pop()
-            if (rest := position + length - image.start) > 0:
-                text.append((name, rest))
-                length -= rest
-            segments.append((name, length))
-            position += length
-        segments.append((image.digest * _KINDS + _IMAGE, image.tokens))
-        position = image.end
-    return segments + text[::-1]
 
 
 def image_grid(size: int | str) -> tuple[int, int]:

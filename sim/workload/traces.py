@@ -28,6 +28,7 @@ _NAMES = {
     "image_tokens": "imagetokens",
     "image_ids": "imageids",
     "num_images": "numimages",
+    "priority": "",  # read only from a column that the scenario names
 }
 _UNIT_BY_NAME = {"queuedts": "s", "arrivedat": "s", "arrivals": "s", "timestamps": "s"}
 _UNIT_BY_NAME |= {"arrivalms": "ms", "timestampms": "ms"}
@@ -47,6 +48,7 @@ class Trace:
     image_tokens: list[list[int | str]] | None = None
     image_ids: list[list[int]] | None = None
     num_images: list[int] | None = None
+    priority: list[int] | None = None
     max_concurrency: int | None = None
     lines: list[int] = field(default_factory=list)
 
@@ -137,6 +139,7 @@ class _Reader:
             self._optional(rows, "image_tokens", lambda value: _list(value, _image_size)),
             self._optional(rows, "image_ids", lambda value: _list(value, _identifier)),
             self._optional(rows, "num_images", self._count),
+            self._optional(rows, "priority", _priority),
             lines=[line for line, _ in rows],
         )
 
@@ -245,6 +248,14 @@ def _identifier(value: Any) -> int:
     if isinstance(value, str) and value:
         return int(value) if re.fullmatch(r"-?\d{1,40}", value) else int.from_bytes(value.encode(errors="replace"))
     raise values.BadValue(f"holds {brief(json.dumps(value))}. Give a list of whole numbers or names")
+
+
+def _priority(value: Any) -> int:
+    """A whole number of either sign. An empty cell is 0."""
+    text = "" if value is None else str(value).strip()
+    if not re.fullmatch(r"([-+]?\d{1,18}(\.0*)?)?", text):
+        raise values.BadValue(f"is {brief(text)}. Give a whole number; lower ones go first")
+    return int(text.partition(".")[0] or 0)
 
 
 def _image_size(value: Any) -> int | str:

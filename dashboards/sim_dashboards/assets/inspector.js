@@ -32,6 +32,8 @@ const inspector = (() => {
       step.limit !== "none" && `held back by ${step.limit.replace("_", " ")}`,
       step.preempted.length && `preempted ${step.preempted.join(", ")}`,
     ].filter(Boolean).join(" · ");
+    const waits = (step.critical_path ?? []).map(([stage, ns]) => `${stage} ${(ns / 1e6).toFixed(2)} ms`);
+    byId("step-path").textContent = waits.length ? `Critical path: ${waits.join(" → ")}` : "";
     const titles = ["Packed rows", "Request", "Kind", "Cached", ...caches.map((c) => `${c} cache (${step.caches[c]} blocks)`)];
     const lines = [make("tr", {}, ...titles.map((title) => make("th", {}, title)))];
     const strip = [];

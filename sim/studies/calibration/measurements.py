@@ -16,8 +16,8 @@ from sim.cost.model_config import choose_model, preset_name
 from sim.io import files, values
 from sim.io.table import Table, number_column, plain, read_table
 from sim.scenario import loading
-from sim.scenario.engine_file import read_engine
-from sim.scenario.schema import Engine, Scenario
+from sim.scenario.engine_file import FILE_KEYS, read_engine
+from sim.scenario.schema import Scenario
 
 _SWEEP_COLUMNS = ("inputlen", "outputlen", "concurrency")
 _FIGURES = ("mean_ttft_ms", "p99_ttft_ms", "mean_tpot_ms", "mean_e2el_ms")
@@ -188,7 +188,7 @@ def _request_log(scenario: Scenario, path: Path, table: Table) -> Measurement:
     )
     meta = files.read_mapping(path.with_name("meta.json")) if path.with_name("meta.json").exists() else {}
     kwargs = meta["engine_kwargs"] if isinstance(meta.get("engine_kwargs"), dict) else {}
-    suggested = {f"engine.{name}": value for name, value in kwargs.items() if name in Engine.model_fields}
+    suggested = {f"engine.{name}": value for name, value in kwargs.items() if name in FILE_KEYS}
     suggested |= {"engine.scheduler": "vllm", "frontend.latency_ms": 0, "workload.trace": str(path.absolute())}
     if preset_name(str(meta.get("model"))):
         suggested["model"] = meta["model"]

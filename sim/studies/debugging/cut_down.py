@@ -31,6 +31,7 @@ def _scaled(spec: RequestSpec, factor: int, origin_ns: int) -> dict[str, Any]:
         spec.hash_ids,
         images=images,
         prompt=spec.prompt,
+        priority=spec.priority,
     )
     return as_listed(small).model_dump(exclude_defaults=True)
 
@@ -43,10 +44,10 @@ def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
     engine, timing = setup.scenario.engine, Simulation(setup).run()
     assert engine.block_size and engine.max_num_seqs and engine.max_num_batched_tokens
     requests = [request for request in timing.requests if request.completed] or timing.requests
-    series = timing.replicas[0].log.series()
+    series = timing.engines[0].log.series()
     peak_ns = max(zip(series["blocks"], (-end for end in series["end_ns"])), default=(0, 0))[1]
     count = min(
-        len(requests), _MOST_REQUESTS, max(32, 3 * max(series["running"], default=0) * len(timing.replicas) // 2)
+        len(requests), _MOST_REQUESTS, max(32, 3 * max(series["running"], default=0) * len(timing.engines) // 2)
     )
     end = max(count, bisect_right([request.sent_ns for request in requests], -peak_ns))
     specs, model, factor = [request.spec for request in requests[end - count : end]], load_model("embedded"), 1

@@ -116,6 +116,7 @@ _MOVES = (
     _dropping("hash_ids", "shared_prefix_len"),
     _dropping("image_tokens", "image_ids", "image_offsets"),
     _dropping("id"),
+    _dropping("priority"),
 )
 
 

@@ -19,7 +19,14 @@ _BOTH = (
 )
 _REAL = {
     "fastdeploy": _BOTH,
-    "vllm": (*_BOTH, "kv_cache_dtype", "long_prefill_token_threshold", "disable_chunked_mm_input", "async_scheduling"),
+    "vllm": (
+        *_BOTH,
+        "kv_cache_dtype",
+        "long_prefill_token_threshold",
+        "disable_chunked_mm_input",
+        "async_scheduling",
+        "scheduling_policy",
+    ),
 }
 _SERVE = {"fastdeploy": "python -m fastdeploy.entrypoints.openai.api_server --model", "vllm": "vllm serve"}
 _FEWEST_PROMPTS = 16

@@ -1,13 +1,11 @@
 """What the numeric executor leaves for the checks: who wrote where, and a fingerprint of each kernel's output."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.noise import uniform
 
@@ -40,7 +38,7 @@ class Piece(NamedTuple):
     start: int
     rows: int
     prefill: bool
-    table: Sequence[int]
+    table: tuple[int, ...]
 
 
 def meant_slots(pieces: list[Piece], block_size: int) -> Ints:
@@ -79,7 +77,7 @@ class Forward(ForwardId):
     cache_blocks: int
 
 
-class Sighting(NamedTuple):
+class RowTrace(NamedTuple):
     """The rows of a piece that belong to the request's final text, or to a draft that it proposed."""
 
     forward: ForwardId
@@ -103,24 +101,15 @@ class Round(NamedTuple):
 
 @dataclass
 class Transcript:
-    """A request's tokens, and the evidence on how they were made."""
+    """The evidence on how one request's tokens were made. It holds neither its prompt nor its output."""
 
-    index: int
-    spec: RequestSpec
-    tokens: Ints  # the prompt, all that was emitted, then the drafts
-    positions: Ints  # [tokens, 3]
-    known: int  # tokens that are not drafts
-    drafts: int = 0
-    draft_logits: list[Floats] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
+    request: int
+    traces: list[RowTrace] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
 
-    @property
-    def output(self) -> list[int]:
-        return list(self.tokens[self.spec.input_len : self.known][: self.spec.output_len].tolist())
 
+class EvidenceObserver(Protocol):
+    def on_forward(self, forward: Forward) -> None: ...
 
-class Witness(Protocol):
-    def forward(self, forward: Forward) -> None: ...
-
-    def finish(self, transcript: Transcript) -> None: ...
+    def on_transcript(self, transcript: Transcript) -> None:
+        """The request has ended, and every step that held it has been observed."""

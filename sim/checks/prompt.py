@@ -1,0 +1,38 @@
+"""A request's prompt, worked out from the workload alone. The executor and the prefix keys have their own code."""
+
+from itertools import zip_longest
+
+import numpy as np
+
+from sim.models import corpus
+from sim.models.prompts import Prompts
+from sim.workload.spec import RequestSpec, text_segments
+from sim_kernels.arrays import Ints
+
+
+def reference_prompt(spec: RequestSpec, prompts: Prompts) -> Ints:
+    is_text = np.ones(spec.input_len, bool)
+    for image in spec.images:
+        is_text[image.start : image.end] = False
+    pieces = [spec.token_ids] if spec.token_ids else [prompts.text(*segment) for segment in text_segments(spec)]
+    prompt = np.full(spec.input_len, corpus.IMAGE_TOKEN)
+    prompt[is_text] = np.concatenate(pieces) if pieces else []
+    return prompt
+
+
+def shared_tokens(a: RequestSpec, b: RequestSpec) -> int:
+    """How many leading positions of two prompts hold the same text and images."""
+    shared = 0
+    for (name, length), (other_name, other_length) in zip(text_segments(a), text_segments(b)):
+        if name == other_name:
+            shared += min(length, other_length)
+        if (name, length) != (other_name, other_length):
+            break
+    for image, other in zip_longest(a.images, b.images):
+        start = min(one.start for one in (image, other) if one)
+        if start > shared:
+            break
+        if image != other:
+            return int(start)
+        shared += image.tokens
+    return shared

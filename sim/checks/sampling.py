@@ -1,0 +1,40 @@
+"""The reference's own temperature, noise and draft odds. They state the rules again, and share no code."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.scenario.schema import Scenario
+from sim_kernels.arrays import Floats, Ints
+
+_SAMPLING_STREAM = 1
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+Words = NDArray[np.uint64]
+
+
+def reference_temperature(scenario: Scenario) -> float:
+    speculation = scenario.engine.speculation
+    if speculation is not None and speculation.verify_strategy == "greedy":
+        return 0.0
+    return scenario.numerics.temperature
+
+
+def _split_mix(words: Words) -> Words:
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ (words >> np.uint64(shift))) * np.uint64(multiplier)
+    return words ^ (words >> np.uint64(31))
+
+
+def reference_noise(seed: int, request_id: int, positions: Ints, vocab: int) -> Floats:
+    """Gumbel noise [positions, vocab]. It is SplitMix64, keyed by seed and request, at position * vocab + token."""
+    key = np.zeros(1, np.uint64)
+    for part in (seed, _SAMPLING_STREAM, request_id):
+        key = _split_mix(key + np.uint64(part % 2**64) + _GAMMA)
+    counters = np.add.outer(positions * vocab, np.arange(vocab)).astype(np.uint64)
+    top_bits = _split_mix(key + counters * _GAMMA) >> np.uint64(11)
+    uniforms = np.maximum(top_bits.view(np.int64), 0.5) / 2**53
+    return np.asarray(-np.log(-np.log(uniforms)), np.float32)
+
+
+def odds(logits: Floats, temperature: float) -> NDArray[np.float64]:
+    weights = np.exp((logits - logits.max(1, keepdims=True)).astype(np.float64) / temperature)
+    return np.asarray(weights / weights.sum(1, keepdims=True))

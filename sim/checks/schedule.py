@@ -1,0 +1,200 @@
+"""Checks each batch before it runs. It knows only what passed through the scheduler, so any scheduler will do."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from sim.checks.blocks import Access, BlockLedger
+from sim.checks.budgets import over_limits
+from sim.checks.leaks import Holdings, leaks
+from sim.core.records import Batch, Chunk, Step, Usage, images_in
+from sim.core.settings import EngineSettings
+from sim.core.violations import Halt, Report, Violation
+from sim.workload.spec import RequestSpec
+
+
+@dataclass(slots=True)
+class _Seen:
+    """A request, as the batches and outputs so far show it."""
+
+    spec: RequestSpec
+    generated: int = 0
+    awaited: int = 0  # chunks in flight that sample
+    cached: int = 0  # positions that are written or in flight, as if every draft in flight were accepted
+    unverified_drafts: int = 0
+    decoding: bool = False  # its latest chunk samples
+    preempted_at: int | None = None  # the step, if it has not been admitted since
+
+
+class ScheduleCheck:
+    """A mistake that the worker could not even execute halts the engine. The others are reported, and it goes on."""
+
+    def __init__(
+        self, settings: EngineSettings, spec_of: Callable[[int], RequestSpec], report: Report, has_tensors: bool
+    ) -> None:
+        self._settings = settings
+        self._spec_of = spec_of
+        self._report = report
+        self._has_tensors = has_tensors
+        self._ledger = BlockLedger(settings.block_size, spec_of)
+        self._requests: dict[int, _Seen] = {}
+        self._held_blocks: dict[int, int] = {}  # by running request
+        self._encoded: set[int] = set()
+
+    def on_add(self, request: int) -> None:
+        self._requests[request] = _Seen(self._spec_of(request))
+
+    def on_schedule(self, number: int, batch: Batch, usage: Usage) -> None:
+        for violation in self._violations(number, batch, usage):
+            self._report(number, violation)
+
+    def _violations(self, number: int, batch: Batch, usage: Usage) -> Iterator[Violation]:
+        for receipt in batch.received:
+            spec = self._spec_of(receipt.request)
+            self._requests[receipt.request] = _Seen(spec, generated=1, cached=receipt.tokens, decoding=True)
+            self._held_blocks[receipt.request] = len(receipt.block_table)
+            self._ledger.receive(number, Access(receipt.request, 0, receipt.tokens, receipt.block_table))
+        for request in batch.preempted:
+            self._preempt(number, request)
+        chunks = batch.prefills + batch.decodes
+        self._require_sound(chunks)
+        for chunk in batch.prefills:
+            yield from self._prefill(chunk)
+        for chunk in batch.decodes:
+            yield from self._decode(number, chunk)
+        self._require_images(batch)
+
+        accesses = []
+        for chunk in chunks:
+            table = chunk.block_tables[0]
+            self._held_blocks[chunk.request] = len(table)
+            start = chunk.start - chunk.unverified_drafts
+            accesses.append(Access(chunk.request, start, chunk.start + chunk.rows, table))
+            if not self._has_tensors:  # else the device reports what it really drops
+                yield from self._outside_the_pool(chunk)
+        yield from self._ledger.check(number, accesses)
+        yield from over_limits(self._settings, batch, len(self._held_blocks), self._spec_of)
+        yield from leaks(self._settings, usage, Holdings(self._held_blocks.keys(), sum(self._held_blocks.values())))
+
+    def _preempt(self, number: int, request: int) -> None:
+        if request not in self._held_blocks:
+            raise Halt("invalid_batch", None, f"the batch preempts request {request}, which is not running")
+        seen = self._requests[request]
+        seen.preempted_at = number
+        seen.cached = seen.unverified_drafts = 0
+        self._release(request)
+
+    def _release(self, request: int) -> None:
+        self._held_blocks.pop(request, None)
+        self._ledger.release(request)
+
+    def _require_sound(self, chunks: tuple[Chunk, ...]) -> None:
+        if not chunks:
+            raise Halt("invalid_batch", None, "the batch has no rows; return None when nothing can run")
+        listed = set()
+        for chunk in chunks:
+            request = chunk.request
+            if request not in self._requests:
+                raise Halt("invalid_batch", None, f"the batch holds request {request}, which has ended or never came")
+            if request in listed:
+                raise Halt("invalid_batch", request, "it has two chunks in one batch")
+            listed.add(request)
+            if chunk.rows < 1 or not 0 <= chunk.unverified_drafts <= chunk.start:
+                raise Halt("invalid_batch", request, f"its chunk has {chunk.rows} rows from position {chunk.start}")
+            table = chunk.block_tables[0]
+            if table and not 0 <= min(table) <= max(table) < 2**31:
+                raise Halt("invalid_batch", request, f"its table holds block ids from {min(table)} to {max(table)}")
+
+    def _prefill(self, chunk: Chunk) -> Iterator[Violation]:
+        request = chunk.request
+        seen = self._requests[request]
+        if request in self._held_blocks and chunk.start > seen.cached:
+            yield _skipped(chunk, seen.cached)
+        known = seen.spec.input_len + seen.generated
+        end = chunk.start + chunk.rows
+        if end > known:
+            message = f"its prefill covers positions {chunk.start} to {end - 1}, and it has only {known} tokens"
+            raise Halt("invalid_batch", request, message)
+        if chunk.samples and seen.awaited:
+            raise Halt("invalid_batch", request, "its prefill samples, while an earlier step in flight samples too")
+        if chunk.samples != (end == known) and not seen.awaited:
+            message = f"its prefill ends after {end} of {known} tokens, so `samples` should be {end == known}"
+            raise Halt("invalid_batch", request, message)
+        if chunk.draft_rows or chunk.unverified_drafts:
+            raise Halt("invalid_batch", request, "its prefill chunk has drafts")
+        seen.preempted_at = None
+        seen.unverified_drafts = 0
+        self._advance(seen, chunk, end)
+
+    def _decode(self, number: int, chunk: Chunk) -> Iterator[Violation]:
+        request = chunk.request
+        seen = self._requests[request]
+        if not seen.decoding:
+            message = f"it decodes, and its prefill has computed only {seen.cached} of its tokens"
+            raise Halt("invalid_batch", request, message)
+        k = self._settings.num_speculative_tokens
+        if not chunk.samples or chunk.rows != 1 + chunk.draft_rows or chunk.draft_rows > k:
+            message = f"its decode has {chunk.rows} rows, of which {chunk.draft_rows} are drafts"
+            raise Halt("invalid_batch", request, f"{message}; it should sample, with one row and up to {k} drafts")
+        if seen.preempted_at is not None:
+            when = "in this step" if seen.preempted_at == number else f"at step {seen.preempted_at}"
+            raise Halt("preempted_runs", request, f"it was preempted {when}, and decodes without a recompute")
+        if chunk.start > seen.cached:
+            yield _skipped(chunk, seen.cached)
+        elif (chunk.start, chunk.unverified_drafts) != (seen.cached, seen.unverified_drafts):
+            message = (
+                f"its decode starts at position {chunk.start} with {chunk.unverified_drafts} unverified drafts, and "
+                f"the worker is at {seen.cached} with {seen.unverified_drafts}"
+            )
+            yield Violation("lengths", request, message)
+        seen.unverified_drafts += chunk.draft_rows
+        self._advance(seen, chunk, seen.cached + chunk.rows)
+
+    @staticmethod
+    def _advance(seen: _Seen, chunk: Chunk, cached: int) -> None:
+        seen.cached = cached
+        seen.decoding = chunk.samples
+        seen.awaited += chunk.samples
+
+    def _require_images(self, batch: Batch) -> None:
+        self._encoded.difference_update(batch.evicted_images)
+        if batch.images:
+            known = {image for chunk in batch.prefills for image in self._requests[chunk.request].spec.images}
+            if strays := [image for image in batch.images if image not in known]:
+                raise Halt("invalid_batch", None, f"the batch encodes {strays[0]}, which none of its prefills has")
+            self._encoded.update(image.digest for image in batch.images)
+        for chunk in batch.prefills:
+            for image in images_in(self._requests[chunk.request].spec.images, chunk.start, chunk.rows):
+                if image.digest not in self._encoded:
+                    message = f"its chunk reads the image at position {image.start}, which is not in any Batch.images"
+                    raise Halt("invalid_batch", chunk.request, f"{message}, or was evicted since")
+
+    def _outside_the_pool(self, chunk: Chunk) -> Iterator[Violation]:
+        table = chunk.block_tables[0]
+        room = len(table) * self._settings.block_size
+        last = chunk.start + chunk.rows - 1 + (self._settings.lookahead_slots if chunk.samples else 0)
+        if last >= room:
+            message = f"the step writes position {last}, and its table has room for {room} tokens"
+            yield Violation("out_of_range", chunk.request, message)
+        elif max(table) >= self._settings.num_blocks:
+            message = f"its table holds block {max(table)}, and the pool has {self._settings.num_blocks} blocks"
+            yield Violation("out_of_range", chunk.request, message)
+
+    def on_step(self, step: Step) -> None:
+        for request, tokens in step.output.tokens.items():
+            if seen := self._requests.get(request):
+                seen.generated += len(tokens)
+                seen.awaited -= 1
+        for chunk in step.batch.decodes:
+            seen = self._requests.get(chunk.request)
+            if seen and seen.unverified_drafts:  # none are left if it was preempted meanwhile
+                seen.unverified_drafts -= chunk.draft_rows
+                seen.cached -= chunk.rows - len(step.output.tokens[chunk.request])
+        for request in step.finished:
+            self._requests.pop(request, None)
+            self._release(request)
+
+
+def _skipped(chunk: Chunk, cached: int) -> Violation:
+    missing = f"position {cached}" if chunk.start == cached + 1 else f"positions {cached} to {chunk.start - 1}"
+    message = f"it starts at position {chunk.start}, and no step computed an accepted token at {missing}"
+    return Violation("skipped_token", chunk.request, message)

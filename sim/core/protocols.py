@@ -1,0 +1,117 @@
+"""The four parts of an engine, and their optional abilities."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.core.records import Batch, BlockTable, CohortOutput, Request, Step, StepCost, StepOutput, Usage
+
+Ints = NDArray[np.int64]
+Length = TypeVar("Length", int, Ints)
+"""One length, or one for each coming round."""
+
+
+class Scheduler(Protocol):
+    def add(self, request: Request) -> None: ...
+
+    def schedule(self) -> Batch | None:
+        """The next step, or None if nothing can run. Earlier batches may still be in flight."""
+
+    def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
+        """Apply the output of the oldest batch in flight. Returns the requests that finish."""
+
+    def usage(self) -> Usage: ...
+
+
+class CostModel(Protocol):
+    def price(self, batch: Batch) -> StepCost: ...
+
+    def price_repeats(self, batch: Batch, steps: "SteadySteps") -> list[int]:
+        """The whole time of each of `steps`, which repeat a batch that holds only a cohort."""
+
+
+class Executor(Protocol):
+    def start(self, profile_blocks: int, blocks: int) -> None:
+        """Make the caches at the profile run's size, then give them their real size."""
+
+    def run(self, stage: str, batch: Batch) -> StepOutput | None:
+        """Do one stage's work. A step's last stage returns its output."""
+
+    def finish(self, request: int) -> None:
+        """The request has ended, and no batch in flight holds it."""
+
+    def export_kv(self, request: int, blocks: Sequence[int]) -> object:
+        """Give up a request, with a copy of these blocks, for another replica's `import_kv`."""
+
+    def import_kv(self, request: int, exported: object) -> None:
+        """Take over a request. Its KV is written when a batch lists its receipt."""
+
+
+class Observer(Protocol):
+    def on_step(self, step: Step) -> None: ...
+
+
+class ArrivalObserver(Observer, Protocol):
+    def on_add(self, request: int) -> None:
+        """The request is about to be given to this replica's scheduler."""
+
+
+class BatchObserver(ArrivalObserver, Protocol):
+    """An observer that sees each batch before it runs, and may stop the engine by raising `Halt`."""
+
+    def on_schedule(self, number: int, batch: Batch, usage: Usage) -> None: ...
+
+
+class CanTransferKv(Protocol):
+    """A scheduler that can serve with prefill and decode on separate replicas."""
+
+    def reserve(self, request: Request) -> bool:
+        """Set aside a slot and blocks, if they are free, for a prompt that another replica will compute."""
+
+    def hand_over(self, request: int) -> tuple[BlockTable, int]:
+        """Give up a finished prefill. Returns the blocks that hold its KV, and the number of its drafts."""
+
+    def receive(self, request: int, drafts: int) -> None:
+        """Start to decode a reserved request, whose prompt and first token are done."""
+
+
+class SteadySteps(NamedTuple):
+    """`CohortRows.context` and `CohortRows.longest` for each of some coming steps."""
+
+    contexts: list[int]
+    longests: list[int]  # empty if the cost model does not need them
+
+
+class CanFastForward(Protocol):
+    """A scheduler that can tell when its next passes would only repeat its last batch."""
+
+    def steady_steps(self) -> SteadySteps:
+        """The passes after the last one that would give the same batch, if no request arrived."""
+
+    def stays_steady(self, request: Request) -> bool:
+        """Whether adding this request would leave those passes as they are."""
+
+    def commit_cohort(self, steps: int) -> CohortOutput:
+        """Take the oldest batch in flight as `steps` steps. Its `update` follows."""
+
+
+class Forecast(Protocol):
+    """An executor whose results are known in advance."""
+
+    def accepted(self, request: int, first_round: int, rounds: int) -> Ints:
+        """The drafts that the request will have accepted in each of these rounds, given a full draft."""
+
+    def resume_at(self, request: int, next_round: int) -> None:
+        """The request's earlier rounds passed without a chunk."""
+
+
+class AttentionCost(Protocol):
+    """How a cost model sums up its decoders' contexts."""
+
+    windowed: bool
+    skew: float  # 0 if the longest context does not matter
+
+    def reach(self, context: Length) -> Length:
+        """Keys that a query at `context` reads, averaged over layers."""

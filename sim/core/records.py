@@ -1,0 +1,172 @@
+"""The immutable records that pass between the scheduler, the cost model, the executor and the observers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_kernels.noise import make_key
+
+BlockTable = tuple[int, ...]
+Segment = tuple[int, int]
+"""A content id and a length. Equal ids stand for equal tokens, as far as the shorter one goes."""
+
+
+class Image(NamedTuple):
+    """An image in a prompt. It takes `tokens` positions from `start`."""
+
+    start: int
+    tokens: int
+    columns: int
+    name: int  # images of one name and size are the same image
+
+    @property
+    def end(self) -> int:
+        return self.start + self.tokens
+
+    @property
+    def digest(self) -> int:
+        return make_key(self.name, self.tokens, self.columns)
+
+
+def images_in(images: Sequence[Image], start: int, rows: int) -> list[Image]:
+    """The images that `rows` positions from `start` touch."""
+    return [image for image in images if image.start < start + rows and image.end > start]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a scheduler or a policy is told about a request."""
+
+    index: int  # its id in batches and outputs, and its row in requests.csv
+    arrival_s: float
+    input_len: int  # images included
+    output_len: int
+    priority: int = 0
+    images: tuple[Image, ...] = ()
+    content: tuple[Segment, ...] = ()  # prompt and output, for prefix keys; empty if no other request can share them
+    generated: int = 0  # output tokens at the time when this record was made
+
+
+class Chunk(NamedTuple):
+    """The rows that one request adds to a step: `rows` tokens after `start` cached ones."""
+
+    request: int
+    slot: int  # its place in the worker's batch, below max_num_seqs
+    start: int
+    rows: int
+    block_tables: tuple[BlockTable, ...]  # one for each KV group
+    samples: bool = True  # false for a prefill chunk that is not the last
+    draft_rows: int = 0  # of a decode's rows, all but the first
+    unverified_drafts: int = 0  # of `start`: drafts of a step still in flight, which the worker may yet reject
+
+
+class Limit(IntEnum):
+    """What kept work out of a step."""
+
+    NONE = 0
+    BUDGET = 1
+    SLOTS = 2
+    KV = 3
+    PREFILL_LIMIT = 4
+    ENCODER_CACHE = 5
+
+
+class KvReceipt(NamedTuple):
+    """KV that another replica computed, to be copied into a request's blocks before the step runs."""
+
+    request: int
+    tokens: int
+    block_table: BlockTable
+
+
+class CohortRows(NamedTuple):
+    """Decoders that a fast-forwarding scheduler advances together. They have no chunks, and a full draft each."""
+
+    decoders: int
+    context: int  # keys that they read, in all
+    longest: int  # and the most that one reads, if the cost model needs it
+
+
+class Batch(NamedTuple):
+    """One step's work. It holds all that a worker needs to know from the scheduler."""
+
+    prefills: tuple[Chunk, ...] = ()
+    decodes: tuple[Chunk, ...] = ()
+    images: tuple[Image, ...] = ()  # to encode
+    preempted: tuple[int, ...] = ()  # requests that lost their blocks since the last batch
+    limit: Limit = Limit.NONE
+    evicted_images: tuple[int, ...] = ()  # digests whose features the worker may drop
+    received: tuple[KvReceipt, ...] = ()
+    cohort: CohortRows | None = None
+
+
+class StepOutput(NamedTuple):
+    """What a step produced, for each request that sampled. In timing mode every token id is 0."""
+
+    tokens: Mapping[int, tuple[int, ...]]  # the accepted drafts and one more; they may run past `output_len`
+    drafts: Mapping[int, tuple[int, ...]]  # proposed for the next step
+    unused_draft_rows: Mapping[int, int] = MappingProxyType({})  # scheduled ahead, and then left without a proposal
+
+
+class StepCost(NamedTuple):
+    """The time of each stage of a step, and the sizes that set it."""
+
+    host_ns: int
+    vision_ns: int
+    base_ns: int
+    draft_ns: int
+    prefill_attention_ns: int  # a part of `base_ns`
+    decoders: int
+    decode_rows: int
+    prefill_rows: int
+    last_chunks: int  # prefill chunks that sample
+
+
+class Usage(NamedTuple):
+    """What a scheduler says that it holds. The checks compare it with what its batches show."""
+
+    slots: int
+    waiting: int
+    blocks: int
+    transfers: int = 0  # requests that hold room here while their KV is on another replica or a link
+    transfer_blocks: int = 0
+    image_holders: tuple[int, ...] = ()  # requests that refer to the encoder cache
+
+
+class Departure(NamedTuple):
+    """What a decoder did in the cohort, told when it leaves."""
+
+    request: int
+    tokens: int
+    accepted: NDArray[np.int64]  # drafts, by round; empty without speculation
+    in_this_step: bool  # its last token came in this step, and not in the one before
+
+
+class CohortOutput(NamedTuple):
+    emitting: int  # decoders that gave tokens in each step; the others had already finished
+    accepted: int  # drafts, in all
+    departures: Sequence[Departure]
+
+
+class Step(NamedTuple):
+    """A finished step, or a run of fast-forwarded steps with one batch, as observers see it."""
+
+    replica: int
+    number: int
+    batch: Batch
+    cost: StepCost  # of the first step
+    output: StepOutput
+    cohort: CohortOutput | None
+    usage: Usage  # before any finished request gave back its room
+    finished: Sequence[int]
+    scheduled_ns: int
+    start_ns: int  # when it was scheduled or the step before ended, whichever was later
+    end_ns: int
+    durations: Sequence[int]  # one for each step
+    hidden_host_ns: int  # of each step's host time, the part that passed during the step before
+    previous_ends: Sequence[int]  # when each stage of the step before ended

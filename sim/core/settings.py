@@ -1,0 +1,50 @@
+"""An engine's settings, resolved once. Nothing here is optional."""
+
+import sys
+from dataclasses import dataclass, fields
+from typing import Literal
+
+Role = Literal["both", "prefill", "decode"]
+
+
+@dataclass(frozen=True)
+class SchedulerConfig:
+    """The limits that every scheduler must keep to."""
+
+    block_size: int
+    num_blocks: int
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    num_speculative_tokens: int
+    lookahead_slots: int  # KV slots that the draft may write past a step's last row
+    enable_prefix_caching: bool
+
+
+@dataclass(frozen=True)
+class EngineSettings(SchedulerConfig):
+    """All that one role's engines need. A limit that the scenario leaves open is `sys.maxsize`."""
+
+    rules: Literal["fastdeploy", "vllm"]
+    draft_model: bool  # drafts come from a layer with KV of its own
+    role: Role = "both"
+    depth: int = 1  # batches in flight
+    max_prefill_batch: int = 3
+    max_prefills_per_step: int = sys.maxsize
+    max_mm_prefills_per_step: int = sys.maxsize
+    long_prefill_token_threshold: int = sys.maxsize
+    disable_chunked_mm_input: bool = False
+    enc_dec_block_num: int = 2
+    prealloc_dec_block_slot_num_threshold: int = 12
+    encoder_cache_size: int = sys.maxsize
+
+    @property
+    def drafts_use_budget(self) -> bool:
+        return self.rules == "vllm"
+
+    def for_users(self) -> SchedulerConfig:
+        """The public part alone."""
+        return SchedulerConfig(**{field.name: getattr(self, field.name) for field in fields(SchedulerConfig)})
+
+    def tokens_to_generate(self, output_len: int) -> int:
+        """A prefill replica makes only a request's first token."""
+        return 1 if self.role == "prefill" else output_len

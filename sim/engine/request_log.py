@@ -1,0 +1,42 @@
+"""Follows each request through one replica's steps."""
+
+from collections.abc import Sequence
+
+from sim.core.records import Step
+from sim.engine.gaps import Gaps
+from sim.workload.progress import NOT_YET, RequestProgress
+
+
+class RequestLog:
+    def __init__(self, requests: Sequence[RequestProgress], gaps: Gaps) -> None:
+        self._requests = requests
+        self._gaps = gaps
+        self._previous_end_ns = 0
+
+    def on_step(self, step: Step) -> None:
+        requests = self._requests
+        end_ns = step.end_ns
+        for index in step.batch.preempted:
+            requests[index].preemptions += 1
+        for chunk in step.batch.prefills:
+            request = requests[chunk.request]
+            if request.scheduled_ns == NOT_YET:
+                request.scheduled_ns = step.scheduled_ns
+                request.cached_tokens = chunk.start
+        if step.cohort:
+            self._gaps.add_steps(step.durations, step.cohort.emitting)
+            for departure in step.cohort.departures:
+                request = requests[departure.request]
+                request.generated += departure.tokens
+                request.last_token_ns = end_ns if departure.in_this_step else self._previous_end_ns
+        for index, tokens in step.output.tokens.items():
+            request = requests[index]
+            if request.finished:  # this step was scheduled before that was known
+                continue
+            if request.generated:
+                self._gaps.add_one(end_ns - request.last_token_ns)
+            else:
+                request.first_token_ns = end_ns
+            request.generated += len(tokens)
+            request.last_token_ns = end_ns
+        self._previous_end_ns = end_ns

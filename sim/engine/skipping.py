@@ -1,0 +1,93 @@
+"""Lets one flight stand for a run of equal decode steps, so that the run costs the events of a single step."""
+
+from bisect import bisect_left
+from collections import deque
+from itertools import accumulate
+
+from simpy import Environment
+
+from sim.core.protocols import CanFastForward, CostModel
+from sim.core.records import CohortOutput, Request
+from sim.engine.clock import Mailbox, now_ns
+from sim.engine.flight import Flight
+
+
+class Skipper:
+    """The oldest flight is stretched over the skipped steps. One that is scheduled behind it then follows them."""
+
+    def __init__(
+        self,
+        env: Environment,
+        scheduler: CanFastForward,
+        cost_model: CostModel,
+        in_flight: deque[Flight],
+        depth: int,
+        base_inbox: Mailbox,
+        base: int,
+    ) -> None:
+        self._env = env
+        self._scheduler = scheduler
+        self._cost_model = cost_model
+        self._in_flight = in_flight
+        self._depth = depth
+        self._base_inbox = base_inbox
+        self._base = base
+        self._start_ns = 0
+        self._durations: list[int] = []  # of each step that the flights may come to stand for
+
+    def skip_ahead(self) -> None:
+        """Called after scheduling. Stretches the oldest flight over the passes that would repeat the newest."""
+        if len(self._in_flight) < self._depth:
+            return
+        newest = self._in_flight[-1]
+        for flight in self._in_flight:
+            batch = flight.batch
+            if batch.prefills or batch.decodes or batch.preempted or batch.received:
+                return
+        oldest = self._in_flight[0]
+        if oldest.batch.limit != newest.batch.limit or oldest.cost.decoders != newest.cost.decoders:
+            return
+        steady = self._scheduler.steady_steps()
+        if not steady.contexts:
+            return
+        now = now_ns(self._env)
+        repeats = self._cost_model.price_repeats(newest.batch, steady)
+        durations = [oldest.ends[-1] - now]
+        if newest is not oldest:
+            # Each step's host time must pass wholly during the step before, or the steps would not be equal.
+            host_ns = newest.cost.host_ns
+            durations.append(newest.ends[-1] - oldest.ends[-1])
+            repeats = [total - host_ns for total in repeats]
+            if oldest.ends[0] > now or newest.ends[0] > oldest.ends[-1] or host_ns > min(durations[1], *repeats):
+                return
+        self._start_ns = now
+        self._durations = durations + repeats
+        self._stretch(1 + len(repeats))
+
+    def undisturbed_by(self, request: Request) -> bool:
+        """Whether a run of steps is under way that this arrival need not end."""
+        return bool(self._in_flight and self._in_flight[0].durations) and self._scheduler.stays_steady(request)
+
+    def cut_short(self) -> None:
+        """End the run, if there is one, with the step that is running now."""
+        if durations := self._in_flight[0].durations:
+            steps = 1 + bisect_left(list(accumulate(durations)), now_ns(self._env) - self._start_ns)
+            if steps < len(durations):
+                self._stretch(steps)
+
+    def commit(self, flight: Flight) -> CohortOutput:
+        return self._scheduler.commit_cohort(len(flight.durations) if flight.durations else 1)
+
+    def _stretch(self, steps: int) -> None:
+        oldest = self._in_flight[0]
+        oldest.durations = self._durations[:steps]
+        end_ns = self._start_ns + sum(oldest.durations)
+        self._move_end(oldest, end_ns)
+        if self._depth > 1:
+            self._move_end(self._in_flight[1], end_ns + self._durations[steps])
+
+    def _move_end(self, flight: Flight, end_ns: int) -> None:
+        shift = end_ns - flight.ends[-1]
+        flight.ends = flight.ends[: self._base] + [end + shift for end in flight.ends[self._base :]]
+        self._base_inbox.cancel(flight.delivery)
+        flight.delivery = self._base_inbox.put(flight, flight.ends[self._base])

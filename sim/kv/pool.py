@@ -1,0 +1,136 @@
+"""The KV block pool. Decisions rest on counts alone, so a timing run need not number its blocks."""
+
+import heapq
+from collections.abc import Sequence
+
+from sim.core.records import BlockTable, Request
+from sim.core.settings import SchedulerConfig
+from sim.kv.prefix_cache import PrefixCache
+from sim.kv.radix_tree import Node, Prefix
+
+
+class BlockIds:
+    """The free list: lowest id first."""
+
+    def __init__(self) -> None:
+        self._issued = 0  # ids from here up have never been used
+        self._returned: list[int] = []
+
+    @property
+    def taken(self) -> int:
+        return self._issued - len(self._returned)
+
+    def take(self, blocks: int) -> list[int]:
+        ids = [heapq.heappop(self._returned) for _ in range(min(blocks, len(self._returned)))]
+        first_new = self._issued
+        self._issued += blocks - len(ids)
+        return [*ids, *range(first_new, self._issued)]
+
+    def give(self, ids: Sequence[int]) -> None:
+        for block in ids:
+            heapq.heappush(self._returned, block)
+
+
+class Allocation:
+    """The blocks that one request holds."""
+
+    __slots__ = ("num_blocks", "num_shared_blocks", "prefix", "table", "tip")
+
+    def __init__(self, prefix: Prefix) -> None:
+        self.prefix = prefix
+        self.num_blocks = 0
+        self.num_shared_blocks = 0  # leading blocks that belong to the prefix cache
+        self.table: BlockTable = ()  # empty where the pool does not number its blocks
+        self.tip: Node | None = None
+
+
+class KvPool:
+    def __init__(self, config: SchedulerConfig, key_lookahead: int, numbered: bool) -> None:
+        """A block's prefix key covers the `key_lookahead` tokens after it too."""
+        self.config = config
+        self.available = config.num_blocks  # free, or cached and idle
+        self.block_size = config.block_size
+        self._lookahead = key_lookahead
+        self._cache = PrefixCache()
+        self._ids = BlockIds() if numbered else None
+
+    @property
+    def used(self) -> int:
+        """By the count or by the free list, whichever has lost more."""
+        counted = self.config.num_blocks - self.available
+        return max(counted, self._ids.taken - self._cache.idle_blocks) if self._ids else counted
+
+    def new_allocation(self, request: Request) -> Allocation:
+        return Allocation(Prefix(request, self.block_size, self._lookahead))
+
+    def match(self, allocation: Allocation, limit: int) -> tuple[int, int]:
+        """Leading blocks that are cached, up to `limit`, and how many of them count as available."""
+        self._evict()
+        return self._cache.match(allocation.prefix, limit)
+
+    def attach(self, allocation: Allocation, hit: int) -> None:
+        """Start an empty allocation with the `hit` blocks that `match` has just found."""
+        allocation.table = self._pin(allocation, hit)
+        allocation.num_blocks = hit
+
+    def grow(self, allocation: Allocation, blocks: int) -> None:
+        """Bring the allocation up to `blocks`. The caller has checked that enough are available."""
+        if (more := blocks - allocation.num_blocks) > 0:
+            self.available -= more
+            allocation.num_blocks = blocks
+            if self._ids:
+                self._evict()
+                allocation.table += tuple(self._ids.take(more))
+
+    def take(self, blocks: int) -> None:
+        """Hand out blocks of an unnumbered pool. The caller adds them to `num_blocks` of their allocations."""
+        self.available -= blocks
+
+    def publish(self, allocation: Allocation, computed: int) -> None:
+        """Give the cache the blocks that `computed` tokens fill. A block that it already has replaces ours."""
+        first = allocation.num_shared_blocks
+        full = computed // self.block_size
+        if full <= first or not self.config.enable_prefix_caching:
+            return
+        self._evict()
+        table = allocation.table
+        cached_ids = self._pin(allocation, full)
+        known = allocation.num_shared_blocks
+        if known > first:
+            self._free(known - first, table[first:known])
+            allocation.table = table[:first] + cached_ids + table[known:]
+        if known < full:
+            allocation.tip = self._cache.extend(allocation.tip, allocation.prefix, full, table[known:full])
+            allocation.num_shared_blocks = full
+
+    def release(self, allocation: Allocation, computed: int) -> None:
+        """Take back all its blocks. Those that `computed` tokens fill stay cached until they are evicted."""
+        self._evict()
+        self.publish(allocation, computed)
+        idle_before = self._cache.idle_blocks
+        self._cache.unpin(allocation.tip)
+        self.available += self._cache.idle_blocks - idle_before
+        shared = allocation.num_shared_blocks
+        self._free(allocation.num_blocks - shared, allocation.table[shared:])
+        allocation.num_blocks = allocation.num_shared_blocks = 0
+        allocation.table = ()
+        allocation.tip = None
+
+    def _pin(self, allocation: Allocation, limit: int) -> BlockTable:
+        idle_before = self._cache.idle_blocks
+        allocation.tip, ids = self._cache.pin(allocation.tip, allocation.prefix, limit)
+        self.available -= idle_before - self._cache.idle_blocks
+        allocation.num_shared_blocks = allocation.tip.end if allocation.tip else 0
+        return ids
+
+    def _evict(self) -> None:
+        """Evict what allocations have claimed. That can wait until the cache is next read or changed."""
+        if (owed := self._cache.idle_blocks - self.available) > 0:
+            evicted = self._cache.evict(owed)
+            if self._ids:
+                self._ids.give(evicted)
+
+    def _free(self, blocks: int, ids: Sequence[int]) -> None:
+        self.available += blocks
+        if self._ids:
+            self._ids.give(ids)

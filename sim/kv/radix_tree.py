@@ -1,0 +1,101 @@
+"""A radix tree of KV blocks. A node is a run of blocks, so there is no Python object per block."""
+
+from bisect import bisect_left
+
+from sim.core.records import Request
+
+
+class Prefix:
+    """The key of each of a request's blocks. It stands for all tokens up to `lookahead` past the block's end."""
+
+    __slots__ = ("_block_size", "_ends", "_first_end", "_keys")
+
+    def __init__(self, request: Request, block_size: int, lookahead: int) -> None:
+        self._block_size = block_size
+        self._first_end = block_size + lookahead
+        self._ends: list[int] = []  # of each segment
+        self._keys: list[int] = []  # for tokens that end in each segment, and then for any beyond
+        key = position = 0
+        for name, length in request.content:
+            key = hash((key, name, position))
+            position += length
+            self._keys.append(key)
+            self._ends.append(position)
+        self._keys.append(~request.index)
+
+    def key(self, block: int) -> int:
+        return self._keys[bisect_left(self._ends, self._first_end + block * self._block_size)]
+
+    def first_difference(self, other: "Prefix", start: int, end: int) -> int:
+        """The first block from `start` whose keys differ, or `end`."""
+        if self.key(end - 1) == other.key(end - 1):
+            return end
+        return start + bisect_left(range(start, end), True, key=lambda block: self.key(block) != other.key(block))
+
+
+class Node:
+    """Blocks `start` to `end` of every request that agrees with `prefix` that far."""
+
+    __slots__ = ("address", "children", "end", "ids", "parent", "prefix", "refs", "start")
+
+    def __init__(self, parent: "Node | None", prefix: Prefix, start: int, end: int, ids: tuple[int, ...]) -> None:
+        self.parent = parent
+        self.prefix = prefix
+        self.start = start
+        self.end = end
+        self.ids = ids  # empty where the pool does not number its blocks
+        self.address = start, prefix.key(start)
+        self.children = 0
+        self.refs = 0
+
+
+class RadixTree:
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[int, int], Node] = {}
+
+    def path(self, prefix: Prefix, start: int, limit: int) -> list[tuple[Node, int]]:
+        """The nodes that hold the prefix's blocks from `start` up to `limit`, each with where its match ends."""
+        found = []
+        while start < limit and (node := self._nodes.get((start, prefix.key(start)))):
+            start = prefix.first_difference(node.prefix, start, min(node.end, limit))
+            found.append((node, start))
+            if start < node.end:
+                break
+        return found
+
+    def add(self, parent: Node | None, prefix: Prefix, end: int, ids: tuple[int, ...] = ()) -> Node:
+        node = Node(parent, prefix, parent.end if parent else 0, end, ids)
+        self._nodes[node.address] = node
+        if parent:
+            parent.children += 1
+        return node
+
+    def split(self, node: Node, at: int) -> Node:
+        """Move the node's blocks before `at` to a new parent, and return that. Whoever holds `node` keeps its tail."""
+        kept = at - node.start
+        head = Node(node.parent, node.prefix, node.start, at, node.ids[:kept])
+        head.children = 1
+        head.refs = node.refs
+        node.parent = head
+        node.start = at
+        node.ids = node.ids[kept:]
+        node.address = at, node.prefix.key(at)
+        self._nodes[head.address] = head
+        self._nodes[node.address] = node
+        return head
+
+    def remove(self, leaf: Node) -> None:
+        del self._nodes[leaf.address]
+        if leaf.parent:
+            leaf.parent.children -= 1
+
+    def matched_blocks(self, prefix: Prefix, limit: int) -> int:
+        path = self.path(prefix, 0, limit)
+        return path[-1][1] if path else 0
+
+    def insert(self, prefix: Prefix, blocks: int) -> None:
+        """Hold the prefix's first `blocks`, without ids."""
+        path = self.path(prefix, 0, blocks)
+        parent, end = path[-1] if path else (None, 0)
+        if end < blocks:
+            self.add(self.split(parent, end) if parent and end < parent.end else parent, prefix, blocks)

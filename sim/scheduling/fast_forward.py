@@ -1,0 +1,151 @@
+"""The built-in scheduler with a fast path for timing mode. It gives the same steps as the plain one."""
+
+from collections.abc import Sequence
+
+from sim.core.protocols import AttentionCost, Forecast, SteadySteps
+from sim.core.records import Batch, CohortOutput, CohortRows, Request, StepOutput
+from sim.core.settings import EngineSettings
+from sim.scheduling.builtin import BuiltinScheduler, Ordering
+from sim.scheduling.cohort import Cohort, Member
+from sim.scheduling.parts import SchedulerParts
+from sim.scheduling.state import NO_SLOT, RequestState
+
+
+class FastForwardScheduler(BuiltinScheduler):
+    """Advances the oldest decoders together. In order of admission, the cohort's members come before `_running`."""
+
+    def __init__(
+        self,
+        settings: EngineSettings,
+        parts: SchedulerParts,
+        ordering: Ordering,
+        forecast: Forecast,
+        cost: AttentionCost,
+    ) -> None:
+        super().__init__(settings, parts, ordering, numbered=False)
+        self._cohort = Cohort(self._rules, forecast, cost)
+        self._k = settings.num_speculative_tokens
+        self._full_charge = self._charge(1 + self._k)
+        self._served = False  # the cohort has its blocks and its budget for the pass in progress
+        self._landing: list[tuple[RequestState, int]] = []  # withdrawn with a round in flight, and its tokens
+        self._finished_members: list[RequestState] = []
+        self._finished_others: list[RequestState] = []
+
+    def _serve_running(self) -> CohortRows | None:
+        cohort = self._cohort
+        self._served = False
+        if cohort.ledger_is_full():
+            self._withdraw_from(0)
+            cohort.restart_ledger()
+        if self._running:
+            self._enrol()
+        new_blocks = cohort.new_blocks()
+        walk_on = True
+        if new_blocks > self._pool.available:
+            walk_on = self._allocate_one_by_one()
+        elif new_blocks:
+            self._pool.take(new_blocks)
+        if self._running or self._waiting:
+            self._served = True
+            self._budget -= cohort.decoders() * self._full_charge
+            if self._running and walk_on:
+                super()._serve_running()
+        return cohort.next_rows()
+
+    def _close_batch(self, cohort: CohortRows | None) -> Batch:
+        if cohort:
+            self._cohort.schedule()
+        return super()._close_batch(cohort)
+
+    def _enrol(self) -> None:
+        """Move into the cohort the leading decoders that ran in the last batch and would get a full draft now."""
+        running = self._running
+        while running and (state := running[0]).sampled_in == self._batches - 1:
+            if not state.in_flight and state.drafts < self._k:
+                return
+            if (len(self._cohort.members) + 1) * self._full_charge > self._budget or not self._cohort.join(state):
+                return
+            del running[0]
+
+    def _allocate_one_by_one(self) -> bool:
+        """Blocks are short, so members ask in turn and may preempt. False if the pass must serve no further request."""
+        cohort = self._cohort
+        in_need = []
+        for member in cohort.members.values():
+            done = cohort.scheduled - member.first
+            cohort.settle_blocks(member, done)
+            if done < len(member.blocks) and member.blocks.item(done) > member.state.allocation.num_blocks:
+                in_need.append((member, member.blocks.item(done)))
+        for member, blocks in in_need:
+            state = member.state
+            while state.slot != NO_SLOT and blocks - state.allocation.num_blocks > self._pool.available:
+                if self._num_running == 1:  # the plain walk has rules of its own for a lone request
+                    self._withdraw_from(0)
+                    return True
+                victim = self._choose_victim()
+                if victim is state:
+                    self._withdraw_from(list(cohort.members).index(state.index))
+                self._preempt(victim)
+                if victim is state:
+                    return False
+            if state.slot != NO_SLOT:
+                self._pool.grow(state.allocation, blocks)
+        return True
+
+    def _choose_victim(self) -> RequestState:
+        members = self._cohort.members
+        if self._ordering.victim is None:
+            return self._running[-1] if self._running else next(reversed(members.values())).state
+        self._cohort.settle_generated()
+        return self._pick([member.state for member in members.values()] + self._running)
+
+    def _preempt(self, state: RequestState) -> None:
+        if member := self._cohort.members.get(state.index):
+            if self._served and member.runs_in(self._cohort.scheduled):
+                self._budget += self._full_charge
+            self._withdraw(member)
+            self._cohort.after_withdrawals()
+        super()._preempt(state)
+
+    def _withdraw_from(self, place: int) -> None:
+        for member in reversed(list(self._cohort.members.values())[place:]):
+            self._withdraw(member)
+        self._cohort.after_withdrawals()
+
+    def _withdraw(self, member: Member) -> None:
+        if tokens := self._cohort.withdraw(member, paid=self._served):
+            self._landing.append((member.state, tokens))
+        member.state.sampled_in = self._batches - 1
+        self._running.insert(0, member.state)
+
+    def steady_steps(self) -> SteadySteps:
+        return self._cohort.steady_steps(self._pool.available)
+
+    def stays_steady(self, request: Request) -> bool:
+        """A request that queues behind others changes nothing, unless its image makes the encoder cache grow."""
+        behind_others = bool(self._arrived or self._waiting) and self._ordering.queue_key is None
+        return behind_others and not request.images
+
+    def commit_cohort(self, steps: int) -> CohortOutput:
+        if steps > 1:
+            self._pool.take(self._cohort.skip(steps - 1))
+        output, self._finished_members = self._cohort.commit(steps)
+        self._lone_preemptions = 0
+        if self._landing:
+            for state, tokens in self._landing:
+                self._commit_decode(state, 1 + self._k, tokens)
+                if state.generated == state.target:
+                    self._finished_others.append(state)
+            self._landing.clear()
+        return output
+
+    def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
+        done = self._commit_chunks(batch, output) if batch.prefills or batch.decodes else []
+        if not (done or self._finished_members or self._finished_others):
+            return ()
+        members, self._finished_members = self._finished_members, []
+        done += self._finished_others
+        self._finished_others.clear()
+        for state in members:
+            self._finish(state)
+        return [state.index for state in members] + (self._finish_all(done) if done else [])

@@ -1,0 +1,55 @@
+"""A request inside the built-in scheduler."""
+
+from dataclasses import replace
+
+from sim.core.records import Request
+from sim.kv.pool import Allocation
+
+NO_SLOT = -1
+NEVER = -2
+
+
+class RequestState:
+    """`computed` and `generated` count only steps that have ended. `scheduled` counts those in flight too.
+
+    A decoder with nothing in flight has `scheduled == computed == input_len + generated - 1`.
+    """
+
+    __slots__ = (
+        "allocation",
+        "computed",
+        "drafts",
+        "generated",
+        "in_flight",
+        "index",
+        "preempted",
+        "prefill_end",
+        "request",
+        "rounds",
+        "sampled_in",
+        "scheduled",
+        "slot",
+        "target",
+        "unverified_drafts",
+    )
+    allocation: Allocation  # from when it first reaches the head of the queue
+
+    def __init__(self, request: Request, target: int) -> None:
+        self.request = request
+        self.index = request.index
+        self.target = target  # tokens to generate on this replica
+        self.slot = NO_SLOT
+        self.computed = 0  # tokens whose KV is in the cache
+        self.scheduled = 0  # as if every draft in flight were accepted
+        self.generated = 0
+        self.prefill_end = request.input_len  # after a preemption, the output so far too
+        self.in_flight = 0  # chunks
+        self.unverified_drafts = 0
+        self.drafts = 0  # proposed for its next step
+        self.rounds = 0  # decode steps that have ended
+        self.sampled_in = NEVER  # the latest batch in which it samples
+        self.preempted = False  # at any time so far
+
+    def view(self) -> Request:
+        """The request as a policy sees it now."""
+        return replace(self.request, generated=self.generated) if self.generated else self.request
