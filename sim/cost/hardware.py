@@ -2,13 +2,14 @@
 
 import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from sim.core.errors import InputError, brief, suggest
 from sim.cost.model_config import PRESETS
 from sim.io import files
+from sim.io.documents import Document
 from sim.scenario.loading import validated
 from sim.scenario.schema import Cards, Section, Share, key
 
@@ -67,7 +68,7 @@ class Hardware(Section):
 
 
 @functools.cache
-def hardware_presets() -> dict[str, dict[str, Any]]:
+def hardware_presets() -> dict[str, Document]:
     return dict(files.read_packaged(PRESETS / "hardware.yaml"))
 
 
@@ -80,7 +81,7 @@ def load_hardware(name: str) -> Hardware:
 
 
 @functools.cache
-def _shipped() -> dict[str, dict[str, Any]]:
+def _shipped() -> dict[str, Document]:
     return dict(files.read_packaged(PRESETS / "coefficients.yaml"))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from sim.core.errors import InputError, brief, log, suggest
 from sim.cost.shape import Experts, LatentAttention, ModelShape, VisionTower
 from sim.io import files
+from sim.io.documents import Document
 
 PRESETS = Path(__file__).with_name("presets")
 # Decoders with a gated MLP and attention in every layer. Anything else would be priced wrongly.
@@ -22,7 +23,7 @@ _QUANTISED = re.compile(r"[-.](gptq-int8|fp8|awq|gptq|nvfp4|fp4|w?int[48]|w[48]a
 
 
 @functools.cache
-def model_presets() -> dict[str, dict[str, Any]]:
+def model_presets() -> dict[str, Document]:
     return dict(files.read_packaged(PRESETS / "models.yaml"))
 
 
@@ -85,12 +86,12 @@ def choose_model(given: str | None, named: str, source: str, default: str) -> st
 
 
 class _Config:
-    def __init__(self, values: dict[str, Any], source: str) -> None:
+    def __init__(self, values: Document, source: str) -> None:
         self.source, self.top = source, values
         self.values = values | self.mapping(values.get("text_config"))
 
     @staticmethod
-    def mapping(value: Any) -> dict[str, Any]:
+    def mapping(value: Any) -> Document:
         return value if isinstance(value, dict) else {}
 
     def listed(self, name: str) -> list[Any]:

@@ -17,6 +17,7 @@ import yaml
 
 from sim.core import limits
 from sim.core.errors import InputError
+from sim.io.documents import Document
 
 
 @contextmanager
@@ -100,7 +101,7 @@ def _check_size(document: Any, source: str) -> None:
     raise InputError(_too_deep(source))
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
+def read_mapping(path: Path) -> Document:
     """A YAML, JSON or TOML file that holds keys and values. An empty file is an empty mapping."""
     document = parse(read_text(path), str(path), path.suffix.lower())
     if not isinstance(document, dict | None):

@@ -12,9 +12,10 @@ from typing import IO, Any
 from sim.core import limits
 from sim.core.errors import InputError, brief
 from sim.io import files, values
+from sim.io.documents import Document
 
 _HEADER_WITHIN_LINES = 50
-Row = tuple[int, dict[str, Any]]
+Row = tuple[int, Document]
 """A line number, and the line's values by plain column name."""
 
 
@@ -28,7 +29,7 @@ class Table:
     names: list[str]  # as the file spells them
     rows: Iterator[Row]
     delimiter: str = ","
-    document: dict[str, Any] | None = None  # the file, if it is one JSON object
+    document: Document | None = None  # the file, if it is one JSON object
 
 
 def number_column(path: Path, rows: list[Row], name: str) -> list[float]:
@@ -124,7 +125,7 @@ def _json_table(path: Path, first: str, lines: Iterator[tuple[int, str]]) -> Tab
     return Table(list(_flat(document or {})), rows(itertools.chain(head, entries)), document=document)
 
 
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
+def _flat(record: Document) -> Document:
     """With the fields of inner objects too, as in `usage.prompt_tokens`."""
     groups = ((name, group) for name, group in record.items() if isinstance(group, dict))
     return record | {f"{name}.{key}": item for name, group in groups for key, item in group.items()}

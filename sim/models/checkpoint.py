@@ -12,6 +12,7 @@ from sim.core import limits
 from sim.core.errors import InputError, brief
 from sim.cost.model_config import load_shape
 from sim.io import files
+from sim.io.documents import Document
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats
 
@@ -96,13 +97,13 @@ def _fetch(name: str, patterns: list[str]) -> Path:
         ) from None
 
 
-def _rope(config: dict[str, Any]) -> dict[str, Any]:
+def _rope(config: Document) -> Document:
     given = config.get("rope_parameters") or config.get("rope_scaling") or {}
     defaults = {"rope_theta": config.get("rope_theta", 1e4), "rope_type": given.get("type", "default")}
     return defaults | {"partial_rotary_factor": config.get("partial_rotary_factor", 1), **given}
 
 
-def _refuse_unsupported(config: dict[str, Any], name: str) -> None:
+def _refuse_unsupported(config: Document, name: str) -> None:
     rope = _rope(config)
     features = {
         f"the architecture {config.get('model_type')!r}": config.get("model_type") not in _MODEL_TYPES,
@@ -119,7 +120,7 @@ def _refuse_unsupported(config: dict[str, Any], name: str) -> None:
         )
 
 
-def _inv_freq(config: dict[str, Any], head_dim: int) -> NDArray[np.float64]:
+def _inv_freq(config: Document, head_dim: int) -> NDArray[np.float64]:
     rope = _rope(config)
     plain = float(rope["rope_theta"]) ** (-np.arange(0, head_dim, 2) / head_dim)
     kept: Any = rope["rope_type"] == "default"

@@ -4,15 +4,16 @@ import csv
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from sim.core import limits
 from sim.core.errors import InputError
 from sim.io import files
+from sim.io.documents import Document
 
 MARKER = ".mixstep"  # lists the files that are ours
 
@@ -78,7 +79,7 @@ def clear(path: Path) -> None:
             (path / name).unlink(missing_ok=True)
 
 
-def save_report(path: Path, force: bool, summary: dict[str, Any], texts: dict[str, str], dashboard: bool) -> None:
+def save_report(path: Path, force: bool, summary: Mapping[str, object], texts: dict[str, str], dashboard: bool) -> None:
     """A folder for a result that is one document, such as a plan."""
     with writing(path, force) as staging:
         for name, text in {"summary.json": files.to_json(summary), **texts}.items():
@@ -93,20 +94,20 @@ def add_dashboard(staging: Path, path: Path) -> None:
     files.write_whole(staging / "dashboard.html", build_page([staging], [str(path)]))
 
 
-def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(header)
     writer.writerows(rows)
 
 
-def as_text(value: Any) -> Any:
+def as_text(value: object) -> object:
     """A cell that a spreadsheet will not take for a formula."""
     if isinstance(value, list | dict):
         return json.dumps(value)
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
 
 
-def read_json(path: Path, version: int) -> dict[str, Any]:
+def read_json(path: Path, version: int) -> Document:
     """One of our own JSON files, if this release can read it."""
     if not path.is_file():
         raise InputError(f"{path.parent}: has no {path.name}. Give a folder that mixstep wrote with --out.")
