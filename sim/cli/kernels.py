@@ -3,7 +3,6 @@
 import re
 from argparse import Namespace
 from collections.abc import Iterable
-from typing import Any
 
 from sim.cli.output import out_folder, progress_bar, say, show, table
 from sim.core.errors import InputError, suggest
@@ -11,6 +10,7 @@ from sim.kernelcheck import check
 from sim.kernelcheck.case import Case
 from sim.kernelcheck.data import Options
 from sim.kernelcheck.patterns import BLOCK_SIZES, HEAD_SIZES, catalogue
+from sim.kernelcheck.report import KernelReport, failure_report, kernel_report
 from sim.results import folder
 from sim_dashboards import words
 
@@ -35,13 +35,12 @@ def check_kernel(args: Namespace) -> int:
     path = out_folder(args, "kernel-failure")
     with progress_bar("Cases", lines=True) as progress:
         passed, case, failure = check.first_failure(args.kernel, options, cases, args.timeout, progress)
-    report: dict[str, Any] = {"passed": not failure, "cases": len(cases), "cases_passed": passed, "skipped": skipped}
-    report |= options._asdict() | {"largest_pool": max(case.blocks for case in cases), "failure": None}
+    found = None
     if case and failure:
         with folder.writing(path, args.force) as staging:
             check.write_reproducer(staging, path, args.kernel, options, case, args.timeout)
-        files = {"batch": str(path / "batch.npz"), "test": str(path / "test_reproducer.py")}
-        report["failure"] = {"kind": failure[0], "message": failure[1], **check.describe(case), **files}
+        found = failure_report(case, failure, path)
+    report = kernel_report(options, cases, passed, skipped, found)
     show(args, report, _report)
     return int(not report["passed"])
 
@@ -54,7 +53,7 @@ def _case_at_its_sizes(name: str, known: Iterable[str]) -> Case:
     raise InputError(f"--case {name}: there is none of that id. {suggest(name, known)}")
 
 
-def _report(report: dict[str, Any]) -> None:
+def _report(report: KernelReport) -> None:
     skipped = f"{report['skipped']} skipped for their sizes"
     skipped += ", whose patterns ran at yours" if report["skipped"] else ""
     if not (failure := report["failure"]):

@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -54,24 +53,6 @@ def _shrink(child: Child, options: Options, case: Case, failure: Failure, second
         if (again := child.call(arrays(candidate, options), seconds)) and again[0] == failure[0]:
             case, failure, candidates = candidate, again, smaller(candidate)
     return case, failure
-
-
-def describe(case: Case) -> dict[str, Any]:
-    return {
-        "case": case.id,
-        **{name: getattr(case, name) for name in ("q_heads", "kv_heads", "head_dim", "block_size", "blocks")},
-        "unused_slots_hold": "NaN" if case.nan_poison else "large numbers",
-        "sequences": [
-            {
-                "kind": "prefill" if seq.prefill else "decode",
-                "slot": seq.slot,
-                "cached": seq.cached,
-                "rows": seq.rows,
-                "blocks": seq.table,
-            }
-            for seq in case.seqs
-        ],
-    }
 
 
 def write_reproducer(folder: Path, home: Path, target: str, options: Options, case: Case, seconds: float) -> None:

@@ -1,12 +1,15 @@
 """One batch as the arguments of each library's attention call."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Call = tuple[list[Array], dict[str, Any]]
+Keywords = dict[str, Any]
+"""Arrays and scalars, under the names that one library gives them."""
+Call = tuple[list[Array], Keywords]
 
 
 def _offsets(counts: Array) -> Array:
@@ -44,7 +47,7 @@ def _flashinfer(*batch: Any) -> Call:
     return [q, cache.swapaxes(2, 3)], keywords
 
 
-CONVENTIONS: dict[str, Any] = {
+CONVENTIONS: dict[str, Callable[..., Call]] = {
     "paddle": _paddle,
     "flash-attn": _flash_attention,
     "flashinfer": _flashinfer,

@@ -1,7 +1,7 @@
 """A case's arrays, and what a right kernel makes of them, worked out densely in float64."""
 
 import zlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,7 @@ def arrays(case: Case, options: Options) -> dict[str, Array]:
     for row, seq in zip(table, seqs):
         row[: len(seq.table)] = seq.table
     cached, rows, prefill, slots = np.array([seq[:4] for seq in seqs], np.int32).T.copy()
-    checks: dict[str, Any] = {}
+    checks: dict[str, Array] = {}
     if options.op == "attention":
         args, keywords = CONVENTIONS[options.convention](q, k_cache, v_cache, rows, cached + rows, table, scale)
     else:

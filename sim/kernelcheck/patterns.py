@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal, TypedDict, Unpack
 
 from sim.core.records import Request, StepOutput
 from sim.core.settings import EngineSettings
@@ -20,19 +20,42 @@ Pattern = Callable[[int, int], list[Case]]
 """From a head size and a block size to cases."""
 
 
+class CaseOptions(TypedDict, total=False):
+    """The fields of `Case` that have defaults."""
+
+    q_heads: int
+    kv_heads: int
+    spread: float
+    offset: float
+    scale: float
+    needles: bool
+    faint: bool
+    nan_poison: bool
+    spare_columns: int
+
+
 def _made(
-    name: str, lengths: Callable[[int], Sequence[tuple[int, int, bool]]], order: str = "shuffled", **more: Any
+    name: str,
+    lengths: Callable[[int], Sequence[tuple[int, int, bool]]],
+    order: str = "shuffled",
+    *,
+    ahead: int = 0,
+    pool: int = 0,
+    **options: Unpack[CaseOptions],
 ) -> Pattern:
-    """`lengths` gives (cached, rows, prefill) for a block size. Slots are shuffled, with idle ones between."""
+    """`lengths` gives (cached, rows, prefill) for a block size. Slots are shuffled, with idle ones between.
+
+    Each sequence holds `ahead` blocks beyond its length. `pool` asks for a pool of that many blocks.
+    """
 
     def make(head_dim: int, size: int) -> list[Case]:
-        rng, wanted, options = random.Random(name), lengths(size), dict(more)
-        counts = [-(-(cached + rows) // size) + options.get("ahead", 0) for cached, rows, _ in wanted]
-        options.pop("ahead", None)
+        rng = random.Random(name)
+        wanted = lengths(size)
+        counts = [-(-(cached + rows) // size) + ahead for cached, rows, _ in wanted]
         used = sum(counts)
         # A large pool of large blocks would take gigabytes, so it shrinks with them.
-        pool = min(options.pop("pool", 0), 2**23 // (size * head_dim * options.get("kv_heads", 2)))
-        blocks = max(pool, used + 3 * (order == "shuffled"))
+        affordable = min(pool, 2**23 // (size * head_dim * options.get("kv_heads", 2)))
+        blocks = max(affordable, used + 3 * (order == "shuffled"))
         ids = (
             sorted(range(blocks), key=lambda _: rng.random())[:used]
             if order == "shuffled"
@@ -168,13 +191,13 @@ def _patterns() -> Iterator[tuple[Pattern, int, int]]:
         crowd = [(1 + n * 7 % 23, 1 + (n % 5 == 0), n % 16 == 0) for n in range(count)]
         yield _made(f"batch-{count}", _fixed(crowd), q_heads=2, kv_heads=1), 16, 8
     for rows in (127, 129, 257, 513, 1030, 2050):
-        heads: dict[str, Any] = {"q_heads": 2 if rows < 600 else 1, "kv_heads": 1}
+        heads: CaseOptions = {"q_heads": 2 if rows < 600 else 1, "kv_heads": 1}
         yield _made(f"chunk-{rows}", _fixed([(rows % 7, rows, True), (9, 2, False)]), **heads), 16, 16
     for edge in (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536):
         long = [(n - 1, 1, False) for n in _around(edge)[edge > 4096 :]] + [(edge + 30, 3, True), (3, 1, False)]
         long = long[-2:] if edge > 8192 else long
         yield _made(f"context-{edge}", _fixed(long), needles=True, q_heads=8, kv_heads=1), 16, 64
-    scores: dict[str, dict[str, Any]] = {
+    scores: dict[str, CaseOptions] = {
         "flat": {"spread": 0.0},
         "gentle": {"spread": 0.3},
         "sharp": {"spread": 8},
