@@ -1,21 +1,22 @@
 """The functions behind `sim.run` and `sim.sweep`."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.core.errors import InputError
+from sim.io.documents import UserMapping
 from sim.results.result import Result
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
+from sim.studies.search.points import SweepRow
 from sim.studies.search.sweep import run_sweep
 
-ScenarioLike = Scenario | Mapping[str, Any] | str | os.PathLike[str]
+ScenarioLike = Scenario | UserMapping | str | os.PathLike[str]
 
 
-def _scenario(scenario: ScenarioLike, overrides: Mapping[str, Any] | None) -> Scenario:
+def _scenario(scenario: ScenarioLike, overrides: UserMapping | None) -> Scenario:
     if isinstance(scenario, str | os.PathLike):
         return loading.load(scenario, overrides)
     given = scenario if isinstance(scenario, Scenario) else loading.from_mapping(scenario)
@@ -23,10 +24,7 @@ def _scenario(scenario: ScenarioLike, overrides: Mapping[str, Any] | None) -> Sc
 
 
 def run(
-    scenario: ScenarioLike,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    accepted: Sequence[Sequence[int]] | None = None,
+    scenario: ScenarioLike, overrides: UserMapping | None = None, *, accepted: Sequence[Sequence[int]] | None = None
 ) -> Result:
     """Run a scenario, given as an object, a mapping or a path. Nothing is written until `Result.save`.
 
@@ -40,12 +38,12 @@ def run(
 
 def sweep(
     scenario: ScenarioLike,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: UserMapping | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
-) -> list[dict[str, Any]]:
+) -> list[SweepRow]:
     """Run the scenario's `sweep.grid`, and return the rows of `results.csv`.
 
     With `out`, finished runs are stored there and a second call resumes. `jobs` defaults to the local cores, and

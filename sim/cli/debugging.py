@@ -2,24 +2,31 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
+from sim.checks.findings import ListedFinding
 from sim.cli.output import out_file, progress_bar, say, scenario_from, show, table
 from sim.core.errors import InputError
 from sim.io import files
 from sim.results import folder
-from sim.results.summary import FORMAT_VERSION
+from sim.results.summary import FORMAT_VERSION, Summary, findings_of
 from sim.scenario import loading
 from sim_dashboards import blame_words, run_words, words
 
+if TYPE_CHECKING:
+    from sim.checks.blame import Blame
+    from sim.studies.debugging.diagnose import Diagnosis
 
-def _read_run(path: Path) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+
+def _read_run(path: Path) -> tuple[list[ListedFinding], "Blame | None"]:
     """A run's findings and its blame. Its scenario, which names the faults, is not read."""
     if not (path / "record.json").exists() and (inner := sorted(path.glob("*/record.json"))):
         raise InputError(f"{path}: is not a run, but holds some. Give one, such as {inner[-1].parent}.")
-    summary, record = (folder.read_json(path / name, FORMAT_VERSION) for name in ("summary.json", "record.json"))
+    summary = cast(Summary, folder.read_json(path / "summary.json", FORMAT_VERSION))
+    record = folder.read_json(path / "record.json", FORMAT_VERSION)
     try:
-        findings, blame = run_words.findings(summary), record["blame"]
+        findings = findings_of(summary)
+        blame = record["blame"]
         if blame:  # a damaged record should fail here, not halfway through the report
             for describe in (blame_words.first_wrong, blame_words.layout_rows, blame_words.chain, blame_words.pattern):
                 describe(blame)
@@ -33,12 +40,14 @@ def _read_run(path: Path) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
 
 def explain(args: Namespace) -> int:
     findings, blame = _read_run(Path(args.run))
-    show(args, {"passed": not findings, **(blame or (findings[0] if findings else {}))}, _explanation)
+    first = blame or (findings[0] if findings else None)
+    show(args, {"passed": not findings, **(first or {})}, lambda _: _explanation(first if findings else None))
     return 0
 
 
-def _explanation(blame: dict[str, Any]) -> None:
-    if blame["passed"]:
+def _explanation(blame: "Blame | ListedFinding | None") -> None:
+    """A timing run has a first finding and no blame. A run that passed has neither."""
+    if blame is None:
         return say("The run passed every check, so there is nothing to explain.")
     say(blame_words.first_wrong(blame), "bold")
     say(f"  {blame['message']}")
@@ -70,7 +79,7 @@ def shrink(args: Namespace) -> int:
         )
     with progress_bar("Shrinking"):
         shrinker = Shrinker(scenario, findings[0], args.seconds)
-        small = shrinker.shrink([piece["request"] for piece in (blame or {}).get("layout", [])])
+        small = shrinker.shrink([piece["request"] for piece in blame.get("layout", [])] if blame else [])
     text = f"# Fails the '{findings[0]['check']}' check in the {findings[0]['stage']} stage.\n{files.to_yaml(small)}"
     files.write_whole(path, text)
     count = len(small["workload"]["requests"])
@@ -94,7 +103,7 @@ def diagnose(args: Namespace) -> int:
     return 0
 
 
-def _diagnosis(document: dict[str, Any]) -> None:
+def _diagnosis(document: "Diagnosis") -> None:
     say(document["answer"], "bold")
     say(f"Simulated {document['simulated']}. Expect the direction of each effect, not its size.", "dim")
     for fault in document["candidates"]:
@@ -109,8 +118,8 @@ def _diagnosis(document: dict[str, Any]) -> None:
         )
         change = ", ".join(f"{key}={words.value_text(value)}" for key, value in fault["test"].items())
         say(f"  To tell: set {change}. {effect}")
-    if others := document["triggered_without_the_symptom"]:
+    if triggered := document["triggered_without_the_symptom"]:
         say()
-        say(f"Also triggered, without this symptom: {', '.join(others)}.", "dim")
+        say(f"Also triggered, without this symptom: {', '.join(triggered)}.", "dim")
     for name, needs in document["not_triggered"].items():
         say(f"Not triggered by these requests: {name}. It needs {needs}.", "dim")

@@ -5,12 +5,12 @@ import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from pydantic import BaseModel
 
 from sim.cli.output import say, show, table
-from sim.cost.hardware import hardware_presets, load_hardware, shipped_profile
+from sim.cost.hardware import Hardware, hardware_presets, load_hardware, shipped_profile
 from sim.cost.model_config import load_shape, model_presets
 from sim.io import files
 from sim.scenario.loading import inner_model
@@ -28,7 +28,15 @@ _STARTER = {
 }
 
 
-def _yaml(value: Any) -> str:
+class ListedModel(TypedDict):
+    name: str
+    params: float
+    kv_bytes_per_token: float
+    vision: bool
+    source: str
+
+
+def _yaml(value: object) -> str:
     return ".inf" if value == math.inf else value if isinstance(value, str) else json.dumps(value)
 
 
@@ -60,35 +68,41 @@ def init(args: Namespace) -> int:
 
 
 def presets(args: Namespace) -> int:
-    shapes = [(load_shape(name), preset["source"]) for name, preset in model_presets().items()]
-    models = [
-        {"name": s.name, "params": s.params, "kv_bytes_per_token": 2 * s.kv_values() * s.layers}
-        | {"vision": s.vision is not None, "source": source}
-        for s, source in shapes
+    models = [_listed_model(name, preset["source"]) for name, preset in model_presets().items()]
+    cards = [(load_hardware(name), shipped_profile(name).fitted_to) for name in hardware_presets()]
+    hardware = [
+        card.model_dump() | {"calibrated": bool(fitted_to), "fitted_to": fitted_to} for card, fitted_to in cards
     ]
-    cards = [
-        load_hardware(name).model_dump()
-        | {"calibrated": bool(fit := shipped_profile(name).fitted_to), "fitted_to": fit}
-        for name in hardware_presets()
-    ]
-    show(args, {"models": models, "hardware": cards}, _presets_report)
+    show(args, {"models": models, "hardware": hardware}, lambda _: _presets_report(models, cards))
     return 0
 
 
-def _presets_report(document: dict[str, Any]) -> None:
+def _listed_model(name: str, source: str) -> ListedModel:
+    shape = load_shape(name)
+    return ListedModel(
+        name=shape.name,
+        params=shape.params,
+        kv_bytes_per_token=2 * shape.kv_values() * shape.layers,
+        vision=shape.vision is not None,
+        source=source,
+    )
+
+
+def _presets_report(models: list[ListedModel], cards: list[tuple[Hardware, str]]) -> None:
+    """Each card comes with what its coefficients were fitted to."""
     table(
         ["Model", "Parameters, B", "KV, KiB/token", "Images", "Source"],
         (
             [m["name"], m["params"] / 1e9, m["kv_bytes_per_token"] / 1024, "yes" * m["vision"], m["source"]]
-            for m in document["models"]
+            for m in models
         ),
     )
     say()
     table(
         ["Hardware", "GB", "GB/s", "TFLOPS", "Source", "Calibrated on"],
         (
-            [c["name"], c["memory_gb"], c["bandwidth_gb_s"], c["tflops"], c["source"], c["fitted_to"] or "uncalibrated"]
-            for c in document["hardware"]
+            [card.name, card.memory_gb, card.bandwidth_gb_s, card.tflops, card.source, fitted_to or "uncalibrated"]
+            for card, fitted_to in cards
         ),
     )
 

@@ -2,13 +2,18 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sim.cli.output import out_file, out_folder, progress_bar, say, scenario_from, show, table
+from sim.cost.hardware import Profile
 from sim.io import files
 from sim.results import folder
 from sim.studies.calibration.measurements import read_measurements
 from sim_dashboards import study_words
+
+if TYPE_CHECKING:
+    from sim.studies.calibration.calibrate import Fit
+    from sim.studies.calibration.validate import Validation
 
 
 def calibrate(args: Namespace) -> int:
@@ -17,22 +22,23 @@ def calibrate(args: Namespace) -> int:
     scenario, path = scenario_from(args), out_file(args)
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
     with progress_bar("Fitting"):
-        profile, report = fitting.calibrate(scenario, measurements, args.jobs)
+        profile, fit = fitting.calibrate(scenario, measurements, args.jobs)
     write = files.to_json if path.suffix.lower() == ".json" else files.to_yaml
     files.write_whole(path, write(profile.model_dump()))
-    show(args, report, _calibration_report, path)
+    show(args, {**profile.model_dump(), **fit}, lambda _: _calibration_report(profile, fit), path)
     return 0
 
 
-def _calibration_report(report: dict[str, Any]) -> None:
-    say(f"Fitted to {report['fitted_to']}.", "bold")
+def _calibration_report(profile: Profile, fit: "Fit") -> None:
+    say(f"Fitted to {profile.fitted_to}.", "bold")
     rows = (
-        [n, v, "cannot fix it" if n in report["unfixed"] else "fixes it"] for n, v in report["coefficients"].items()
+        [name, value, "cannot fix it" if name in profile.unfixed else "fixes it"]
+        for name, value in profile.coefficients
     )
     table(["Coefficient", "Value", "The data"], rows)
-    say(f"Median error, fitted: {study_words.errors(report['fitted'])}")
-    if report["folds"]:
-        say(f"Median error, held out in {report['folds']} folds: {study_words.errors(report['held_out'])}", "bold")
+    say(f"Median error, fitted: {study_words.errors(fit['fitted'])}")
+    if fit["folds"]:
+        say(f"Median error, held out in {fit['folds']} folds: {study_words.errors(fit['held_out'])}", "bold")
     else:
         say("One measurement leaves nothing to hold out, so the error on other runs is unknown.", "yellow")
 
@@ -49,7 +55,7 @@ def validate(args: Namespace) -> int:
     return 0
 
 
-def _validation_report(summary: dict[str, Any]) -> None:
+def _validation_report(summary: "Validation") -> None:
     table(*study_words.validation_table(summary))
     say(f"Median error: {study_words.errors(summary)}", "bold")
     say(f"Simulated: {'; '.join(summary['simulated'])}")

@@ -5,13 +5,15 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sim.core.errors import InputError
 from sim.io import files
 from sim.results import folder
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
+
+T = TypeVar("T")
 
 
 def scenario_from(args: Namespace) -> Scenario:
@@ -57,7 +59,7 @@ def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int]
         yield update
 
 
-def show(args: Namespace, document: Any, report: Callable[[Any], None], path: Path | None = None) -> None:
+def show(args: Namespace, document: T, report: Callable[[T], None], path: Path | None = None) -> None:
     """Print the result as JSON or for people, say where it was saved, and open its page if asked."""
     if args.json:
         sys.stdout.write(files.to_json(document))

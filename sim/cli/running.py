@@ -3,18 +3,22 @@
 import functools
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
 from sim.core.errors import InputError, log
 from sim.io import files
+from sim.io.documents import Overrides
 from sim.results.result import Result
-from sim.results.summary import passed
+from sim.results.summary import Summary, figure_of, passed
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim_dashboards import run_words
+
+if TYPE_CHECKING:
+    from sim.studies.debugging.incidents import IncidentResult
 
 
 def run(args: Namespace) -> int:
@@ -33,13 +37,13 @@ def run(args: Namespace) -> int:
     return 0 if result.passed else 1
 
 
-def _demo(overrides: dict[str, Any]) -> Scenario:
+def _demo(overrides: Overrides) -> Scenario:
     """With a file of the user's own, the demo's settings would come as a surprise, so the defaults apply."""
     own_file = overrides.keys() & {"engine.file", "workload.trace", "workload.prompts"}
     return loading.load(None if own_file else files.configs_folder() / "demo.yaml", overrides)
 
 
-def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
+def _report(result: Result, path: Path, summary: Summary) -> None:
     state, verdict = run_words.verdict(summary)
     say(verdict, {"good": "bold green", "bad": "bold red", "plain": "bold"}[state])
     for finding in run_words.findings(summary)[:3]:
@@ -56,7 +60,7 @@ def _report(result: Result, path: Path, summary: dict[str, Any]) -> None:
     names = {"TTFT": "ttft", "TPOT": "tpot", "ITL": "itl", "End to end": "e2el"}
     table(
         ["ms", *statistics],
-        ([label, *(summary[f"{s}_{name}_ms"] for s in statistics)] for label, name in names.items()),
+        ([label, *(figure_of(summary, f"{s}_{name}_ms") for s in statistics)] for label, name in names.items()),
     )
     for line in run_words.facts(summary):
         say(line)
@@ -73,18 +77,18 @@ def incident(args: Namespace) -> int:
     name = find_incident(args.name)
     path = out_folder(args, name)
     with progress_bar(name):
-        summary = run_incident(name, loading.parse_assignments(args.set), path, args.force, not args.no_dashboard)
-    show(args, summary, _incident_report, path)
-    return 0 if passed(summary["after"]) else 1
+        result = run_incident(name, loading.parse_assignments(args.set), path, args.force, not args.no_dashboard)
+    show(args, result.document(), lambda _: _incident_report(result), path)
+    return 0 if passed(result.runs["after"]) else 1
 
 
-def _incident_report(summary: dict[str, Any]) -> None:
-    say(summary["seen"], "bold")
-    say(summary["cause"])
-    say(run_words.setting(summary["before"]), "dim")
-    table(*run_words.side_by_side({label: summary[label] for label in summary["runs"]}))
-    for label in summary["runs"]:
-        for finding in run_words.findings(summary[label])[:1]:
+def _incident_report(result: "IncidentResult") -> None:
+    say(result.seen, "bold")
+    say(result.cause)
+    say(run_words.setting(result.runs["before"]), "dim")
+    table(*run_words.side_by_side(result.runs))
+    for label, summary in result.runs.items():
+        for finding in run_words.findings(summary)[:1]:
             say(f"First finding, {label}: {run_words.finding(finding)}")
 
 

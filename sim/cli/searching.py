@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
 from sim.core.errors import InputError, log
@@ -10,6 +10,10 @@ from sim.io import files
 from sim.results import folder
 from sim.scenario import loading
 from sim_dashboards import study_words, words
+
+if TYPE_CHECKING:
+    from sim.studies.search.plan_summary import PlanSummary
+    from sim.studies.search.points import SweepSummary
 
 
 def sweep(args: Namespace) -> int:
@@ -29,7 +33,7 @@ def sweep(args: Namespace) -> int:
     return int("failed" in statuses)
 
 
-def _sweep_report(summary: dict[str, Any]) -> None:
+def _sweep_report(summary: "SweepSummary") -> None:
     points = summary["points"]
     say(study_words.sweep_verdict(summary)[1], "bold")
     for point in [point for point in points if point["status"] != "ok"][:5]:
@@ -55,8 +59,8 @@ def plan(args: Namespace) -> int:
         planner = Planner(scenario, workers)
         summary = planner.plan()
     texts = {}
-    if proposed := summary["proposed"]:
-        chosen = loading.override(planner.scenario, proposed["settings"])
+    if summary["proposed"] is not None:
+        chosen = loading.override(planner.scenario, summary["proposed"]["settings"])
         texts = {
             "engine.yaml": f"# For {summary['scheduler']}.\n{files.to_yaml(summary['engine_config'])}",
             "launch.sh": f"# Start each replica with:\n{summary['launch']}\n",
@@ -68,14 +72,14 @@ def plan(args: Namespace) -> int:
     return 0
 
 
-def _plan_report(summary: dict[str, Any]) -> None:
+def _plan_report(summary: "PlanSummary") -> None:
     say(study_words.plan_verdict(summary)[1], "bold")
     table(*study_words.plan_table(summary))
     for line in study_words.plan_facts(summary):
         say(line)
     for assumption in summary["assumptions"]:
         say(f"Assumed: {assumption}", "yellow")
-    if summary["proposed"]:
+    if summary["proposed"] is not None:
         say(f"Launch: {summary['launch']}", wrap=False)
         say(f"Confirm: {summary['benchmark']}", wrap=False)
         say(f"  {summary['benchmark_note']}", "dim")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,11 +38,20 @@ class Latencies:
         self.meets_slo = np.logical_and.reduce([self.completed, *self.within.values()])
 
 
-def statistics(name: str, values: Doubles) -> dict[str, float | None]:
+class Statistics(NamedTuple):
+    """Each is None if there were no values."""
+
+    mean: float | None = None
+    median: float | None = None
+    std: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+
+
+def statistics(values: Doubles) -> Statistics:
     values = values[~np.isnan(values)]
-    keys = [f"{statistic}_{name}" for statistic in ("mean", "median", "std", "p90", "p99")]
     if not len(values):
-        return dict.fromkeys(keys)
+        return Statistics()
     ranks = np.array([0.5, 0.9, 0.99]) * (len(values) - 1)  # as np.percentile, which is slow to load
     median, p90, p99 = np.interp(ranks, np.arange(len(values)), np.sort(values)).tolist()
-    return dict(zip(keys, (float(values.mean()), median, float(values.std()), p90, p99)))
+    return Statistics(mean=float(values.mean()), median=median, std=float(values.std()), p90=p90, p99=p99)

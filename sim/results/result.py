@@ -5,15 +5,45 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, cast
 
 from sim.assembly.simulation import Simulation
 from sim.io import files
 from sim.results import folder
 from sim.results.latencies import Latencies
 from sim.results.record import Record, build_record
-from sim.results.summary import passed, summarise
+from sim.results.summary import Summary, figure_of, passed, summarise
 from sim.scenario.schema import Scenario
+
+
+class RequestRow(TypedDict):
+    """A row of `requests.csv`. A latency is None if the request has none."""
+
+    request: int
+    status: Literal["completed", "rejected"]
+    input_len: int
+    output_len: int
+    arrival_s: float
+    queue_ms: float | None
+    ttft_ms: float | None
+    tpot_ms: float | None
+    e2el_ms: float | None
+    frontend_ms: float | None
+    cached_tokens: int
+    preemptions: int
+    images: int
+    replica: int | None
+    meets_slo: bool | None  # None without an SLO
+    reason: str
+    priority: int
+
+
+class Output(TypedDict):
+    """A line of `outputs.jsonl`."""
+
+    request: int
+    token_ids: list[int]
+    text: str
 
 
 class Result:
@@ -23,7 +53,7 @@ class Result:
         self.simulation = run
         self.scenario: Scenario = run.setup.scenario
         self.latencies = Latencies(run.requests, self.scenario.slo)
-        self.summary: dict[str, Any] = summarise(run, self.latencies)
+        self.summary: Summary = summarise(run, self.latencies)
 
     @property
     def passed(self) -> bool:
@@ -31,13 +61,13 @@ class Result:
         return passed(self.summary)
 
     @property
-    def requests(self) -> list[dict[str, Any]]:
+    def requests(self) -> list[RequestRow]:
         """The rows of `requests.csv`."""
         columns = self._columns(slice(None))
-        return [dict(zip(columns, row)) for row in zip(*columns.values())]
+        return cast(list[RequestRow], [dict(zip(columns, row)) for row in zip(*columns.values())])
 
     @functools.cached_property
-    def outputs(self) -> list[dict[str, Any]]:
+    def outputs(self) -> list[Output]:
         """The lines of `outputs.jsonl`; none in timing mode."""
         if (numeric := self.simulation.numeric) is None:
             return []
@@ -102,7 +132,7 @@ class Result:
         }
 
     def __repr__(self) -> str:
-        figures = {name: self.summary[name] for name in ("completed", "output_throughput", "mean_ttft_ms")}
+        figures = {name: figure_of(self.summary, name) for name in ("completed", "output_throughput", "mean_ttft_ms")}
         return f"Result(passed={self.passed}, {', '.join(f'{k}={v}' for k, v in figures.items())})"
 
     def _repr_html_(self) -> str:

@@ -3,28 +3,126 @@
 import math
 from collections import Counter
 from itertools import pairwise
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 
+from sim.assembly.setup import Standing
 from sim.assembly.simulation import Simulation
-from sim.checks.findings import LISTED_FINDINGS, first_of_each
+from sim.checks.checker import Correctness
+from sim.checks.findings import LISTED_FINDINGS, ListedFinding, first_of_each
 from sim.core.records import Limit
+from sim.core.settings import Role
 from sim.cost.analytic import Price
 from sim.engine.gaps import Gaps
 from sim.engine.step_log import StepLog
-from sim.results.latencies import Latencies, statistics
+from sim.results.latencies import Latencies, Statistics, statistics
 
 FORMAT_VERSION = 1
 
 
-def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
-    setup, scenario, done = run.setup, run.setup.scenario, latencies.completed
-    deployment, logs = setup.deployment, [engine.log for engine in run.engines]
-    completed, prompt, output = (int(x.sum()) for x in (done, latencies.input_len[done], latencies.output_len[done]))
+class LatencyFigures(TypedDict):
+    mean_ttft_ms: float | None
+    median_ttft_ms: float | None
+    std_ttft_ms: float | None
+    p90_ttft_ms: float | None
+    p99_ttft_ms: float | None
+    mean_tpot_ms: float | None
+    median_tpot_ms: float | None
+    std_tpot_ms: float | None
+    p90_tpot_ms: float | None
+    p99_tpot_ms: float | None
+    mean_itl_ms: float | None
+    median_itl_ms: float | None
+    std_itl_ms: float | None
+    p90_itl_ms: float | None
+    p99_itl_ms: float | None
+    mean_e2el_ms: float | None
+    median_e2el_ms: float | None
+    std_e2el_ms: float | None
+    p90_e2el_ms: float | None
+    p99_e2el_ms: float | None
+    mean_queue_ms: float | None
+
+
+class Acceptance(TypedDict):
+    """Each is None if nothing was drafted."""
+
+    spec_decode_acceptance_rate: float | None  # in percent
+    spec_decode_acceptance_length: float | None
+    spec_decode_per_position_acceptance_rates: list[float] | None
+    fastdeploy_accept_ratio: float | None
+    fastdeploy_accept_ratio_per_head: list[float] | None
+
+
+class ReplicaSummary(TypedDict):
+    replica: int
+    role: Role
+    completed: int
+    output_throughput: float
+    p99_ttft_ms: float | None
+    mean_tpot_ms: float | None
+    prefix_cache_hit_rate: float
+    busy: float  # a share of the run's duration
+    steps: int
+    mixed_steps: int
+    preemptions: int
+
+
+class Summary(LatencyFigures, Acceptance):
+    """A run's `summary.json`."""
+
+    format_version: int
+    kind: Literal["run"]
+    mode: str
+    served_model: str
+    numeric_model: str | None
+    hardware: str
+    scheduler: str
+    cards: int
+    completed: int
+    rejected: int
+    duration: float  # in seconds
+    total_input_tokens: int
+    total_output_tokens: int
+    request_throughput: float
+    output_throughput: float
+    total_token_throughput: float
+    request_goodput: float | None  # None without an SLO
+    slo_attainment: float | None
+    steps: int
+    mixed_steps: int
+    peak_prefills_per_step: int
+    preemptions: int
+    num_gpu_blocks: int
+    profile_blocks: int
+    peak_used_blocks: int
+    prefix_cache_hit_rate: float
+    limited_by: str
+    overloaded: bool
+    limit_shares: dict[str, float]
+    time_shares: dict[str, float]
+    standing: Standing
+    rejections: dict[str, int]  # by reason
+    notes: list[str]
+    replicas: list[ReplicaSummary]  # empty if there is only one
+    engine_findings: list[ListedFinding]  # in timing mode
+    correctness: Correctness | None  # in numeric mode
+
+
+def summarise(run: Simulation, latencies: Latencies) -> Summary:
+    setup = run.setup
+    scenario = setup.scenario
+    deployment = setup.deployment
+    logs = [engine.log for engine in run.engines]
+    done = latencies.completed
+    completed = int(done.sum())
+    prompt = int(latencies.input_len[done].sum())
+    output = int(latencies.output_len[done].sum())
     duration = int(latencies.end_ns[done].max() - latencies.sent_ns.min()) / 1e9 if completed else 0.0
     rate = 1 / duration if duration else 0.0
-    good, has_slo = int(latencies.meets_slo.sum()), bool(scenario.slo.bounds)
+    good = int(latencies.meets_slo.sum())
+    has_slo = bool(scenario.slo.bounds)
     limit_ns = {limit.name.lower(): sum(log.limit_ns[limit] for log in logs) for limit in Limit}
     busy_ns = sum(limit_ns.values())
     held_back = {name: ns for name, ns in limit_ns.items() if name != "none" and ns > 0.05 * busy_ns}
@@ -52,11 +150,7 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
         "total_token_throughput": (prompt + output) * rate,
         "request_goodput": good * rate if has_slo else None,
         "slo_attainment": good / len(done) if has_slo else None,
-        **statistics("ttft_ms", latencies.ms["ttft_ms"]),
-        **statistics("tpot_ms", latencies.ms["tpot_ms"]),
-        **_gap_statistics(run.gaps),
-        **statistics("e2el_ms", latencies.ms["e2el_ms"]),
-        "mean_queue_ms": statistics("", latencies.ms["queue_ms"])["mean_"],
+        **_latency_figures(latencies, run.gaps),
         **_acceptance(logs, scenario.engine.scheduler == "fastdeploy"),
         "steps": sum(log.steps for log in logs),
         "mixed_steps": sum(log.mixed_steps for log in logs),
@@ -79,28 +173,71 @@ def summarise(run: Simulation, latencies: Latencies) -> dict[str, Any]:
     }
 
 
-def findings_of(summary: dict[str, Any]) -> list[dict[str, Any]]:
+def findings_of(summary: Summary) -> list[ListedFinding]:
     """Of either mode, earliest first."""
-    return list((summary.get("correctness") or {}).get("findings") or summary.get("engine_findings") or [])
+    checks = summary.get("correctness")
+    return list((checks and checks.get("findings")) or summary.get("engine_findings") or [])
 
 
-def passed(summary: dict[str, Any]) -> bool:
+def passed(summary: Summary) -> bool:
     return not findings_of(summary)
 
 
-def _gap_statistics(gaps: Gaps) -> dict[str, float | None]:
-    keys = list(statistics("itl_ms", np.empty(0)))
+def figure_of(summary: Summary, name: str) -> float | None:
+    """A number whose name is known only at run time, such as one that a measurement gives."""
+    value = dict(summary)[name]
+    assert value is None or isinstance(value, int | float), name
+    return value
+
+
+def _latency_figures(latencies: Latencies, gaps: Gaps) -> LatencyFigures:
+    ttft = statistics(latencies.ms["ttft_ms"])
+    tpot = statistics(latencies.ms["tpot_ms"])
+    itl = _gap_statistics(gaps)
+    e2el = statistics(latencies.ms["e2el_ms"])
+    return LatencyFigures(
+        mean_ttft_ms=ttft.mean,
+        median_ttft_ms=ttft.median,
+        std_ttft_ms=ttft.std,
+        p90_ttft_ms=ttft.p90,
+        p99_ttft_ms=ttft.p99,
+        mean_tpot_ms=tpot.mean,
+        median_tpot_ms=tpot.median,
+        std_tpot_ms=tpot.std,
+        p90_tpot_ms=tpot.p90,
+        p99_tpot_ms=tpot.p99,
+        mean_itl_ms=itl.mean,
+        median_itl_ms=itl.median,
+        std_itl_ms=itl.std,
+        p90_itl_ms=itl.p90,
+        p99_itl_ms=itl.p99,
+        mean_e2el_ms=e2el.mean,
+        median_e2el_ms=e2el.median,
+        std_e2el_ms=e2el.std,
+        p90_e2el_ms=e2el.p90,
+        p99_e2el_ms=e2el.p99,
+        mean_queue_ms=statistics(latencies.ms["queue_ms"]).mean,
+    )
+
+
+def _gap_statistics(gaps: Gaps) -> Statistics:
     if not gaps.count:
-        return dict.fromkeys(keys)
-    deviation = math.sqrt(gaps.count * gaps.squares - gaps.total**2) / gaps.count
-    ns = (gaps.total / gaps.count, gaps.percentile_ns(50), deviation, gaps.percentile_ns(90), gaps.percentile_ns(99))
-    return {key: value / 1e6 for key, value in zip(keys, ns)}
+        return Statistics()
+    return Statistics(
+        mean=gaps.total / gaps.count / 1e6,
+        median=gaps.percentile_ns(50) / 1e6,
+        std=math.sqrt(gaps.count * gaps.squares - gaps.total**2) / gaps.count / 1e6,
+        p90=gaps.percentile_ns(90) / 1e6,
+        p99=gaps.percentile_ns(99) / 1e6,
+    )
 
 
-def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> dict[str, Any]:
+def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> Acceptance:
     by_accepted = np.sum([log.rounds_by_accepted for log in logs], 0)
     reaching = by_accepted[::-1].cumsum()[::-1].tolist()  # rounds with at least this many accepted
-    rounds, accepted, drafted = reaching[0], sum(reaching[1:]), sum(log.drafted for log in logs)
+    rounds = reaching[0]
+    accepted = sum(reaching[1:])
+    drafted = sum(log.drafted for log in logs)
     logged = rounds and as_fastdeploy_logs
     return {
         "spec_decode_acceptance_rate": 100 * accepted / drafted if rounds else None,
@@ -141,8 +278,8 @@ def _overloaded(run: Simulation, latencies: Latencies) -> bool:
     return all(a < b for a, b in pairwise(means)) and bool(means[-1] - means[0] > 0.05 * (sent_ms[-1] - sent_ms[0]))
 
 
-def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[dict[str, Any]]:
-    rows = []
+def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[ReplicaSummary]:
+    rows: list[ReplicaSummary] = []
     for replica, log, _ in run.engines:
         own = latencies.completed & (latencies.replica == replica.index)
         rows.append(
@@ -151,8 +288,8 @@ def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[dict[s
                 "role": replica.settings.role,
                 "completed": int(own.sum()),
                 "output_throughput": int(latencies.output_len[own].sum()) * rate,
-                "p99_ttft_ms": statistics("", latencies.ms["ttft_ms"][own])["p99_"],
-                "mean_tpot_ms": statistics("", latencies.ms["tpot_ms"][own])["mean_"],
+                "p99_ttft_ms": statistics(latencies.ms["ttft_ms"][own]).p99,
+                "mean_tpot_ms": statistics(latencies.ms["tpot_ms"][own]).mean,
                 "prefix_cache_hit_rate": int(latencies.cached_tokens[own].sum())
                 / max(1, int(latencies.input_len[own].sum())),
                 "busy": log.busy_ns / 1e9 * rate,

@@ -5,8 +5,8 @@ for each coefficient to get the slopes, scipy fits that linear model under a rob
 correct for what is not linear.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from scipy.optimize import least_squares
 
 from sim.core.errors import InputError
 from sim.cost.hardware import Coefficients, Profile, load_hardware, shipped_profile
+from sim.results.summary import Summary
 from sim.scenario.schema import Scenario
 from sim.studies.calibration.measurements import Measurement
-from sim.studies.calibration.validate import predict, score
+from sim.studies.calibration.validate import Score, predict, predicted_figure, score
 from sim.studies.parallel.workers import Workers
 
 Vector = NDArray[np.float64]
@@ -27,6 +28,14 @@ _PRIOR = np.where(_IS_EFFICIENCY, 0.7, 1.2)  # how far, in logs, a coefficient i
 _UNFIXED = np.where(_IS_EFFICIENCY, 0.15, 0.5)  # an uncertainty, in logs, beyond which a fitted value means little
 _HOPELESS = 3  # a median misfit of this factor is no fit
 _STEP, _CORRECTIONS, _MOST_FOLDS = 0.25, 3, 6
+
+
+class Fit(TypedDict):
+    """How well a profile predicts the measurements."""
+
+    folds: int  # 0 if nothing could be held out
+    fitted: Score
+    held_out: Score
 
 
 def _costs(coefficients: Coefficients) -> Vector:
@@ -50,13 +59,13 @@ class _Fitter:
         self._start, *moved = self._figures([self.defaults, *(self.defaults * (1 + _STEP * np.eye(len(NAMES))))])
         self._slopes = np.maximum(0, (np.array(moved) - self._start).T / (_STEP * self.defaults))
 
-    def summaries(self, costs: Vector, chosen: Sequence[int]) -> list[dict[str, Any]]:
+    def summaries(self, costs: Vector, chosen: Sequence[int]) -> list[Summary]:
         profile = Profile(coefficients=_coefficients(costs)).model_dump()
         return predict(self._workers, self._scenario, [(self._measurements[n], profile) for n in chosen])
 
     def _figures(self, all_costs: Sequence[Vector]) -> list[Vector]:
         runs = [self.summaries(costs, range(len(self._measurements))) for costs in all_costs]
-        return [np.array([summaries[n][name] for n, name in self._cells]) for summaries in runs]
+        return [np.array([predicted_figure(summaries[n], name) for n, name in self._cells]) for summaries in runs]
 
     def fit(self, chosen: Sequence[int], prior: Vector) -> Vector:
         """Costs that fit the `chosen` measurements. No other measured figure is looked at."""
@@ -65,7 +74,7 @@ class _Fitter:
         for correction in range(_CORRECTIONS):
             if correction:
                 summaries = dict(zip(chosen, self.summaries(costs, chosen)))
-                figures = np.array([summaries[n][name] for n, name in self._cells if n in summaries])
+                figures = np.array([predicted_figure(summaries[n], name) for n, name in self._cells if n in summaries])
             costs = self._solve(used, costs, figures, prior)
         return costs
 
@@ -93,7 +102,7 @@ class _Fitter:
 
 def _folds(measurements: list[Measurement]) -> list[list[int]]:
     groups = [measurement.group for measurement in measurements]
-    names: list[Any] = groups if len(set(groups)) > 1 else list(range(len(measurements)))
+    names: Sequence[Hashable] = groups if len(set(groups)) > 1 else list(range(len(measurements)))
     fold_of = {name: n % _MOST_FOLDS for n, name in enumerate(dict.fromkeys(names))}
     folds = [[n for n, name in enumerate(names) if fold_of[name] == fold] for fold in set(fold_of.values())]
     return folds if len(folds) > 1 else []
@@ -101,8 +110,8 @@ def _folds(measurements: list[Measurement]) -> list[list[int]]:
 
 def calibrate(
     scenario: Scenario, measurements: list[Measurement], jobs: int | None, from_defaults: bool = False
-) -> tuple[Profile, dict[str, Any]]:
-    """The profile, and a report. What the data cannot fix stays near the hardware preset's value."""
+) -> tuple[Profile, Fit]:
+    """The profile, and its errors. What the data cannot fix stays near the hardware preset's value."""
     if scenario.profile:
         raise InputError("profile: calibrate makes a new one. Remove the key, or add --set profile=null.")
     cards = {
@@ -127,11 +136,11 @@ def calibrate(
                     "latencies are in milliseconds, and that the scenario has the measured model, card and sizes."
                 )
         # Folds start from the round defaults: the presets were fitted to public data, which may be this data.
-        held: dict[int, dict[str, Any]] = {}
+        held: dict[int, Summary] = {}
         for fold in (folds := _folds(measurements)):
             fold_costs = fitter.fit([n for n in everything if n not in fold], fitter.defaults)
             held |= dict(zip(fold, fitter.summaries(fold_costs, fold)))
-    held_out = score(measurements, [held[n] for n in everything]) if held else {"median_error": {}, "rows": []}
+    held_out = score(measurements, [held[n] for n in everything]) if held else Score(median_error={}, rows=[])
     tpot, ttft = (held_out["median_error"].get(name) for name in _NOISE)
     profile = Profile(
         fitted_to=f"{len(measurements)} measurements on {card}",
@@ -143,4 +152,4 @@ def calibrate(
         tpot_error=tpot and round(tpot, 4),
         ttft_error=ttft and round(ttft, 4),
     )
-    return profile, profile.model_dump() | {"folds": len(folds), "fitted": fitted, "held_out": held_out}
+    return profile, Fit(folds=len(folds), fitted=fitted, held_out=held_out)

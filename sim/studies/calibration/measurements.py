@@ -14,6 +14,7 @@ from sim.core.errors import InputError, brief
 from sim.cost.hardware import load_hardware
 from sim.cost.model_config import choose_model, preset_name
 from sim.io import files, values
+from sim.io.documents import Document, Overrides
 from sim.io.table import Table, number_column, plain, read_table
 from sim.scenario import loading
 from sim.scenario.engine_file import FILE_KEYS, read_engine
@@ -30,7 +31,7 @@ _SHORTEST_SHARE, _REQUESTS_PER_CLIENT = 0.8, 10
 class Measurement:
     label: str
     group: str  # cross-validation leaves out one group at a time
-    overrides: dict[str, Any]
+    overrides: Overrides
     figures: dict[str, float]
     ttfts_ms: list[float] = field(default_factory=list)  # by request, where the data has them
 
@@ -58,7 +59,7 @@ def read_measurements(scenario: Scenario, paths: list[Path]) -> list[Measurement
     return measurements
 
 
-def _documents(path: Path) -> list[dict[str, Any]]:
+def _documents(path: Path) -> list[Document]:
     """One result, or several that were appended to one file."""
     text = files.read_text(path, limits.JSON_BYTES)
     try:
@@ -71,7 +72,7 @@ def _documents(path: Path) -> list[dict[str, Any]]:
     return [item for item in (document if isinstance(document, list) else [document]) if isinstance(item, dict)]
 
 
-def _unless_set(scenario: Scenario, suggestions: dict[str, Any]) -> dict[str, Any]:
+def _unless_set(scenario: Scenario, suggestions: Overrides) -> Overrides:
     given = loading.given_keys(scenario)
     given["engine"] = loading.given_keys(read_engine(scenario.engine).engine)
 
@@ -140,11 +141,11 @@ def _sweep_rows(scenario: Scenario, path: Path, table: Table) -> list[Measuremen
     return measurements
 
 
-def _benchmark(scenario: Scenario, path: Path, result: dict[str, Any]) -> Measurement:
+def _benchmark(scenario: Scenario, path: Path, result: Document) -> Measurement:
     figures = {name: _positive(result[name], f"{path}: {name}") for name in _FIGURES if result.get(name)}
     if not figures:
         raise InputError(f"{path}: has no mean_ttft_ms or mean_tpot_ms. Give a benchmark's result file.")
-    workload: dict[str, Any] = {"max_concurrency": result.get("max_concurrency")}
+    workload: Document = {"max_concurrency": result.get("max_concurrency")}
     if not result.get("start_times"):
         workload |= {
             "request_rate": float(result.get("request_rate") or "inf"),
@@ -161,7 +162,7 @@ def _benchmark(scenario: Scenario, path: Path, result: dict[str, Any]) -> Measur
             workload[f"{side}_len"] = mean if exact else [mean - mean // 9, mean + mean // 9]
     xpu = load_hardware(scenario.hardware).xpu
     suggested = {"engine.scheduler": "fastdeploy" if "infer_input_lens" in result or xpu else "vllm"}
-    overrides: dict[str, Any] = {"workload": workload}
+    overrides: Overrides = {"workload": workload}
     if isinstance(named := result.get("model_id"), str) and not read_engine(scenario.engine).model:
         given = scenario.model if "model" in scenario.model_fields_set else None
         overrides["model"] = choose_model(given, named, str(path), scenario.model)

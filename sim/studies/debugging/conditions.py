@@ -1,20 +1,20 @@
 """When each known fault can act, and a change of settings that stops it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from sim.assembly.setup import Setup
+from sim.io.documents import Overrides
 
 _K = "engine.speculative_config.num_speculative_tokens"
-Change = Callable[[Setup, int], dict[str, Any]]
+Change = Callable[[Setup, int], Overrides]
 """From a setup and its longest request, to settings under which one fault cannot act."""
 
 
-def _whole_prompts(setup: Setup, longest: int) -> dict[str, Any]:
+def _whole_prompts(setup: Setup, longest: int) -> Overrides:
     return {"engine.max_num_batched_tokens": min(2**24, longest * (setup.scenario.engine.max_num_seqs or 1))}
 
 
-def _no_preemption(setup: Setup, longest: int) -> dict[str, Any]:
+def _no_preemption(setup: Setup, longest: int) -> Overrides:
     block_size = setup.scenario.engine.block_size or 1
     return {"engine.max_num_seqs": max(1, setup.blocks // (longest // block_size + 4))}
 

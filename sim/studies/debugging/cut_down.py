@@ -1,11 +1,12 @@
 """A user's scenario, made small enough to run once for each fault."""
 
 from bisect import bisect_right
-from typing import Any
+from typing import NamedTuple
 
 from sim.assembly.numeric_run import estimate_seconds
 from sim.assembly.setup import Setup
 from sim.assembly.simulation import Simulation
+from sim.io.documents import Document
 from sim.models.loading import load_model
 from sim.workload.build import as_listed
 from sim.workload.spec import RequestSpec, place_images
@@ -14,7 +15,13 @@ _RUN_SECONDS = 3.0
 _MOST_REQUESTS = 192
 
 
-def _scaled(spec: RequestSpec, factor: int, origin_ns: int) -> dict[str, Any]:
+class CutDown(NamedTuple):
+    scenario: Document
+    how: str  # it was cut, in words
+    longest: int  # the tokens of the longest request, before the cut
+
+
+def _scaled(spec: RequestSpec, factor: int, origin_ns: int) -> Document:
     def part(tokens: int) -> int:
         return -(-tokens // factor)
 
@@ -36,8 +43,8 @@ def _scaled(spec: RequestSpec, factor: int, origin_ns: int) -> dict[str, Any]:
     return as_listed(small).model_dump(exclude_defaults=True)
 
 
-def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
-    """A numeric scenario that is quick and keeps the block counts, how it was cut, and the longest request.
+def cut_down(setup: Setup) -> CutDown:
+    """A numeric scenario that is quick and keeps the block counts.
 
     It takes the requests up to the pool's fullest moment, and divides lengths, block size and budget alike.
     """
@@ -75,4 +82,5 @@ def cut_down(setup: Setup) -> tuple[dict[str, Any], str, int]:
     }
     how = f"{len(specs)} of {len(timing.requests)} requests"
     how += f", with lengths, block size and budget divided by {factor}" * (factor > 1)
-    return data, how, max(request.spec.input_len + request.spec.output_len for request in requests)
+    longest = max(request.spec.input_len + request.spec.output_len for request in requests)
+    return CutDown(scenario=data, how=how, longest=longest)

@@ -1,19 +1,49 @@
 """The three incidents, each run before and after its cure."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from sim.core.errors import InputError, suggest
 from sim.io import files
+from sim.io.documents import Document, Overrides
 from sim.results import folder
-from sim.results.summary import FORMAT_VERSION
+from sim.results.summary import FORMAT_VERSION, Summary
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.studies.parallel.tasks import Task, run_here
 from sim.studies.parallel.workers import Workers
 
-Overrides = dict[str, Any]
+
+class CurvePoint(TypedDict):
+    run: str
+    x: int
+    spec_decode_acceptance_rate: float | None
+    peak_used_blocks: int
+    output_throughput: float
+    mean_ttft_ms: float | None
+    p99_itl_ms: float | None
+
+
+class IncidentResult(NamedTuple):
+    name: str
+    seen: str
+    cause: str
+    runs: dict[str, Summary]  # "before" first and "after" last
+    curve: list[CurvePoint]
+
+    def document(self) -> Document:
+        """The incident's `summary.json`, in which each run's label is a key."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "kind": "incident",
+            "name": self.name,
+            "seen": self.seen,
+            "cause": self.cause,
+            "runs": list(self.runs),
+            **self.runs,
+            "curve": self.curve,
+        }
 
 
 def _prefill_limit(limit: int) -> Overrides:
@@ -75,7 +105,19 @@ def find_incident(name: str) -> str:
     raise InputError(f"incident: none is called '{name}'. {suggest(name, INCIDENTS)}")
 
 
-def run_incident(name: str, overrides: Mapping[str, Any], out: Path, force: bool, dashboard: bool) -> dict[str, Any]:
+def _curve_point(run: str, x: int, summary: Summary) -> CurvePoint:
+    return CurvePoint(
+        run=run,
+        x=x,
+        spec_decode_acceptance_rate=summary["spec_decode_acceptance_rate"],
+        peak_used_blocks=summary["peak_used_blocks"],
+        output_throughput=summary["output_throughput"],
+        mean_ttft_ms=summary["mean_ttft_ms"],
+        p99_itl_ms=summary["p99_itl_ms"],
+    )
+
+
+def run_incident(name: str, overrides: Overrides, out: Path, force: bool, dashboard: bool) -> IncidentResult:
     incident = INCIDENTS[name]
     scenario = loading.load(files.configs_folder() / "incidents" / f"{name}.yaml", overrides)
     folder.check_free(out, force)
@@ -85,25 +127,17 @@ def run_incident(name: str, overrides: Mapping[str, Any], out: Path, force: bool
     }
     with Workers() as workers:
         outcomes = workers.run([Task(loading.given_keys(scenario), changes) for _, _, changes in curve])
-    figures = ("spec_decode_acceptance_rate", "peak_used_blocks", "output_throughput", "mean_ttft_ms", "p99_itl_ms")
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "kind": "incident",
-        "name": name,
-        "seen": incident.seen,
-        "cause": incident.cause,
-        "runs": list(results),
-        **{label: result.summary for label, result in results.items()},
-        "curve": [
-            {"run": label, "x": x} | {key: outcome["summary"][key] for key in figures}
-            for (label, x, _), outcome in zip(curve, outcomes)
-            if "summary" in outcome
-        ],
-    }
+    points = [
+        _curve_point(label, x, outcome["summary"])
+        for (label, x, _), outcome in zip(curve, outcomes)
+        if "summary" in outcome
+    ]
+    summaries = {label: result.summary for label, result in results.items()}
+    found = IncidentResult(name=name, seen=incident.seen, cause=incident.cause, runs=summaries, curve=points)
     with folder.writing(out, force) as staging:
-        files.write_whole(staging / "summary.json", files.to_json(summary))
+        files.write_whole(staging / "summary.json", files.to_json(found.document()))
         for label in ("before", "after"):
             results[label].save(staging / label, dashboard=False)
         if dashboard:
             folder.add_dashboard(staging, out)
-    return summary
+    return found

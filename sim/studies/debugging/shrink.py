@@ -2,22 +2,23 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from sim.assembly.simulation import build_workload
+from sim.checks.findings import ListedFinding
 from sim.core.errors import InputError
-from sim.results.summary import findings_of
+from sim.io.documents import Document
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.studies.parallel.tasks import Task, run_task
+from sim.studies.parallel.tasks import Task, findings_in, run_task
 from sim.workload.build import as_listed
 from sim.workload.spec import image_grid
 
-Listed = dict[str, Any]
+Listed = Document
+"""An entry of `workload.requests`, without the keys that are at their defaults."""
 
 
-def listed_workload(scenario: Scenario) -> dict[str, Any]:
+def listed_workload(scenario: Scenario) -> Document:
     """The scenario's workload with every request written out, so that it needs no file."""
     workload = build_workload(scenario)
     requests = [as_listed(spec).model_dump(exclude_defaults=True) for spec in workload.specs]
@@ -35,11 +36,13 @@ def with_text_len(request: Listed, text: int) -> Listed:
 
 
 class Shrinker:
-    def __init__(self, scenario: Scenario, finding: dict[str, Any], seconds: float) -> None:
-        self._wanted, self._deadline = (finding["check"], finding["stage"]), time.monotonic() + seconds
+    def __init__(self, scenario: Scenario, finding: ListedFinding, seconds: float) -> None:
+        self._wanted = (finding["check"], finding["stage"])
+        self._deadline = time.monotonic() + seconds
         self.best = scenario.model_dump(exclude_defaults=True, exclude={"sweep", "plan", "slo"})
         self.best["workload"] = listed_workload(scenario)
-        self.requests_before, self.runs = len(self._requests), 0
+        self.requests_before = len(self._requests)
+        self.runs = 0
         self.finding = finding
         self._tried: set[str] = set()
 
@@ -47,14 +50,15 @@ class Shrinker:
     def _requests(self) -> list[Listed]:
         return list(self.best["workload"]["requests"])
 
-    def _keep_if_failing(self, candidate: dict[str, Any]) -> bool:
+    def _keep_if_failing(self, candidate: Document) -> bool:
         if repr(candidate) in self._tried or (self.runs and time.monotonic() > self._deadline):
             return False
         self._tried.add(repr(candidate))
         self.runs += 1
-        for finding in findings_of(run_task(Task(candidate, {})).get("summary", {})):
+        for finding in findings_in(run_task(Task(candidate, {}))):
             if (finding["check"], finding["stage"]) == self._wanted:
-                self.best, self.finding = candidate, finding
+                self.best = candidate
+                self.finding = finding
                 return True
         return False
 
@@ -64,7 +68,7 @@ class Shrinker:
             bool(requests) and requests != self._requests and self._keep_if_failing(self.best | {"workload": workload})
         )
 
-    def shrink(self, suspects: list[int]) -> dict[str, Any]:
+    def shrink(self, suspects: list[int]) -> Document:
         """`suspects` are the requests of the first failing step, which often fail alone."""
         whole = self._requests
         guesses = ([whole[n] for n in sorted(suspects)], whole[: max(suspects, default=-1) + 1])
@@ -104,11 +108,11 @@ class Shrinker:
                 self._keep_if_failing(tight | {"workload": self.best["workload"] | {"requests": self._requests[:2]}})
 
 
-def _dropping(*names: str) -> Any:
+def _dropping(*names: str) -> Callable[[Listed], Listed]:
     return lambda request: {name: value for name, value in request.items() if name not in names}
 
 
-_MOVES = (
+_MOVES: tuple[Callable[[Listed], Listed], ...] = (
     lambda r: r | {"output_len": max(1, r["output_len"] // 2)},
     lambda r: with_text_len(r, max(1, r["input_len"] // 4)) if "prompt" not in r else r,
     lambda r: with_text_len(r, max(1, r["input_len"] * 3 // 4)) if "prompt" not in r else r,
@@ -120,7 +124,7 @@ _MOVES = (
 )
 
 
-def _paths(section: dict[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def _paths(section: Document, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     for name, value in section.items():
         if name not in ("workload", "requests"):
             yield *prefix, name
@@ -128,7 +132,7 @@ def _paths(section: dict[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tu
             yield from _paths(value, (*prefix, name))
 
 
-def _without(section: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+def _without(section: Document, path: tuple[str, ...]) -> Document:
     name, *rest = path
     if rest:
         return section | {name: _without(section[name], tuple(rest))}

@@ -4,33 +4,74 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sim.assembly.setup import Setup, resolve
 from sim.assembly.simulation import Simulation, build_workload
+from sim.checks.findings import ListedFinding
 from sim.core.errors import InputError, log
 from sim.cost.hardware import Profile
+from sim.io.documents import Document, Overrides
 from sim.results.latencies import Latencies
 from sim.results.result import Result
+from sim.results.summary import Summary, findings_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.workload.build import Requests
 
-Outcome = dict[str, Any]
-"""`summary`, `slo` and `warnings`; or `reason`, if the point cannot run."""
 _last_workload: dict[object, Requests] = {}
 
 
 class Task(NamedTuple):
-    scenario: dict[str, Any]  # its given keys
-    overrides: dict[str, Any]
-    profile: dict[str, Any] | None = None
+    scenario: Document  # its given keys
+    overrides: Overrides
+    profile: Document | None = None
 
 
-def run_here(scenario: Scenario, overrides: dict[str, Any]) -> Result:
+class Load(TypedDict):
+    """Some of a run's requests, with their mean lengths."""
+
+    requests: int
+    rate: float | None
+    input_len: int
+    output_len: int
+
+
+class WorstMinute(TypedDict):
+    start_s: int
+    requests: int
+    missed: int
+
+
+class SloDetail(TypedDict):
+    """What a plan needs beyond the summary."""
+
+    busiest_minute: Load
+    if_slower: float  # attainment, if latencies are higher by the cost model's error
+    if_faster: float
+    by_bound: dict[str, float]
+    offered_rate: float | None  # None if all requests are sent at once
+    worst_minute: WorstMinute
+
+
+class Outcome(TypedDict, total=False):
+    """`summary`, `slo` and `warnings`; or only `reason`, if the point cannot run."""
+
+    summary: Summary
+    slo: SloDetail | None  # None without an SLO
+    warnings: list[str]  # `Workers` logs and removes them
+    reason: str
+
+
+def findings_in(outcome: Outcome) -> list[ListedFinding]:
+    """A point that could not run has none."""
+    return findings_of(outcome["summary"]) if "summary" in outcome else []
+
+
+def run_here(scenario: Scenario, overrides: Overrides) -> Result:
     """One run in this process, for a study that needs more than its summary."""
     return Result(Simulation(resolve(loading.override(scenario, overrides))).run())
 
@@ -58,9 +99,9 @@ def _workload(scenario: Scenario) -> Requests:
     return _last_workload[key]
 
 
-def _slo_detail(result: Result, setup: Setup) -> dict[str, Any] | None:
-    """What a plan needs beyond the summary."""
-    latencies, bounds = result.latencies, result.scenario.slo.bounds
+def _slo_detail(result: Result, setup: Setup) -> SloDetail | None:
+    latencies = result.latencies
+    bounds = result.scenario.slo.bounds
     if not bounds:
         return None
     errors = {name: setup.standing["ttft_error" if name == "ttft_ms" else "tpot_error"] for name in bounds}
@@ -92,10 +133,14 @@ def _rate(sent_ns: NDArray[np.int64]) -> float | None:
     return (len(sent_ns) - 1) / span * 1e9 if len(sent_ns) and (span := int(np.ptp(sent_ns))) else None
 
 
-def _load(latencies: Latencies, chosen: NDArray[np.bool_]) -> dict[str, Any]:
+def _load(latencies: Latencies, chosen: NDArray[np.bool_]) -> Load:
     count = max(1, int(chosen.sum()))
-    lengths = {name: int(getattr(latencies, name)[chosen].sum()) // count for name in ("input_len", "output_len")}
-    return {"requests": count, "rate": _rate(latencies.sent_ns[chosen]), **lengths}
+    return Load(
+        requests=count,
+        rate=_rate(latencies.sent_ns[chosen]),
+        input_len=int(latencies.input_len[chosen].sum()) // count,
+        output_len=int(latencies.output_len[chosen].sum()) // count,
+    )
 
 
 @contextmanager

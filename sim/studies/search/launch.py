@@ -4,13 +4,14 @@ import json
 import math
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from sim.assembly.setup import Setup
 from sim.cost.model_config import preset_name
+from sim.io.documents import Document
 from sim.scenario.engine_file import EngineFile
 from sim.scenario.schema import Engine
-from sim.studies.parallel.tasks import Outcome, run_here
+from sim.studies.parallel.tasks import SloDetail, run_here
 
 _ALWAYS = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size")
 _BOTH = (
@@ -33,9 +34,21 @@ _FEWEST_PROMPTS = 16
 _HANDLED = ("file", "scheduler", "speculative_config", "max_prefill_batch", "async_scheduling")
 
 
-def launch_files(setup: Setup, outcome: Outcome, file: EngineFile) -> dict[str, Any]:
-    """`engine_config`, `launch`, `benchmark` with its note, and `notes` on what the real engine cannot be told."""
-    scenario, engine = setup.scenario, setup.scenario.engine
+class Benchmark(TypedDict):
+    benchmark: str  # a command line
+    benchmark_note: str
+
+
+class Launch(Benchmark):
+    scheduler: str
+    engine_config: Document
+    launch: str  # a command line
+
+
+def launch_files(setup: Setup, slo: SloDetail, file: EngineFile) -> tuple[Launch, list[str]]:
+    """How to start and confirm the deployment, and notes on what the real engine cannot be told."""
+    scenario = setup.scenario
+    engine = scenario.engine
     changed = {name: value for name, value in engine if value != Engine.model_fields[name].default}
     config = {name: changed.get(name, getattr(engine, name)) for name in _ALWAYS}
     config |= {name: changed[name] for name in _REAL[engine.scheduler] if name in changed}
@@ -64,23 +77,32 @@ def launch_files(setup: Setup, outcome: Outcome, file: EngineFile) -> dict[str, 
         )
     if scenario.cluster.prefill_replicas:
         notes.append("The launch line starts one instance. The link between prefill and decode is yours to set up.")
-    launch = {"scheduler": engine.scheduler, "engine_config": config, "launch": " ".join(words), "notes": notes}
-    return launch | _benchmark(setup, outcome, model)
+    launch: Launch = {
+        "scheduler": engine.scheduler,
+        "engine_config": config,
+        "launch": " ".join(words),
+        **_benchmark(setup, slo, model),
+    }
+    return launch, notes
 
 
-def _benchmark(setup: Setup, outcome: Outcome, model: str) -> dict[str, str]:
+def _benchmark(setup: Setup, slo: SloDetail, model: str) -> Benchmark:
     """One replica's share of the busiest minute, and what the simulator predicts for that very benchmark."""
-    scenario, minute = setup.scenario, outcome["slo"]["busiest_minute"]
-    replicas, clients = scenario.cluster.replicas, scenario.workload.max_concurrency
-    workload = {name: max(1, minute[name]) for name in ("input_len", "output_len")}
+    scenario = setup.scenario
+    minute = slo["busiest_minute"]
+    replicas = scenario.cluster.replicas
+    clients = scenario.workload.max_concurrency
+    workload: dict[str, float] = {"input_len": max(1, minute["input_len"]), "output_len": max(1, minute["output_len"])}
     workload["num_prompts"] = max(
         _FEWEST_PROMPTS, 4 * -(-(clients or 0) // replicas), -(-minute["requests"] // replicas)
     )
-    rate = minute["rate"] if minute["requests"] >= _FEWEST_PROMPTS else outcome["slo"]["offered_rate"]
+    rate = minute["rate"] if minute["requests"] >= _FEWEST_PROMPTS else slo["offered_rate"]
     if clients:
-        load, workload["max_concurrency"] = "max_concurrency", -(-clients // replicas)
+        load = "max_concurrency"
+        workload[load] = -(-clients // replicas)
     else:
-        load, workload["request_rate"] = "request_rate", float(f"{(rate or math.inf) / replicas:.3g}")
+        load = "request_rate"
+        workload[load] = float(f"{(rate or math.inf) / replicas:.3g}")
     alone = {"workload": workload, "cluster": {}}
     predicted = run_here(scenario, alone).summary
     bounds = " ".join(f"{name.removesuffix('_ms')}:{ms:g}" for name, ms in scenario.slo.bounds.items())

@@ -12,13 +12,23 @@ from typing import Any
 from sim.assembly.setup import resolve
 from sim.core.errors import InputError, suggest
 from sim.cost.hardware import load_hardware
+from sim.io.documents import Overrides
 from sim.results.summary import FORMAT_VERSION, passed
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
-from sim.studies.parallel.tasks import Outcome, Task
+from sim.studies.parallel.tasks import Outcome, SloDetail, Task
 from sim.studies.parallel.workers import Workers
 from sim.studies.search.launch import launch_files
+from sim.studies.search.plan_summary import (
+    ChoiceSummary,
+    HighestLoad,
+    NoProposal,
+    PlanSummary,
+    Proposal,
+    Search,
+    Verdict,
+)
 from sim.studies.search.points import plain
 from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
 
@@ -27,12 +37,11 @@ _DEFAULT_SEARCH = {_REPLICAS: list(range(1, 65))}
 _WAVE = 4  # settings probed at once; fixed, so that the answer does not depend on the workers
 _FRESH_SEEDS = (1001, 1002, 1003)
 _LOAD_PRECISION, _LOAD_RANGE = 1.04, 4096.0
-_FIGURES = ("p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "output_throughput", "slo_attainment", "limited_by")
 
 
 @dataclass
 class _Choice:
-    settings: dict[str, Any]
+    settings: Overrides
     cards: int
     price: float | None  # of an hour
 
@@ -41,8 +50,21 @@ class _Choice:
         return self.cards if self.price is None else self.price
 
 
+def _slo(outcome: Outcome) -> SloDetail:
+    slo = outcome["slo"]
+    assert slo is not None  # a plan's scenario has bounds
+    return slo
+
+
+def _verdict(slo: SloDetail, target: float) -> Verdict:
+    if slo["if_slower"] >= target:
+        return "meets"
+    return "misses" if slo["if_faster"] < target else "within the model's error"
+
+
 def _why(outcome: Outcome, target: float) -> str:
-    summary, by_bound = outcome["summary"], outcome["slo"]["by_bound"]
+    summary = outcome["summary"]
+    by_bound = _slo(outcome)["by_bound"]
     ran = summary["completed"] / (summary["completed"] + summary["rejected"])
     causes = [f"{count:,} were rejected because {reason}" for reason, count in summary["rejections"].items()]
     missed = sorted((share, name) for name, share in by_bound.items() if share < ran)
@@ -76,18 +98,20 @@ class Planner:
     def _assume(self, *lines: str) -> None:
         self._assumptions |= dict.fromkeys(lines)
 
-    def _run(self, settings: list[dict[str, Any]]) -> list[Outcome]:
+    def _run(self, settings: list[Overrides]) -> list[Outcome]:
         new = {repr(s): s for s in settings if repr(s) not in self._outcomes}
         self._outcomes |= dict(zip(new, self._workers.run([Task(self._given, s) for s in new.values()])))
         return [self._outcomes[repr(s)] for s in settings]
 
     def _attainment(self, outcome: Outcome) -> float:
-        return outcome["summary"]["slo_attainment"] if "summary" in outcome and passed(outcome["summary"]) else -1.0
+        if "summary" not in outcome or not passed(outcome["summary"]):
+            return -1.0
+        return outcome["summary"]["slo_attainment"] or 0.0
 
     def _meets(self, outcome: Outcome) -> bool:
         return self._attainment(outcome) >= self._target
 
-    def _choice(self, settings: dict[str, Any], searched: bool = True) -> _Choice:
+    def _choice(self, settings: Overrides, searched: bool = True) -> _Choice:
         scenario = loading.build(self._given, settings, "scenario", "plan.search")
         engine, cluster = read_engine(scenario.engine).engine, scenario.cluster
         if searched and engine.speculation and not engine.speculation.acceptance_keys:
@@ -131,58 +155,82 @@ class Planner:
     def _fresh(self, choice: _Choice) -> list[Outcome]:
         return self._run([choice.settings | {"seed": self.scenario.seed + seed} for seed in _FRESH_SEEDS])
 
-    def _describe(self, choice: _Choice) -> dict[str, Any]:
+    def _describe(self, choice: _Choice) -> ChoiceSummary:
         (outcome,) = self._run([choice.settings])
-        described = {"settings": plain(choice.settings), "cards": choice.cards, "price_per_hour": choice.price}
         if "reason" in outcome:
-            return described | {"verdict": "misses", "why": outcome["reason"]}
-        summary, slo, target = outcome["summary"], outcome["slo"], self._target
-        sure = "meets" if slo["if_slower"] >= target else "misses" if slo["if_faster"] < target else None
+            return ChoiceSummary(
+                settings=plain(choice.settings),
+                cards=choice.cards,
+                price_per_hour=choice.price,
+                verdict="misses",
+                why=outcome["reason"],
+            )
+        summary = outcome["summary"]
+        slo = _slo(outcome)
+        meets = self._meets(outcome)
         tokens_an_hour = 3600 * summary["output_throughput"]
-        bound = min(slo["by_bound"], key=slo["by_bound"].get)
-        return described | {
-            "verdict": sure or "within the model's error",
-            "cost_per_million_output_tokens": choice.price and tokens_an_hour and 1e6 * choice.price / tokens_an_hour,
-            **{name: summary[name] for name in (*_FIGURES, "standing", "notes")},
-            "worst_minute": slo["worst_minute"],
-            "blocking_bound": None if self._meets(outcome) else bound,
-            "why": None if self._meets(outcome) else _why(outcome, target),
-        }
+        return ChoiceSummary(
+            settings=plain(choice.settings),
+            cards=choice.cards,
+            price_per_hour=choice.price,
+            verdict=_verdict(slo, self._target),
+            cost_per_million_output_tokens=choice.price and tokens_an_hour and 1e6 * choice.price / tokens_an_hour,
+            p99_ttft_ms=summary["p99_ttft_ms"],
+            p99_tpot_ms=summary["p99_tpot_ms"],
+            p99_e2el_ms=summary["p99_e2el_ms"],
+            output_throughput=summary["output_throughput"],
+            slo_attainment=summary["slo_attainment"],
+            limited_by=summary["limited_by"],
+            standing=summary["standing"],
+            notes=summary["notes"],
+            worst_minute=slo["worst_minute"],
+            blocking_bound=None if meets else min(slo["by_bound"], key=slo["by_bound"].__getitem__),
+            why=None if meets else _why(outcome, self._target),
+        )
 
-    def _highest_load(self, choice: _Choice) -> dict[str, Any] | None:
+    def _highest_load(self, choice: _Choice) -> HighestLoad | None:
         """Found by doubling and then bisecting: in clients for a closed loop, else in requests a second."""
         workload = self.scenario.workload
         (outcome,) = self._run([choice.settings])
         if "reason" in outcome:
             return None
-        rate = outcome["slo"]["offered_rate"]
+        rate = _slo(outcome)["offered_rate"]
 
-        def at(factor: float) -> dict[str, Any]:
+        def at(factor: float) -> Overrides:
             if workload.max_concurrency:
                 return {"workload.max_concurrency": max(1, round(workload.max_concurrency * factor))}
             return {"workload.time_scale": workload.time_scale / factor} if rate else {"workload.request_rate": factor}
 
-        low, high, factor, overloaded = 0.0, math.inf, 1.0, False
+        low = 0.0
+        high = math.inf
+        factor = 1.0
+        overloaded = False
         while high > low * _LOAD_PRECISION and 1 / _LOAD_RANGE <= factor <= _LOAD_RANGE:
             (outcome,) = self._run([choice.settings | (at(factor) if factor != 1 or not rate else {})])
             if self._meets(outcome):
-                low, overloaded = factor, outcome["summary"]["overloaded"]
+                low = factor
+                overloaded = outcome["summary"]["overloaded"]
             else:
                 high = factor
             factor = 4 * low if math.isinf(high) else math.sqrt(low * high) or high / 4
         load = at(low)["workload.max_concurrency"] if workload.max_concurrency and low else low * (rate or 1)
-        unit = "clients" if workload.max_concurrency else "requests/s"
-        found = {"load": load, "unit": unit, "times_given": low if rate else None}
-        return found | {"too_few_requests": math.isinf(high), "overloaded": overloaded}
+        return HighestLoad(
+            load=load,
+            unit="clients" if workload.max_concurrency else "requests/s",
+            times_given=low if rate else None,
+            too_few_requests=math.isinf(high),
+            overloaded=overloaded,
+        )
 
-    def plan(self) -> dict[str, Any]:
+    def plan(self) -> PlanSummary:
         points = grid_points(self.scenario.plan.search or _DEFAULT_SEARCH, "plan.search")
         by_setting: dict[str, dict[int, _Choice]] = {}
         for choice in map(self._choice, points):
             rest = repr({key: value for key, value in choice.settings.items() if key != _REPLICAS})
             by_setting.setdefault(rest, {})[choice.cards] = choice
         ladders = [[rungs[cards] for cards in sorted(rungs)] for rungs in by_setting.values()]
-        tops, unlucky = [ladder[-1] for ladder in ladders], []
+        tops = [ladder[-1] for ladder in ladders]
+        unlucky = []
         while (best := self._search(ladders)) is not None:
             fresh = [self._attainment(outcome) for outcome in self._fresh(best)]
             if sum(fresh) / len(fresh) >= self._target:
@@ -191,7 +239,7 @@ class Planner:
             ladders = [[c for c in ladder if best not in ladder or c.cost > best.cost] for ladder in ladders]
         searched = len(self._outcomes)
         today = self._choice({}, searched=False)
-        report = {
+        search: Search = {
             "format_version": FORMAT_VERSION,
             "kind": "plan",
             "slo": self.scenario.slo.model_dump(),
@@ -200,35 +248,51 @@ class Planner:
             "failed_on_fresh_seeds": unlucky,
             "today": self._describe(today) | {"highest_load": self._highest_load(today)},
         }
-        if best is None:
-            outcomes = self._run([top.settings for top in tops])
-            nearest = max(zip(tops, outcomes), key=lambda pair: self._attainment(pair[1]))[0]
-            if all("reason" in outcome for outcome in outcomes):
-                raise InputError(f"No choice in plan.search can run. The first says: {outcomes[0]['reason']}")
-            report |= {"verdict": "misses", "proposed": None, "nearest": self._describe(nearest)}
-            if _REPLICAS not in points[0]:
-                self._assume(f"The replica count stays as it is. To search it too, add {_REPLICAS} to plan.search.")
-        else:
-            report |= self._proposal(best, fresh)
-        return report | {"assumptions": list(self._assumptions)}
+        if best is not None:
+            return self._proposal(search, best, fresh)
+        if _REPLICAS not in points[0]:
+            self._assume(f"The replica count stays as it is. To search it too, add {_REPLICAS} to plan.search.")
+        return self._no_proposal(search, tops)
 
-    def _proposal(self, best: _Choice, fresh: list[float]) -> dict[str, Any]:
-        proposed: dict[str, Any] = self._describe(best) | {
-            "highest_load": self._highest_load(best),
-            "fresh_seed_attainment": fresh,
+    def _no_proposal(self, search: Search, tops: list[_Choice]) -> NoProposal:
+        """`tops` has each setting at its highest replica count."""
+        outcomes = self._run([top.settings for top in tops])
+        if all("reason" in outcome for outcome in outcomes):
+            raise InputError(f"No choice in plan.search can run. The first says: {outcomes[0]['reason']}")
+        nearest = max(zip(tops, outcomes), key=lambda pair: self._attainment(pair[1]))[0]
+        return {
+            **search,
+            "verdict": "misses",
+            "proposed": None,
+            "nearest": self._describe(nearest),
+            "assumptions": list(self._assumptions),
         }
-        if min(outcome["slo"]["if_slower"] for outcome in self._fresh(best)) < self._target:
+
+    def _proposal(self, search: Search, best: _Choice, fresh: list[float]) -> Proposal:
+        proposed = self._describe(best)
+        proposed["highest_load"] = self._highest_load(best)
+        proposed["fresh_seed_attainment"] = fresh
+        if min(_slo(outcome)["if_slower"] for outcome in self._fresh(best)) < self._target:
             proposed["verdict"] = "within the model's error"
         setup = resolve(loading.override(self.scenario, best.settings))
-        replicas, standing = setup.scenario.cluster.replicas, setup.standing
-        launch = launch_files(setup, self._run([best.settings])[0], self._file)
+        replicas = setup.scenario.cluster.replicas
+        standing = setup.standing
+        (outcome,) = self._run([best.settings])
+        launch, launch_notes = launch_files(setup, _slo(outcome), self._file)
         lines = [
             f"Step times: {standing['basis']}. The verdict allows {standing['ttft_error']:.0%} on TTFT and "
             f"{standing['tpot_error']:.0%} on TPOT and end-to-end time.",
             "More replicas are taken never to lower attainment.",
             *proposed["notes"],
-            *launch.pop("notes"),
+            *launch_notes,
         ]
         self._assume(*lines)
         fewer = self._describe(self._choice(best.settings | {_REPLICAS: replicas - 1})) if replicas > 1 else None
-        return {"verdict": proposed["verdict"], "proposed": proposed, "one_replica_fewer": fewer, **launch}
+        return {
+            **search,
+            "verdict": proposed["verdict"],
+            "proposed": proposed,
+            "one_replica_fewer": fewer,
+            **launch,
+            "assumptions": list(self._assumptions),
+        }

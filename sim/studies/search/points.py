@@ -3,7 +3,12 @@
 import json
 import math
 import statistics
-from typing import Any
+from typing import Any, Literal, TypedDict
+
+from sim.io.documents import Overrides
+
+SweepRow = dict[str, Any]
+"""A row of `results.csv`: the swept keys, `status`, `reason`, `passed`, and the scalars of the run's summary."""
 
 # Whether more is better.
 METRICS = {
@@ -23,7 +28,32 @@ METRICS = {
 _RANKED = ("output_throughput", "request_goodput", "slo_attainment", "p99_ttft_ms", "mean_tpot_ms")
 
 
-def _figures(row: dict[str, Any]) -> dict[str, Any]:
+class Point(TypedDict):
+    settings: Overrides
+    status: Literal["ok", "failed", "impossible"]
+    reason: str
+    rejected: int
+    mean: dict[str, float]  # by metric
+    ci95: dict[str, float | None]
+
+
+class Points(TypedDict):
+    runs: int
+    seeds: int
+    points: list[Point]
+    best: dict[str, int]  # by metric, an index into `points`
+    pareto_front: list[int]
+
+
+class SweepSummary(Points):
+    """A sweep's `summary.json`."""
+
+    format_version: int
+    kind: Literal["sweep"]
+    notes: list[str]
+
+
+def _figures(row: SweepRow) -> SweepRow:
     per_card = row["output_throughput"] / row["cards"]
     return row | {"throughput_per_card": per_card, "speed_per_user": row["mean_tpot_ms"] and 1e3 / row["mean_tpot_ms"]}
 
@@ -42,8 +72,9 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str), parse_constant=lambda name: ".nan" if name == "NaN" else ".inf")
 
 
-def summarise_points(settings: list[dict[str, Any]], rows: list[dict[str, Any]]) -> dict[str, Any]:
-    seeds, points = len(rows) // len(settings), []
+def summarise_points(settings: list[Overrides], rows: list[SweepRow]) -> Points:
+    seeds = len(rows) // len(settings)
+    points: list[Point] = []
     for index, swept in enumerate(settings):
         own = rows[index * seeds : (index + 1) * seeds]
         ran = [_figures(row) for row in own if row["status"] != "impossible"]

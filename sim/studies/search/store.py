@@ -4,20 +4,21 @@ import hashlib
 import io
 import json
 from pathlib import Path
-from typing import Any
 
 from sim.core.errors import InputError
 from sim.io import files
+from sim.io.documents import Document
 from sim.results import folder
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.studies.parallel.tasks import Outcome
+from sim.studies.search.points import SweepRow, SweepSummary
 
 FORMAT_VERSION = 1
 _FILES = ("sweep.json", "scenario.yaml", "runs.jsonl", "results.csv", "summary.json", "dashboard.html")
 
 
-def _digests(given: dict[str, Any], inputs: list[Path]) -> dict[str, str]:
+def _digests(given: Document, inputs: list[Path]) -> dict[str, str]:
     digests = {"the scenario": hashlib.sha256(repr(_ordered(given)).encode()).hexdigest()}
     for file in inputs:
         with file.open("rb") as stream:
@@ -37,7 +38,7 @@ def default_folder(name: str, scenario: Scenario) -> Path:
 
 
 class Store:
-    def __init__(self, path: Path, given: dict[str, Any], inputs: list[Path], force: bool) -> None:
+    def __init__(self, path: Path, given: Document, inputs: list[Path], force: bool) -> None:
         self._path, self._journal = path, path / "runs.jsonl"
         digests = _digests(given, inputs)
         if (path / "sweep.json").is_file() and not force:
@@ -67,7 +68,7 @@ class Store:
         with self._journal.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps({"run": index, **outcome}) + "\n")
 
-    def finish(self, rows: list[dict[str, Any]], summary: dict[str, Any], dashboard: bool) -> None:
+    def finish(self, rows: list[SweepRow], summary: SweepSummary, dashboard: bool) -> None:
         table = io.StringIO()
         folder.write_csv(table, list(rows[0]), ([folder.as_text(value) for value in row.values()] for row in rows))
         files.write_whole(self._path / "results.csv", table.getvalue())
@@ -76,6 +77,6 @@ class Store:
             folder.add_dashboard(self._path, self._path)
 
 
-def _ordered(given: dict[str, Any]) -> tuple[str, list[str]]:
+def _ordered(given: Document) -> tuple[str, list[str]]:
     """The order of a scenario's keys means nothing, except in the grid, where it numbers the runs."""
     return json.dumps(given, sort_keys=True, default=str), list(given.get("sweep", {}).get("grid", {}))

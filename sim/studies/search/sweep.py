@@ -3,20 +3,21 @@
 import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.core import limits
 from sim.core.errors import InputError, log
 from sim.executors.timing import acceptance_by_position
+from sim.io.documents import Overrides
 from sim.results.summary import findings_of, passed
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
 from sim.studies.parallel.tasks import Outcome, Task
 from sim.studies.parallel.workers import Workers
-from sim.studies.search.points import summarise_points
+from sim.studies.search.points import SweepRow, SweepSummary, summarise_points
 from sim.studies.search.store import FORMAT_VERSION, Store
 
 DRAFT_LENGTH = "engine.speculative_config.num_speculative_tokens"
@@ -24,12 +25,12 @@ _CHECK_KEYS = ("diverged_requests", "max_logit_error", "output_digest")
 
 
 class SweepResult(NamedTuple):
-    rows: list[dict[str, Any]]
-    summary: dict[str, Any]
+    rows: list[SweepRow]
+    summary: SweepSummary
     reused: int
 
 
-def grid_points(grid: dict[str, list[Any]], where: str, runs_each: int = 1) -> list[dict[str, Any]]:
+def grid_points(grid: dict[str, list[Any]], where: str, runs_each: int = 1) -> list[Overrides]:
     for dotted in grid:
         loading.check_key(dotted, where)
     if (runs := math.prod(map(len, grid.values())) * runs_each) > limits.GRID_RUNS:
@@ -83,28 +84,34 @@ def run_sweep(
             if progress:
                 progress(len(outcomes), len(tasks))
     rows = _rows([task.overrides for task in tasks], [outcomes[index] for index in range(len(tasks))])
-    summary = {"format_version": FORMAT_VERSION, "kind": "sweep", **summarise_points(points, rows)}
-    summary["notes"] = sorted({n for outcome in outcomes.values() for n in outcome.get("summary", {}).get("notes", [])})
+    summaries = [outcome["summary"] for outcome in outcomes.values() if "summary" in outcome]
+    summary: SweepSummary = {
+        "format_version": FORMAT_VERSION,
+        "kind": "sweep",
+        **summarise_points(points, rows),
+        "notes": sorted({note for run in summaries for note in run.get("notes", [])}),
+    }
     if store:
         store.finish(rows, summary, dashboard)
     return SweepResult(rows, summary, reused)
 
 
-def _rows(settings: list[dict[str, Any]], outcomes: list[Outcome]) -> list[dict[str, Any]]:
+def _rows(settings: list[Overrides], outcomes: list[Outcome]) -> list[SweepRow]:
     summaries = [outcome["summary"] for outcome in outcomes if "summary" in outcome]
     nested = {key for summary in summaries for key, value in summary.items() if isinstance(value, list | dict)}
     nested |= {"correctness", "spec_decode_per_position_acceptance_rates", "fastdeploy_accept_ratio_per_head", "kind"}
     scalars = [key for key in (summaries[0] if summaries else ()) if key not in nested]
     rows = []
     for swept, outcome in zip(settings, outcomes):
-        summary = outcome.get("summary", {})
-        checks = summary.get("correctness") or {}
+        summary = outcome.get("summary")
+        checks: Mapping[str, object] = (summary and summary.get("correctness")) or {}
         row = swept | {"status": "impossible", "reason": outcome.get("reason", ""), "passed": None}
         if summary and passed(summary):
             row |= {"status": "ok", "passed": checks.get("passed")}
         elif summary:
             first = findings_of(summary)[0]
             row |= {"status": "failed", "reason": f"{first['check']}: {first['message']}", "passed": False}
-        figures = {key: summary.get(key) for key in scalars} | {key: checks.get(key) for key in _CHECK_KEYS}
+        figures = {key: summary.get(key) if summary else None for key in scalars}
+        figures |= {key: checks.get(key) for key in _CHECK_KEYS}
         rows.append(row | {key: value for key, value in figures.items() if key not in row})
     return rows
