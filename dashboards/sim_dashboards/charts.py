@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim_dashboards.page import Figure
+from sim_dashboards.page import Figure, Plotly
 
-Trace = dict[str, Any]
+Trace = Plotly
 COLOURS = {
     "prefill": "#0072B2",
     "decode": "#009E73",
@@ -31,20 +31,20 @@ def text(value: object) -> str:
     return html.escape(str(value), quote=False)
 
 
-def series_style(index: int) -> dict[str, Any]:
+def series_style(index: int) -> Plotly:
     return {"color": _SERIES[index % len(_SERIES)], "dash": _DASHES[index % len(_DASHES)], "width": 2}
 
 
-def compact(values: ArrayLike, digits: int = 3) -> list[Any]:
+def compact(values: ArrayLike, digits: int = 3) -> list[float | None]:
     return [None if value != value else value for value in np.round(np.asarray(values, float), digits).tolist()]
 
 
-def line(name: str, x: Sequence[Any], y: Sequence[Any], style: Mapping[str, Any] | str, **more: Any) -> Trace:
+def line(name: str, x: Sequence[object], y: Sequence[object], style: Plotly | str, **more: Any) -> Trace:
     look = {"color": COLOURS[style], "width": 2} if isinstance(style, str) else dict(style)
     return {"type": "scatter", "mode": "lines", "name": text(name), "x": x, "y": y, "line": look, **more}
 
 
-def axis(title: str, **more: Any) -> dict[str, Any]:
+def axis(title: str, **more: Any) -> Plotly:
     return {
         "title": {"text": text(title), "standoff": 8},
         "automargin": True,
@@ -90,7 +90,7 @@ def mark(result: Figure, x: float, label: str) -> Figure:
     return result
 
 
-def cdf(name: str, values: ArrayLike, style: Mapping[str, Any] | str) -> list[Trace]:
+def cdf(name: str, values: ArrayLike, style: Plotly | str) -> list[Trace]:
     """The share of values below each, with the extremes kept."""
     ordered = np.sort(np.asarray(values, float))
     ordered = ordered[~np.isnan(ordered)]

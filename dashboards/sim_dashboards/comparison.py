@@ -7,9 +7,10 @@ from sim_dashboards import charts, page, run_words, timeline, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
 from sim_dashboards.run import LATENCIES
+from sim_dashboards.words import Stored
 
 
-def _flat(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flat(section: Stored, prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in section.items():
         if isinstance(value, dict) and value:
             yield from _flat(value, f"{prefix}{name}.")

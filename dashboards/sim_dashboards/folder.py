@@ -4,11 +4,11 @@ import csv
 import functools
 import json
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from sim_dashboards import FolderError
+from sim_dashboards.words import Stored
 
 FORMAT_VERSION = 1
 
@@ -24,7 +24,7 @@ class Folder:
         except OSError:
             raise FolderError(f"{self.label}: has no {name}. Give a finished folder that mixstep wrote.") from None
 
-    def _json(self, name: str) -> dict[str, Any]:
+    def _json(self, name: str) -> Stored:
         try:
             document = dict(json.loads(self._text(name)))
             newer = document["format_version"] > FORMAT_VERSION
@@ -37,11 +37,11 @@ class Folder:
         return document
 
     @functools.cached_property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Stored:
         return self._json("record.json")
 
     @functools.cached_property
-    def scenario(self) -> dict[str, Any]:
+    def scenario(self) -> Stored:
         try:
             return dict(yaml.safe_load(self._text("scenario.yaml")))
         except yaml.YAMLError:

@@ -1,16 +1,16 @@
 """The page of an incident: the comparison, and the one chart that tells its story."""
 
-from typing import Any
-
 import numpy as np
 
 from sim_dashboards import charts, page, run_words
+from sim_dashboards.charts import Trace
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Block, Page
+from sim_dashboards.page import Block, Page, TextRow
 from sim_dashboards.run import clipped, inspector
+from sim_dashboards.words import Summary
 
 
-def _curve(summary: dict[str, Any], run: str, key: str, style: str, name: str = "") -> dict[str, Any]:
+def _curve(summary: Summary, run: str, key: str, style: str, name: str = "") -> Trace:
     points = [point for point in summary["curve"] if point["run"] == run]
     x, y = [point["x"] for point in points], [point[key] for point in points]
     return charts.line(name, x, y, style, mode="lines+markers", showlegend=bool(name))
@@ -33,7 +33,7 @@ def _acceptance(incident: Folder) -> list[Block | None]:
 def _garbling(incident: Folder) -> list[Block | None]:
     before, after = (Folder(incident.path / name, f"{incident.label}/{name}") for name in ("before", "after"))
     began = {finding["request"]: finding["step"] for finding in run_words.findings(before.summary)[::-1]}
-    rows = []
+    rows: list[TextRow] = []
     for request in sorted(
         (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
     )[:8]:

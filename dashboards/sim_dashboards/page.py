@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from jinja2 import Environment, FileSystemLoader
 from plotly.offline import get_plotlyjs
@@ -10,16 +10,34 @@ from plotly.offline import get_plotlyjs
 from sim_dashboards import run_words, words
 
 Block = dict[str, Any]
-Figure = dict[str, Any]
+"""A `kind`, and what the template needs for that kind."""
+Plotly = dict[str, Any]
+"""Options in plotly's own terms: a figure, or any part of one."""
+Figure = Plotly
 Page = tuple[str, list[Block | None]]
 """A title, and blocks. None stands for a block with no data, which is left out."""
+
+
+class Tile(TypedDict):
+    key: str
+    label: str
+    value: float
+    bad: NotRequired[bool]
+    note: NotRequired[str]
+
+
+class TextRow(TypedDict):
+    request: int
+    cells: list[list[str]]  # for each column, a text as [before, marked, after]
+    bad: bool
+    step: NotRequired[int]  # links to the inspector
 
 
 def banner(state: str, text: str, *lines: str) -> Block:
     return {"kind": "banner", "state": state, "text": text, "lines": lines}
 
 
-def tiles(items: Sequence[dict[str, Any]]) -> Block:
+def tiles(items: Sequence[Tile]) -> Block:
     return {"kind": "tiles", "tiles": items}
 
 
@@ -27,7 +45,7 @@ def lines(title: str, items: Sequence[str], code: bool = False) -> Block | None:
     return {"kind": "lines", "title": title, "lines": items, "code": code} if items else None
 
 
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], note: str = "") -> Block | None:
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], note: str = "") -> Block | None:
     return {"kind": "table", "title": title, "header": header, "rows": rows, "note": note} if rows else None
 
 
@@ -43,8 +61,7 @@ def choice(name: str, title: str, figures: dict[str, Figure], note: str = "", ha
     )
 
 
-def texts(title: str, columns: Sequence[str], rows: Sequence[dict[str, Any]], note: str = "") -> Block | None:
-    """Each row has a `request`, and for each column a text as [before, marked, after]."""
+def texts(title: str, columns: Sequence[str], rows: Sequence[TextRow], note: str = "") -> Block | None:
     return {"kind": "texts", "title": title, "header": columns, "rows": rows, "note": note} if rows else None
 
 

@@ -1,13 +1,13 @@
 """The page of one run: whether it was correct, how fast it was, and why."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from sim_dashboards import blame_words, charts, page, run_words, timeline, words
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Block, Figure, Page
+from sim_dashboards.page import Block, Figure, Page, TextRow, Tile
+from sim_dashboards.words import Stored, Summary
 
 LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2el_ms": "End-to-end"}
 _TEXTS, _TEXT_CHARS, _ERROR_CELLS = 200, 600, (150, 300)
@@ -41,10 +41,10 @@ def blocks(run: Folder) -> Page:
 
 def _headline(run: Folder) -> Block:
     summary, slo = run.summary, run.scenario["slo"]
-    items: list[dict[str, Any]] = [{"key": "completed", "label": "Completed", "value": summary["completed"]}]
+    items: list[Tile] = [{"key": "completed", "label": "Completed", "value": summary["completed"]}]
     for key in ("output_throughput", "p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "spec_decode_acceptance_rate"):
         if (value := summary[key]) is not None:
-            item = {"key": key, "label": words.LABELS[key], "value": value}
+            item: Tile = {"key": key, "label": words.LABELS[key], "value": value}
             if bound := slo.get(key.removeprefix("p99_")):
                 item |= {
                     "bad": value > bound,
@@ -102,7 +102,7 @@ def inspector(run: Folder) -> Block | None:
     }
 
 
-def _replicas(summary: dict[str, Any]) -> Block | None:
+def _replicas(summary: Summary) -> Block | None:
     columns = {"replica": "Replica", "role": "Role", "completed": "Completed", "busy": "Busy (share)"}
     columns |= {key: words.LABELS[key] for key in ("output_throughput", "p99_ttft_ms", "mean_tpot_ms", "preemptions")}
     columns |= {"prefix_cache_hit_rate": "Prefix hits (share)"}
@@ -122,7 +122,7 @@ def _latencies(run: Folder) -> Iterator[Block | None]:
         yield page.chart("requests", "Requests by phase", timeline.requests(run), note, half=True)
 
 
-def _time_spent(summary: dict[str, Any]) -> Iterator[Block | None]:
+def _time_spent(summary: Summary) -> Iterator[Block | None]:
     shares = {name: 100 * share for name, share in summary["time_shares"].items() if share}
     labels = [name if name in ("vision", "draft") else f"base: {run_words.PARTS.get(name, name)}" for name in shares]
     colours = [{"vision": "image", "draft": "draft"}.get(name, "plain") for name in shares]
@@ -154,7 +154,7 @@ def _acceptance(run: Folder) -> Iterator[Block | None]:
     yield page.chart("acceptance", "Acceptance over time", timeline.acceptance(run.record["series"]), half=True)
 
 
-def _errors(checks: list[dict[str, Any]]) -> Figure:
+def _errors(checks: list[Stored]) -> Figure:
     cells = np.array([(check["request"], step, error) for check in checks for _, step, error in check["errors"]])
     widths = [int(cells[:, n].max()) // limit + 1 for n, limit in enumerate(_ERROR_CELLS)]
     at = tuple(cells[:, n].astype(int) // width for n, width in enumerate(widths))
@@ -182,7 +182,7 @@ def _checks(run: Folder) -> Iterator[Block | None]:
         return
     note = "Each cell keeps its largest error. Orange is above 1e-3."
     yield page.chart("errors", "Logit error by request and step", _errors(checks), note, half=True)
-    rows = []
+    rows: list[TextRow] = []
     for check in sorted(checks, key=lambda check: ("text" not in check, not check["diverged"]))[:_TEXTS]:
         own = [run.texts[check["request"]], "", ""]
         cells = [clipped(check.get(name, own)) for name in ("text", "reference")]

@@ -3,13 +3,14 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Any
 
 from sim_dashboards import charts, page, study_words, words
+from sim_dashboards.charts import Trace
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Figure, Page
+from sim_dashboards.words import Stored, Summary
 
-Point = dict[str, Any]
+Point = Stored
 _MOST_LINES, _TABLE_ROWS = 12, 2000
 _TABLE_METRICS = (
     "output_throughput",
@@ -26,9 +27,10 @@ def _command(label: str, point: Point) -> str:
     return " ".join(["mixstep run", shlex.quote(str(Path(label, "scenario.yaml"))), *sets])
 
 
-def _yaml(value: Any) -> str:
-    simple = isinstance(value, str) and (value == ".inf" or (value[:1].isalpha() and value.replace("-", "").isalnum()))
-    return value if simple else json.dumps(value)
+def _yaml(value: object) -> str:
+    if isinstance(value, str) and (value == ".inf" or (value[:1].isalpha() and value.replace("-", "").isalnum())):
+        return value
+    return json.dumps(value)
 
 
 def _label(point: Point, keys: list[str]) -> str:
@@ -104,8 +106,8 @@ def _heat_map(points: list[Point], x: str, others: list[str], metric: str) -> Fi
     return charts.figure([trace], x, "", min(900, 240 + 24 * len(rows)), xaxis=category, yaxis=dict(category))
 
 
-def _pareto(summary: dict[str, Any], points: list[Point], keys: list[str]) -> Figure:
-    def trace(name: str, chosen: list[Point], style: str, mode: str) -> list[dict[str, Any]]:
+def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
+    def trace(name: str, chosen: list[Point], style: str, mode: str) -> list[Trace]:
         chosen = [point for point in chosen if "speed_per_user" in point["mean"]]
         x, y = ([point["mean"][metric] for point in chosen] for metric in ("speed_per_user", "throughput_per_card"))
         marker = {"size": 9, "symbol": "x" if style == "bad" else "circle", "color": charts.COLOURS[style]}

@@ -1,14 +1,14 @@
 """A run over time: its engines, its requests and its acceptance."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim_dashboards import charts
 from sim_dashboards.charts import COLOURS, Trace, compact, line
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Figure
+from sim_dashboards.page import Figure, Plotly
 
 Series = Mapping[str, list[int]]
 TIME = "Time (s)"
@@ -16,7 +16,7 @@ TIMELINE_REQUESTS = 300
 _WINDOWS = 200
 
 
-def _windows(series: Series, name: str, end_ns: float) -> tuple[list[Any], Any]:
+def _windows(series: Series, name: str, end_ns: float) -> tuple[list[float | None], NDArray[np.float64]]:
     """The sums of a column over equal windows of time. A point is spread over the time that it took."""
     ends, totals = np.array(series["end_ns"]), np.cumsum(series[name])
     starts = np.maximum(ends - series["busy_ns"], np.append(0, ends[:-1]))
@@ -25,7 +25,7 @@ def _windows(series: Series, name: str, end_ns: float) -> tuple[list[Any], Any]:
     return compact(edges[1:] / 1e9, 4), np.diff(np.interp(edges, knots, values))
 
 
-def engine_rows(series: Series, blocks: int, name: str, style: Mapping[str, Any] | None) -> dict[str, list[Trace]]:
+def engine_rows(series: Series, blocks: int, name: str, style: Plotly | None) -> dict[str, list[Trace]]:
     """One trace for each linked chart. With a `style`, they share one entry in the legend."""
     if not series["end_ns"]:
         return {}

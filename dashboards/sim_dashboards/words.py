@@ -4,7 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+Stored = dict[str, Any]
+"""A file of a result folder, or a part of one. Any release may have written it, so its keys are not fixed."""
 Summary = Mapping[str, Any]
+"""The same, read only, so that the command line can pass its typed records too."""
 Rows = tuple[list[str], list[list[Any]]]
 
 LABELS = {
@@ -41,7 +44,7 @@ def value_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def settings(values: Mapping[str, Any]) -> str:
+def settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key.rpartition('.')[2]}={value_text(value)}" for key, value in values.items()) or "as given"
 
 
