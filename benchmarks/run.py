@@ -1,6 +1,6 @@
 """Speed and memory, against baselines measured in the same run.
 
-python benchmarks/run.py [--data DIR] [--only NAME,...] [--repeats N] [--aisimulate VENV]
+python benchmarks/run.py [--data DIR] [--only NAME,...] [--repeats N] [--release1 VENV] [--aisimulate VENV]
 """
 
 import argparse
@@ -13,9 +13,15 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from meter import Cost, meter
+from meter import Cost, in_turn
 
 HERE = Path(__file__).parent
+_STEPPING = """
+import sim
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation
+Simulation(resolve(sim.load("s.json")), stepwise=True).run()
+"""
 
 
 class Bench:
@@ -23,16 +29,21 @@ class Bench:
         self.args, self.scratch, self.traces = args, scratch, args.data.resolve() / "traces"
 
     def measure(self, label: str, command: list, repeats: int | None = None) -> Cost:
-        """The median of a few whole processes."""
-        costs = sorted(meter(command, self.scratch) for _ in range(repeats or self.args.repeats))
-        cost = costs[len(costs) // 2]
-        print(f"{label:<34} {cost}", flush=True)
+        (cost,) = in_turn([command], self.scratch, repeats or self.args.repeats)
+        print(f"{label:<26} {cost}", flush=True)
         return cost
 
-    def ours(self, label: str, scenario: dict, *command: str, repeats: int | None = None) -> Cost:
+    def ours(self, label: str, scenario: dict, *command: str, repeats: int | None = None, beside: bool = True) -> Cost:
+        """With `beside`, release 1 runs the same scenario, if its venv was given."""
         (self.scratch / "s.json").write_text(json.dumps(scenario))
-        flags = ["s.json", "--out", label, "--force", "--no-dashboard", "--json"]
-        return self.measure(label, [sys.executable, "-m", "sim", *command, *flags], repeats)
+        arguments = ["-m", "sim", *command, "s.json", "--out", label, "--force", "--no-dashboard", "--json"]
+        if not (beside and self.args.release1):
+            return self.measure(label, [sys.executable, *arguments], repeats)
+        pythons = (sys.executable, self.args.release1.absolute() / "bin/python")
+        cost, then = in_turn([[python, *arguments] for python in pythons], self.scratch, repeats or self.args.repeats)
+        ratios = f"{cost.cpu_s / then.cpu_s:.2f} times its CPU and {cost.megabytes / then.megabytes:.2f} its memory"
+        print(f"{label:<26} {cost}; beside release 1, {ratios}", flush=True)
+        return cost
 
     def azure(self) -> None:
         cut = self.scratch / "azure_cut.csv"
@@ -44,13 +55,16 @@ class Bench:
         engine = {"scheduler": "vllm", "max_num_batched_tokens": 512, "max_num_seqs": 128}
         scenario = {"mode": "timing", "hardware": "a100", "engine": engine, "workload": {"trace": str(cut)}}
         plain = self.ours("azure", scenario)
+        self.ours(
+            "azure, default engine", {"mode": "timing", "workload": {"trace": str(self.traces / "azure_conv.csv")}}
+        )
         drafted = self.ours(
             "azure, 3 drafts", scenario | {"engine": engine | {"speculative_config": {"num_speculative_tokens": 3}}}
         )
-        print(f"  drafts take {drafted.events / plain.events:.2f} times as long")
+        print(f"  drafts take {drafted.cpu_s / plain.cpu_s:.2f} times as long")
         if self.args.aisimulate:
             peer = self.aisimulate(cut)
-            print(f"  AISimulate takes {peer.events / plain.events:.2f} times as long")
+            print(f"  AISimulate takes {peer.cpu_s / plain.cpu_s:.2f} times as long")
 
     def aisimulate(self, trace: Path) -> Cost:
         """The same requests in Mooncake's format, on the same model, card and limits."""
@@ -79,7 +93,15 @@ class Bench:
             self.ours(f"mooncake, block {size}", scenario | {"engine": {"scheduler": "vllm", "block_size": size}})
             for size in (16, 512)
         )
-        print(f"  block 16 takes {small.events / large.events:.2f} times as long")
+        print(f"  block 16 takes {small.cpu_s / large.cpu_s:.2f} times as long")
+
+    def reasoning(self) -> None:
+        """Release 1 runs out of memory on this, so the baseline is taking every step."""
+        workload = {"num_prompts": 1000, "input_len": [100, 500], "output_len": [1000, 4000]}
+        scenario = {"mode": "timing", "engine": {"scheduler": "vllm"}, "workload": workload}
+        skipping = self.ours("long outputs", scenario, beside=False)
+        stepping = self.measure("long outputs, stepping", [sys.executable, "-c", _STEPPING], repeats=1)
+        print(f"  fast-forwarding takes {skipping.cpu_s / stepping.cpu_s:.2f} times as long")
 
     def scaling(self) -> None:
         for name, rate in (("steady", 10), ("overloaded", 1000)):
@@ -89,7 +111,7 @@ class Bench:
                 self.ours(f"{name}, {count:,}", scenario | {"workload": workload | {"num_prompts": count}}, repeats=1)
                 for count in ((100_000, 1_000_000) if rate > 10 else (20_000, 200_000))
             )
-            print(f"  ten times the requests take {many.events / few.events:.1f} times as long")
+            print(f"  ten times the requests take {many.cpu_s / few.cpu_s:.1f} times as long")
 
     def numeric(self) -> None:
         workload = {"trace": str(self.traces / "azure_conv.csv"), "limit": 200}
@@ -100,7 +122,10 @@ class Bench:
     def sweep(self) -> None:
         scenario = {"mode": "timing", "workload": {"num_prompts": 20_000, "request_rate": 10, "output_len": [20, 300]}}
         scenario["sweep"] = {"grid": {"engine.max_num_seqs": [16, 32, 64, 128]}, "seeds": 12}
-        one, two = (self.ours(f"sweep, {jobs} jobs", scenario, "sweep", "--jobs", jobs, repeats=1) for jobs in "12")
+        one, two = (
+            self.ours(f"sweep, {jobs} jobs", scenario, "sweep", "--jobs", jobs, repeats=1, beside=False)
+            for jobs in "12"
+        )
         print(f"  two jobs are {one.wall_s / two.wall_s:.2f} times as fast")
 
     def attention(self) -> None:
@@ -110,8 +135,9 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(os.environ.get("MIXSTEP_DATA", HERE / "../../shared/data")))
-    parser.add_argument("--only", default="azure,mooncake,scaling,numeric,sweep,attention")
+    parser.add_argument("--only", default="azure,mooncake,reasoning,scaling,numeric,sweep,attention")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--release1", type=Path, help="a venv that has commit 1cc9959 installed")
     parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")
     arguments = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # as for a user, the source is compiled only once

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sim_dashboards.words import LABELS, Rows, Summary
+from sim_dashboards.words import LABELS, Rows, Stored, Summary
 
 PARTS = {"kv_reads": "KV reads"}
 LIMITS = {
@@ -16,7 +16,7 @@ LIMITS = {
 }
 
 
-def findings(summary: Summary) -> list[dict[str, Any]]:
+def findings(summary: Summary) -> list[Stored]:
     return list((summary.get("correctness") or {}).get("findings") or summary.get("engine_findings") or [])
 
 

@@ -5,14 +5,12 @@ import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from simpy import Environment
 
 from sim.assembly.notes import workload_notes
-from sim.assembly.numeric_run import NumericRun
 from sim.assembly.setup import Setup
-from sim.checks.checker import Correctness
 from sim.checks.findings import Finding
 from sim.checks.progress import ProgressCheck
 from sim.checks.schedule import ScheduleCheck
@@ -43,7 +41,10 @@ from sim.scheduling.fast_forward import FastForwardScheduler
 from sim.scheduling.rules import rules_for
 from sim.scheduling.user import UserScheduler, ordering_for
 from sim.workload.build import Requests, build
-from sim.workload.progress import RequestProgress
+from sim.workload.progress import NOT_YET, RequestProgress
+
+if TYPE_CHECKING:
+    from sim.checks.checker import Correctness
 
 Progress = Callable[[int, int], None]
 """Told the requests that have ended, and how many there are."""
@@ -82,6 +83,8 @@ class Simulation:
 
         self.numeric = None
         if scenario.mode == "numeric":
+            from sim.assembly.numeric_run import NumericRun  # slow to import, for threadpoolctl and multiprocessing
+
             self.numeric = NumericRun(setup, numeric_parts, self.requests, self._spec_of)
         self._timing = TimingExecutor(scenario.seed, setup.acceptance, self._spec_of, accepted)
         self._stepwise = stepwise
@@ -138,8 +141,9 @@ class Simulation:
         index = len(self.engines)
         numeric = self.numeric
         report = functools.partial(self._report, index)
-        log = StepLog(self.requests, settings.num_speculative_tokens, keep_every_step=numeric is not None)
-        progress = ProgressCheck(settings, self.requests, report)
+        has_images = self.setup.deployment.model.vision is not None
+        log = StepLog(self.requests, settings.num_speculative_tokens, has_images, keep_every_step=numeric is not None)
+        progress = ProgressCheck(index, settings, self.requests, report)
         observers: list[Observer] = [RequestLog(self.requests, self.gaps), log]
         batch_observers: list[BatchObserver] = []
         if numeric or self.setup.scheduler_cls:
@@ -147,12 +151,13 @@ class Simulation:
         if numeric:
             observers += [numeric.checker, numeric.coverage]
         scheduler = self._new_scheduler(settings)
+        if not isinstance(scheduler, FastForwardScheduler):
+            observers.append(progress)
         parts = Parts(
             scheduler=scheduler,
             cost_model=StepPricer(self.setup.cost),
             executor=numeric.executor(index) if numeric else self._timing,
-            observers=[*observers, *batch_observers, progress],
-            arrival_observers=[*batch_observers, progress],
+            observers=[*observers, *batch_observers],
             batch_observers=batch_observers,
             fast_forward=scheduler if isinstance(scheduler, FastForwardScheduler) else None,
         )
@@ -178,10 +183,13 @@ class Simulation:
         progress.replica = self._cluster.deliver(request).index
 
     def _finished(self, replica: Replica, index: int) -> None:
+        request = self.requests[index]
+        request.running_on = NOT_YET
+        if request.generated < request.spec.output_len:
+            self.engines[replica.index].progress.on_finish(replica.steps - 1, request)
         if not self._cluster.finished(replica, index):
             return
         replica.forget(index)
-        request = self.requests[index]
         request.finished = True
         if request.generated < request.spec.output_len:
             request.reason = "the engine ended it before its last token"
@@ -214,8 +222,9 @@ class Simulation:
         except EngineStopped as stop:
             self.findings.append(Finding.of(stop.violation, stop.replica, stop.step, stop.stage))
             return "crashed" if stop.violation.check == "crash" else "was stopped"
+        unfinished = [request for request in self.requests if not request.finished]
         for replica, _, progress in self.engines:
-            for violation in progress.at_rest(replica.parts.scheduler.usage()):
+            for violation in progress.at_rest(replica.parts.scheduler.usage(), unfinished):
                 self._report(replica.index, replica.steps, violation)
         return "stalled"
 

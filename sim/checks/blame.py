@@ -1,17 +1,20 @@
 """From a failed run's evidence to where it first went wrong, and where that spread."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
-import networkx as nx
 import numpy as np
 
-from sim.checks.checker import Checker
 from sim.checks.findings import Finding, ListedFinding
 from sim.checks.pattern import Pattern, find_pattern
 from sim.core.evidence import Forward, Piece
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Ints
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from sim.checks.checker import Checker
 
 _CHAIN_LINES = 8
 _NOBODY = -1
@@ -54,14 +57,14 @@ class Blame(ListedFinding):
     pattern: Pattern
 
 
-def blame(checker: Checker, specs: Sequence[RequestSpec], block_size: int, k: int) -> Blame:
+def blame(checker: "Checker", specs: Sequence[RequestSpec], block_size: int, k: int) -> Blame:
     first = checker.findings[0]
     forwards = checker.forwards
     forward = forwards[int(min(first.order + 0.5, len(forwards) - 1))] if forwards else None
     pieces = forward.pieces if forward and (forward.replica, forward.step) == (first.replica, first.step) else []
     if first.check in ("distribution", "coverage"):  # it belongs to no one batch
         pieces = []
-    graph = provenance(forwards, forward, first, block_size) if forward and pieces else nx.DiGraph()
+    chain = _chain(provenance(forwards, forward, first, block_size)) if forward and pieces else []
     return {
         **first.listed(),
         "layer": first.layer,
@@ -70,7 +73,7 @@ def blame(checker: Checker, specs: Sequence[RequestSpec], block_size: int, k: in
         "positions": first.positions,
         "draft_forward": forward.depth if forward and first.stage == "draft" else None,
         "layout": [BatchEntry(request=p.request, prefill=p.prefill, start=p.start, rows=p.rows) for p in pieces],
-        "chain": _chain(graph),
+        "chain": chain,
         "pattern": find_pattern(checker, specs, block_size, k),
     }
 
@@ -87,6 +90,8 @@ def _row_requests(forward: Forward) -> list[int]:
 
 def provenance(forwards: list[Forward], origin: Forward, first: Finding, block_size: int) -> "nx.DiGraph[Any]":
     """Writes, the suspect KV slots, and the reads that saw them, in the cache of the first finding."""
+    import networkx as nx
+
     history = [f for f in forwards if (f.replica, f.stage) == (origin.replica, origin.stage)]
     wrote: dict[int, tuple[int, int]] = {}  # slot: step and request
     for forward in history:

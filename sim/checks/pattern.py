@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
-from sim.checks.checker import Checker
 from sim.core.evidence import Forward, Piece
 from sim.core.records import images_in
 from sim.workload.spec import RequestSpec
+
+if TYPE_CHECKING:
+    from sim.checks.checker import Checker
 
 StepId = tuple[int, int]
 _MIXED = "mixed (prefill and decode rows)"
@@ -67,7 +69,7 @@ def _sizes(forwards: list[Forward], block_size: int) -> dict[str, int]:
     }
 
 
-def _clean_steps(checker: Checker, by_step: dict[StepId, list[Forward]]) -> set[StepId]:
+def _clean_steps(checker: "Checker", by_step: dict[StepId, list[Forward]]) -> set[StepId]:
     """Steps in which no error began, though a request like the first victim was there to be hit."""
     first, verdicts = checker.findings[0], checker.verdicts
     began = {(finding.replica, finding.step) for finding in checker.findings + checker.violations}
@@ -85,7 +87,7 @@ def _clean_steps(checker: Checker, by_step: dict[StepId, list[Forward]]) -> set[
     }
 
 
-def find_pattern(checker: Checker, specs: Sequence[RequestSpec], block_size: int, k: int) -> Pattern:
+def find_pattern(checker: "Checker", specs: Sequence[RequestSpec], block_size: int, k: int) -> Pattern:
     first = checker.findings[0]
     alike = [f for f in checker.findings + checker.violations if (f.check, f.kernel) == (first.check, first.kernel)]
     failing = {(finding.replica, finding.step) for finding in alike}

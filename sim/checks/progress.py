@@ -15,38 +15,30 @@ _FEWEST_IDLE_STEPS = 200
 class ProgressCheck:
     """It reads what the request log has recorded, so it comes after that among the observers."""
 
-    def __init__(self, settings: EngineSettings, requests: Sequence[RequestProgress], report: Report) -> None:
+    def __init__(
+        self, replica: int, settings: EngineSettings, requests: Sequence[RequestProgress], report: Report
+    ) -> None:
+        self._replica = replica
         self._settings = settings
         self._requests = requests
         self._report = report
-        self._unfinished: dict[int, bool] = {}  # whether each is running
         self._steps_without_tokens = 0
         self._rows_without_tokens = 0
 
-    def on_add(self, request: int) -> None:
-        self._unfinished[request] = False
+    def on_finish(self, step: int, request: RequestProgress) -> None:
+        wanted = 1 if self._settings.role == "prefill" else request.spec.output_len
+        if request.generated < wanted:
+            message = f"it was ended after {request.generated} of its {wanted} output tokens"
+            self._report(step, Violation("output_length", request.index, message))
 
     def on_step(self, step: Step) -> None:
-        batch = step.batch
-        for receipt in batch.received:
-            self._unfinished[receipt.request] = True
-        for index in batch.preempted:
-            if index in self._unfinished:
-                self._unfinished[index] = False
-        for chunk in batch.prefills:
-            self._unfinished[chunk.request] = True
-        for index in step.finished:
-            del self._unfinished[index]
-            request = self._requests[index]
-            if request.generated < (wanted := self._settings.tokens_to_generate(request.spec.output_len)):
-                message = f"it was ended after {request.generated} of its {wanted} output tokens"
-                self._report(step.number, Violation("output_length", index, message))
+        """Stops an engine that would never come to rest."""
         for index in step.output.tokens:
             request = self._requests[index]
-            if request.generated >= request.spec.output_len and index in self._unfinished:
+            if request.generated >= request.spec.output_len and not request.finished and index not in step.finished:
                 message = f"it has all its {request.spec.output_len} output tokens, and the scheduler did not finish it"
                 raise Halt("output_length", index, message)
-        if step.output.tokens or step.cohort:
+        if step.output.tokens:
             self._steps_without_tokens = self._rows_without_tokens = 0
         else:
             self._count_step_without_tokens(step)
@@ -56,7 +48,7 @@ class ProgressCheck:
         self._rows_without_tokens += step.cost.prefill_rows
         if self._steps_without_tokens % _FEWEST_IDLE_STEPS:
             return
-        started = [request for request in self._left() if request.scheduled_ns != NOT_YET]
+        started = [request for request in self._requests if request.scheduled_ns != NOT_YET and not request.finished]
         if self._rows_without_tokens > _RECOMPUTES * sum(r.spec.input_len + r.generated for r in started):
             message = (
                 f"{self._steps_without_tokens} steps in a row computed {self._rows_without_tokens} rows and gave no "
@@ -64,18 +56,15 @@ class ProgressCheck:
             )
             raise Halt("progress", step.batch.prefills[0].request, message)
 
-    def _left(self) -> list[RequestProgress]:
-        return [self._requests[index] for index in self._unfinished]
-
-    def at_rest(self, usage: Usage) -> Iterator[Violation]:
+    def at_rest(self, usage: Usage, unfinished: Sequence[RequestProgress]) -> Iterator[Violation]:
         """When no event is left, no request may be, and nothing may be held."""
-        running = [index for index, is_running in self._unfinished.items() if is_running]
+        running = [request.index for request in unfinished if request.running_on == self._replica]
         yield from leaks(self._settings, usage, Holdings(running, self._settings.num_blocks if running else 0))
-        if left := self._left():
+        if left := [request for request in unfinished if request.replica == self._replica]:
             first = left[0]
             if first.scheduled_ns == NOT_YET:
                 state = "was never scheduled"
-            elif self._unfinished[first.index]:
+            elif first.running_on != NOT_YET:
                 state = f"was left running after {first.generated} of its {first.spec.output_len} output tokens"
             else:
                 state = "was preempted and never admitted again"

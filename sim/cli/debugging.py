@@ -50,7 +50,7 @@ def _explanation(blame: "Blame | ListedFinding | None") -> None:
     if blame is None:
         return say("The run passed every check, so there is nothing to explain.")
     say(blame_words.first_wrong(blame), "bold")
-    say(f"  {blame['message']}")
+    say(f"  [{blame['check']}] {blame['message']}")
     if layout := blame_words.layout_rows(blame):
         say()
         table(

@@ -6,17 +6,22 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-import networkx as nx
 from simpy import Environment, Event
 
 from sim.engine.clock import ARRIVAL, Mailbox, Process, now_ns
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Link = tuple[str, str]
 
 
 def topology(engines: int, cards: int, cards_per_node: int, link_gb_s: float, network_gb_s: float) -> "nx.Graph[str]":
     """Engines of `cards` cards fill nodes in order, and one switch joins the nodes. Links are full duplex."""
+    import networkx as nx
+
     graph: nx.Graph[str] = nx.Graph()
     for engine in range(engines):
         node = f"node {engine // max(1, cards_per_node // cards)}"
@@ -44,6 +49,8 @@ class Network:
         self.process = env.process(self._carry())
 
     def _find_route(self, source: int, target: int) -> list[Link]:
+        import networkx as nx
+
         return list(pairwise(nx.shortest_path(self._graph, f"engine {source}", f"engine {target}")))
 
     def send(self, source: int, target: int, size: float, order: int, done: Callable[[], None]) -> None:
@@ -56,7 +63,7 @@ class Network:
     def _carry(self) -> Process:
         settled_ns = 0
         while True:
-            yield self._alarm.get()
+            yield self._alarm.message
             elapsed = now_ns(self._env) - settled_ns
             settled_ns += elapsed
             for transfer in self._transfers:

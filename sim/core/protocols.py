@@ -1,12 +1,12 @@
 """The four parts of an engine, and their optional abilities."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.core.records import Batch, BlockTable, CohortOutput, Request, Step, StepCost, StepOutput, Usage
+from sim.core.records import Batch, BlockTable, CohortOutput, Record, Request, Step, StepCost, StepOutput, Usage
 
 Ints = NDArray[np.int64]
 Length = TypeVar("Length", int, Ints)
@@ -28,8 +28,8 @@ class Scheduler(Protocol):
 class CostModel(Protocol):
     def price(self, batch: Batch) -> StepCost: ...
 
-    def price_repeats(self, batch: Batch, steps: "SteadySteps") -> list[int]:
-        """The whole time of each of `steps`, which repeat a batch that holds only a cohort."""
+    def price_repeats(self, batch: Batch, steps: "SteadySteps") -> tuple[list[int], list[int]]:
+        """For each of `steps`, its whole time and, if the batch has a prefill, that of the prefill's attention."""
 
 
 class Executor(Protocol):
@@ -53,13 +53,11 @@ class Observer(Protocol):
     def on_step(self, step: Step) -> None: ...
 
 
-class ArrivalObserver(Observer, Protocol):
+class BatchObserver(Observer, Protocol):
+    """An observer that sees each batch before it runs, and may stop the engine by raising `Halt`."""
+
     def on_add(self, request: int) -> None:
         """The request is about to be given to this replica's scheduler."""
-
-
-class BatchObserver(ArrivalObserver, Protocol):
-    """An observer that sees each batch before it runs, and may stop the engine by raising `Halt`."""
 
     def on_schedule(self, number: int, batch: Batch, usage: Usage) -> None: ...
 
@@ -77,23 +75,23 @@ class CanTransferKv(Protocol):
         """Start to decode a reserved request, whose prompt and first token are done."""
 
 
-class SteadySteps(NamedTuple):
+class SteadySteps(Record, frozen=True):
     """`CohortRows.context` and `CohortRows.longest` for each of some coming steps."""
 
-    contexts: list[int]
-    longests: list[int]  # empty if the cost model does not need them
+    contexts: Sequence[int]
+    longests: Sequence[int]  # empty if the cost model does not need them
 
 
 class CanFastForward(Protocol):
     """A scheduler that can tell when its next passes would only repeat its last batch."""
 
-    def steady_steps(self) -> SteadySteps:
-        """The passes after the last one that would give the same batch, if no request arrived."""
+    def steady_steps(self, batch: Batch) -> SteadySteps | None:
+        """The passes that would repeat the last batch if no request arrived. A prefill moves on by equal chunks."""
 
-    def stays_steady(self, request: Request) -> bool:
+    def stays_steady(self, batch: Batch, request: Request) -> bool:
         """Whether adding this request would leave those passes as they are."""
 
-    def commit_cohort(self, steps: int) -> CohortOutput:
+    def commit_cohort(self, batch: Batch, steps: int) -> CohortOutput:
         """Take the oldest batch in flight as `steps` steps. Its `update` follows."""
 
 

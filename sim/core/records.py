@@ -1,12 +1,12 @@
 """The immutable records that pass between the scheduler, the cost model, the executor and the observers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from sim_kernels.noise import make_key
@@ -14,6 +14,10 @@ from sim_kernels.noise import make_key
 BlockTable = tuple[int, ...]
 Segment = tuple[int, int]
 """A content id and a length. Equal ids stand for equal tokens, as far as the shorter one goes."""
+
+
+class Record(Struct, frozen=True, gc=False):
+    """A step makes several records, and msgspec's are made and read several times faster than named tuples."""
 
 
 class Image(NamedTuple):
@@ -38,8 +42,7 @@ def images_in(images: Sequence[Image], start: int, rows: int) -> list[Image]:
     return [image for image in images if image.start < start + rows and image.end > start]
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Record, frozen=True):
     """What a scheduler or a policy is told about a request."""
 
     index: int  # its id in batches and outputs, and its row in requests.csv
@@ -52,7 +55,7 @@ class Request:
     generated: int = 0  # output tokens at the time when this record was made
 
 
-class Chunk(NamedTuple):
+class Chunk(Record, frozen=True):
     """The rows that one request adds to a step: `rows` tokens after `start` cached ones."""
 
     request: int
@@ -76,7 +79,7 @@ class Limit(IntEnum):
     ENCODER_CACHE = 5
 
 
-class KvReceipt(NamedTuple):
+class KvReceipt(Record, frozen=True):
     """KV that another replica computed, to be copied into a request's blocks before the step runs."""
 
     request: int
@@ -84,7 +87,7 @@ class KvReceipt(NamedTuple):
     block_table: BlockTable
 
 
-class CohortRows(NamedTuple):
+class CohortRows(Record, frozen=True):
     """Decoders that a fast-forwarding scheduler advances together. They have no chunks, and a full draft each."""
 
     decoders: int
@@ -92,7 +95,7 @@ class CohortRows(NamedTuple):
     longest: int  # and the most that one reads, if the cost model needs it
 
 
-class Batch(NamedTuple):
+class Batch(Record, frozen=True):
     """One step's work. It holds all that a worker needs to know from the scheduler."""
 
     prefills: tuple[Chunk, ...] = ()
@@ -105,7 +108,7 @@ class Batch(NamedTuple):
     cohort: CohortRows | None = None
 
 
-class StepOutput(NamedTuple):
+class StepOutput(Record, frozen=True):
     """What a step produced, for each request that sampled. In timing mode every token id is 0."""
 
     tokens: Mapping[int, tuple[int, ...]]  # the accepted drafts and one more; they may run past `output_len`
@@ -113,7 +116,7 @@ class StepOutput(NamedTuple):
     unused_draft_rows: Mapping[int, int] = MappingProxyType({})  # scheduled ahead, and then left without a proposal
 
 
-class StepCost(NamedTuple):
+class StepCost(Record, frozen=True):
     """The time of each stage of a step, and the sizes that set it."""
 
     host_ns: int
@@ -127,7 +130,7 @@ class StepCost(NamedTuple):
     last_chunks: int  # prefill chunks that sample
 
 
-class Usage(NamedTuple):
+class Usage(Record, frozen=True):
     """What a scheduler says that it holds. The checks compare it with what its batches show."""
 
     slots: int
@@ -138,7 +141,7 @@ class Usage(NamedTuple):
     image_holders: tuple[int, ...] = ()  # requests that refer to the encoder cache
 
 
-class Departure(NamedTuple):
+class Departure(Record, frozen=True):
     """What a decoder did in the cohort, told when it leaves."""
 
     request: int
@@ -147,19 +150,19 @@ class Departure(NamedTuple):
     in_this_step: bool  # its last token came in this step, and not in the one before
 
 
-class CohortOutput(NamedTuple):
+class CohortOutput(Record, frozen=True):
     emitting: int  # decoders that gave tokens in each step; the others had already finished
     accepted: int  # drafts, in all
     departures: Sequence[Departure]
 
 
-class Step(NamedTuple):
+class Step(Record, frozen=True):
     """A finished step, or a run of fast-forwarded steps with one batch, as observers see it."""
 
     replica: int
     number: int
     batch: Batch
-    cost: StepCost  # of the first step
+    cost: StepCost  # of the first step, but its `prefill_attention_ns` is of all
     output: StepOutput
     cohort: CohortOutput | None
     usage: Usage  # before any finished request gave back its room

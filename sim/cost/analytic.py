@@ -7,6 +7,7 @@ sampling sequences), of attention, and of the vision tower. Times are integer na
 import functools
 import math
 from collections.abc import Sequence
+from math import floor
 from typing import NamedTuple
 
 import numpy as np
@@ -178,7 +179,7 @@ class AnalyticCost:
     def decode_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
         """Durations of steps in which `decoders` read `contexts` keys in all, and nothing else runs."""
         slope = self._steady_ns
-        return [fixed_ns + int(slope * context) for context in contexts]
+        return [fixed_ns + floor(slope * context) for context in contexts]
 
     def attention_ns(self, decoders: int, rows: int, context: int, prefills: Sequence[Chunk]) -> tuple[int, int]:
         """Attention for decoders, and for prefill chunks."""
@@ -192,7 +193,7 @@ class AnalyticCost:
             if self.windowed:
                 keys = self.reach(keys)
             prefill_ns += keys * (chunk.rows * self._prefill_pair_ns + self._kv_read_ns)
-        return int(slope * context), int(prefill_ns * self._prefill_layers)
+        return floor(slope * context), floor(prefill_ns * self._prefill_layers)
 
     def vision_ns(self, image_tokens: Sequence[int]) -> int:
         """One call of the tower on images of these sizes."""

@@ -1,7 +1,9 @@
 """The cost model as the engine sees it: from a batch to the time of each stage."""
 
+import functools
+
 from sim.core.protocols import SteadySteps
-from sim.core.records import Batch, StepCost
+from sim.core.records import Batch, Chunk, StepCost
 from sim.cost.analytic import AnalyticCost
 
 
@@ -10,10 +12,15 @@ class StepPricer:
         self._cost = cost
         self._full_rows = 1 + cost.deployment.draft_tokens
         self._step_host_ns = round(cost.coefficients.step_us * 1e3)
+        self._by_sizes = functools.lru_cache(8192)(self._without_attention)
 
     def price(self, batch: Batch) -> StepCost:
         cost = self._cost
-        decoders, context, longest = batch.cohort or (0, 0, 0)
+        decoders = context = longest = 0
+        if cohort := batch.cohort:
+            decoders = cohort.decoders
+            context = cohort.context
+            longest = cohort.longest
         decode_rows = decoders * self._full_rows
         for chunk in batch.decodes:
             reach = cost.reach(chunk.start) if cost.windowed else chunk.start
@@ -28,14 +35,14 @@ class StepPricer:
             prefill_rows += chunk.rows
             last_chunks += chunk.samples
 
-        by_tokens = cost.by_tokens(decode_rows + prefill_rows)
-        by_rows = cost.by_rows(decode_rows + last_chunks)
-        by_seqs = cost.by_seqs(decoders + last_chunks)
+        tokens = decode_rows + prefill_rows
+        host_ns, base_ns, draft_ns = self._by_sizes(tokens, decode_rows + last_chunks, decoders + last_chunks)
         decode_attention_ns, prefill_attention_ns = cost.attention_ns(decoders, decode_rows, context, batch.prefills)
-        total_ns = by_tokens.total + by_rows.total + by_seqs.total + decode_attention_ns + prefill_attention_ns
-        host_ns = self._step_host_ns + by_seqs.overhead
-        draft_ns = by_tokens.draft + by_seqs.draft + int(decode_attention_ns * cost.draft_attention_share)
-        base_ns = total_ns - host_ns - draft_ns
+        base_ns += decode_attention_ns + prefill_attention_ns
+        if cost.draft_attention_share:
+            draft_attention_ns = int(decode_attention_ns * cost.draft_attention_share)
+            base_ns -= draft_attention_ns
+            draft_ns += draft_attention_ns
         vision_ns = cost.vision_ns([image.tokens for image in batch.images]) if batch.images else 0
         return StepCost(
             host_ns,
@@ -49,16 +56,35 @@ class StepPricer:
             last_chunks,
         )
 
-    def price_repeats(self, batch: Batch, steps: SteadySteps) -> list[int]:
+    def _without_attention(self, tokens: int, sampled_rows: int, sampling_seqs: int) -> tuple[int, int, int]:
+        """The time of the host, the base and the draft."""
+        by_tokens = self._cost.by_tokens(tokens)
+        by_rows = self._cost.by_rows(sampled_rows)
+        by_seqs = self._cost.by_seqs(sampling_seqs)
+        host_ns = self._step_host_ns + by_seqs.overhead
+        draft_ns = by_tokens.draft + by_seqs.draft
+        return host_ns, by_tokens.total + by_rows.total + by_seqs.total - host_ns - draft_ns, draft_ns
+
+    def price_repeats(self, batch: Batch, steps: SteadySteps) -> tuple[list[int], list[int]]:
         assert batch.cohort
         cost = self._cost
         decoders = batch.cohort.decoders
         rows = decoders * self._full_rows
         contexts = steps.contexts
         if cost.skew:
-            contexts = [self._skewed(context, longest, decoders) for context, longest in zip(*steps)]
-        fixed_ns = cost.by_tokens(rows).total + cost.by_rows(rows).total + cost.by_seqs(decoders).total
-        return cost.decode_ns(fixed_ns, decoders, contexts)
+            contexts = [self._skewed(context, longest, decoders) for context, longest in zip(contexts, steps.longests)]
+        if not batch.prefills:
+            return cost.decode_ns(sum(self._by_sizes(rows, rows, decoders)), decoders, contexts), []
+        (chunk,) = batch.prefills
+        fixed_ns = sum(self._by_sizes(rows + chunk.rows, rows, decoders))
+        totals = []
+        prefill_parts = []
+        for context in contexts:
+            chunk = Chunk(chunk.request, chunk.slot, chunk.start + chunk.rows, chunk.rows, (), False)
+            decode_ns, prefill_ns = cost.attention_ns(decoders, rows, context, (chunk,))
+            totals.append(fixed_ns + decode_ns + prefill_ns)
+            prefill_parts.append(prefill_ns)
+        return totals, prefill_parts
 
     def _skewed(self, context: int, longest: int, decoders: int) -> int:
         return context + int(self._cost.skew * (longest * decoders - context))

@@ -38,7 +38,7 @@ class Arrivals:
             if free_since is not None:
                 if not free_since:
                     self._starved = True
-                    yield self._client_freed.get()
+                    yield self._client_freed.message
                     now = now_ns(self._env)
                 request.sent_ns = max(request.sent_ns, free_since[0])
             if request.reason:

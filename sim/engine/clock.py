@@ -4,10 +4,11 @@ Time is in integer nanoseconds. Each nanosecond is split into SimPy ticks, one f
 within an instant has a fixed order. That order makes fast-forwarding equal to stepping.
 """
 
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-from simpy import Environment, Event
+from simpy import Environment, Event, Timeout
 
 from sim.core import limits
 
@@ -23,27 +24,34 @@ def now_ns(env: Environment) -> int:
 
 def at(env: Environment, time_ns: int, phase: int) -> Event:
     """An event at that time and phase, or now if they have passed."""
-    return env.timeout(max(0, (time_ns << _PHASE_BITS) + phase - env.now))
+    delay = (time_ns << _PHASE_BITS) + phase - env.now
+    return Timeout(env, delay if delay > 0 else 0)
+
+
+def is_next(env: Environment, phase: int) -> bool:
+    """If true, nothing else happens before that phase of this instant, so waiting for it would change nothing."""
+    return env.peek() > env.now + phase
 
 
 class Mailbox:
     """Where one process waits for its messages. A message and its delay together cost a single event."""
 
-    def __init__(self, env: Environment, phase: int = STEP) -> None:
+    def __init__(self, env: Environment, phase: int = STEP, then: Sequence["Mailbox"] = ()) -> None:
+        """The processes that wait at `then` get each message too, in that order and from the same event."""
         self._env = env
         self._phase = phase
-        self._waiting = env.event()
-
-    def get(self) -> Event:
-        """To be yielded. The process must not wait for anything else while a message is on its way."""
-        self._waiting.callbacks.clear()
-        return self._waiting
+        self.message = env.event()  # to be yielded; the process must wait for nothing else when a message arrives
+        self.message.callbacks = deque(maxlen=1)  # type: ignore[assignment]  # it is never triggered, and reused
+        self._then = then
+        self._receivers: list[Callable[[Any], None]] = []
 
     def put(self, message: object, time_ns: int) -> Event:
         """Deliver to the waiting process at `time_ns`, or now if that has passed. Returns an event for `cancel`."""
+        if not self._receivers:
+            self._receivers = [resume for box in (self, *self._then) for resume in box.message.callbacks]
         delay = (time_ns << _PHASE_BITS) + self._phase - self._env.now
-        delivery = self._env.timeout(delay if delay > 0 else 0, message)
-        delivery.callbacks = self._waiting.callbacks.copy()
+        delivery = Timeout(self._env, delay if delay > 0 else 0, message)
+        delivery.callbacks += self._receivers
         return delivery
 
     @staticmethod

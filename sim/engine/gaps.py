@@ -1,6 +1,7 @@
 """Inter-token gaps, in memory that does not grow with their number."""
 
 import math
+from array import array
 from collections.abc import Sequence
 from operator import mul
 
@@ -19,23 +20,24 @@ class Gaps:
     def __init__(self) -> None:
         self.count = self.total = self.squares = 0
         self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
-        self._gaps_ns: list[int] = []  # not yet added up
-        self._counts: list[int] = []
+        self._gaps_ns = array("q")  # not yet added up
+        self._runs: list[int] = []  # for each run of those gaps, its length and then how many requests had each
 
     def add_one(self, gap_ns: int) -> None:
         self.add_steps((gap_ns,), 1)
 
     def add_steps(self, durations: Sequence[int], requests: int) -> None:
         """Each of these requests emitted at the end of each of these steps, and at the end of the step before."""
-        self._gaps_ns += durations
-        self._counts += [requests] * len(durations)
-        if len(self._counts) >= _FLUSH_GAPS:
+        self._gaps_ns.extend(durations)
+        self._runs += len(durations), requests
+        if len(self._gaps_ns) >= _FLUSH_GAPS:
             self.flush()
 
     def flush(self) -> None:
-        self.add(np.array(self._gaps_ns, np.int64), np.array(self._counts, np.int64))
-        self._gaps_ns = []
-        self._counts = []
+        lengths, requests = np.array(self._runs, np.int64).reshape(-1, 2).T
+        self.add(np.frombuffer(self._gaps_ns, np.int64), requests.repeat(lengths))
+        self._gaps_ns = array("q")
+        self._runs = []
 
     def add(self, gaps_ns: Ints, counts: Ints) -> None:
         # Squares overflow 64 bits, so they are summed by digits in base 2^16.

@@ -8,11 +8,11 @@ from simpy import Environment
 
 from sim.core import limits
 from sim.core.errors import InputError
-from sim.core.protocols import ArrivalObserver, BatchObserver, CanFastForward, CostModel, Executor, Observer, Scheduler
+from sim.core.protocols import BatchObserver, CanFastForward, CostModel, Executor, Observer, Scheduler
 from sim.core.records import Batch, Request
 from sim.core.settings import EngineSettings
 from sim.core.violations import EngineStopped, Halt, SchedulerOverdue, Violation, raised_at
-from sim.engine.clock import ADMISSION, Mailbox, Process, now_ns
+from sim.engine.clock import ADMISSION, Mailbox, Process, at, is_next, now_ns
 from sim.engine.flight import Flight
 from sim.engine.skipping import Skipper
 from sim.engine.stages import StageGraph
@@ -24,8 +24,7 @@ class Parts:
     cost_model: CostModel
     executor: Executor
     observers: Sequence[Observer]
-    arrival_observers: Sequence[ArrivalObserver] = ()  # those of `observers` that are told of each new request
-    batch_observers: Sequence[BatchObserver] = ()  # and those that see a batch before it runs
+    batch_observers: Sequence[BatchObserver] = ()  # those of `observers` that see a batch before it runs
     fast_forward: CanFastForward | None = None  # the scheduler again, if it has that ability
 
 
@@ -47,12 +46,16 @@ class Replica:
         self.on_finish = on_finish
         self.after_scheduling: Callable[[], None] | None = None
         self.steps = 0  # that have ended
+        self._now_ns = 0  # when admission was last woken
         self._last_end_ns = 0
         self._in_flight: deque[Flight] = deque()
         self._waking = False
 
-        self._wake = Mailbox(env, ADMISSION + index)
-        self._inboxes = [Mailbox(env) for _ in range(len(graph.names) + 1)]  # one for each stage, and the allocator's
+        self._phase = ADMISSION + index
+        self._wake = Mailbox(env, self._phase)
+        self._ended = Mailbox(env)
+        self._inboxes = [Mailbox(env) for _ in graph.names[:-1]]
+        self._inboxes.append(Mailbox(env, then=(self._ended, self._wake)))  # the last stage ends the step
         self._base = graph.names.index("base")
         self._vision = graph.names.index("vision") if "vision" in graph.names else self._base
         self._skipper = parts.fast_forward and Skipper(
@@ -75,41 +78,48 @@ class Replica:
 
     def _admission(self) -> Process:
         scheduler = self.parts.scheduler
+        in_flight = self._in_flight
         while True:
-            yield self._wake.get()
+            yield self._wake.message
+            if self.after_scheduling or not is_next(self.env, self._phase):
+                yield at(self.env, self._now_ns, self._phase)
             self._waking = False
-            while len(self._in_flight) < self.settings.depth and (batch := scheduler.schedule()):
+            while len(in_flight) < self.settings.depth and (batch := scheduler.schedule()):
                 for observer in self.parts.batch_observers:
-                    observer.on_schedule(self.steps + len(self._in_flight), batch, scheduler.usage())
+                    observer.on_schedule(self.steps + len(in_flight), batch, scheduler.usage())
                 self._launch(batch)
-            if self.after_scheduling:
+            if self.after_scheduling and len(in_flight) < self.settings.depth:
                 self.after_scheduling()
-            if self._skipper:
-                self._skipper.skip_ahead()
 
     def _launch(self, batch: Batch) -> None:
-        now = now_ns(self.env)
         cost = self.parts.cost_model.price(batch)
         previous_ends = self._in_flight[-1].ends if self._in_flight else self.graph.idle
-        flight = Flight(batch, cost, now, previous_ends, self.graph.ends(cost, now, previous_ends))
+        flight = Flight(batch, cost, self._now_ns, previous_ends, self.graph.ends(cost, self._now_ns, previous_ends))
         self._in_flight.append(flight)
+        if self.after_scheduling:
+            self.after_scheduling()
+        if self._skipper and not batch.decodes:
+            self._skipper.skip_ahead(self._now_ns)
         first = self._vision if batch.images else self._base
         flight.delivery = self._inboxes[first].put(flight, flight.ends[first])
 
     def _stage(self, place: int) -> Process:
         """A flight is delivered when its time in this stage is up. The stage does the work and passes it on."""
         name = self.graph.names[place]
-        following = min(place + 1, len(self.graph.names) - 1)
+        inbox, *later_inboxes = self._inboxes[place:]
         while True:
-            flight = yield self._inboxes[place].get()
+            flight = yield inbox.message
+            flight.delivery = None  # it refers back to the flight
             flight.output = self.parts.executor.run(name, flight.batch)
-            self._inboxes[place + 1].put(flight, flight.ends[following])
+            if later_inboxes:
+                later_inboxes[0].put(flight, flight.ends[place + 1])
 
     def _allocator(self) -> Process:
         """Gives each step's output to the scheduler, which settles tokens and blocks, and then to the observers."""
         scheduler = self.parts.scheduler
         while True:
-            flight = yield self._inboxes[-1].get()
+            flight = yield self._ended.message
+            self._waking = True
             self._in_flight.popleft()
             cohort = self._skipper.commit(flight) if self._skipper and flight.batch.cohort else None
             usage = scheduler.usage()
@@ -118,17 +128,16 @@ class Replica:
             for observer in self.parts.observers:
                 observer.on_step(step)
             self.steps += len(step.durations)
-            self._last_end_ns = step.end_ns
+            self._now_ns = self._last_end_ns = step.end_ns
             for request in flight.ended_requests:
                 self.parts.executor.finish(request)
             for request in finished:
                 self.on_finish(self, request)
-            self._schedule_at(step.end_ns)
 
     # What the rest of the simulation calls.
 
     def submit(self, request: Request) -> None:
-        for observer in self.parts.arrival_observers:
+        for observer in self.parts.batch_observers:
             observer.on_add(request.index)
         try:
             undisturbed = self._skipper and self._skipper.undisturbed_by(request)
@@ -140,10 +149,13 @@ class Replica:
 
     def notify(self) -> None:
         """Something changed. The scheduler looks now if the engine is idle, or else when a step next ends."""
-        if not self._in_flight:
-            self._schedule_at(now_ns(self.env))
-        elif self._skipper:
-            self._skipper.cut_short()
+        if self._in_flight:
+            if self._skipper:
+                self._skipper.cut_short()
+        elif not self._waking:
+            self._waking = True
+            self._now_ns = now_ns(self.env)
+            self._wake.put(None, self._now_ns)
 
     def forget(self, request: int) -> None:
         """Tell the executor that a request has ended, as soon as no step in flight can hold it."""
@@ -151,11 +163,6 @@ class Replica:
             self._in_flight[-1].ended_requests += (request,)
         else:
             self.parts.executor.finish(request)
-
-    def _schedule_at(self, time_ns: int) -> None:
-        if not self._waking:
-            self._waking = True
-            self._wake.put(None, time_ns)
 
     def _guarded(self, stage: str, process: Process) -> Process:
         try:

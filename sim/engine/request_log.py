@@ -16,10 +16,12 @@ class RequestLog:
     def on_step(self, step: Step) -> None:
         requests = self._requests
         end_ns = step.end_ns
-        for index in step.batch.preempted:
-            requests[index].preemptions += 1
-        for chunk in step.batch.prefills:
+        batch = step.batch
+        if batch.received or batch.preempted:
+            self._follow_moves(step)
+        for chunk in batch.prefills:
             request = requests[chunk.request]
+            request.running_on = step.replica
             if request.scheduled_ns == NOT_YET:
                 request.scheduled_ns = step.scheduled_ns
                 request.cached_tokens = chunk.start
@@ -29,7 +31,7 @@ class RequestLog:
                 request = requests[departure.request]
                 request.generated += departure.tokens
                 request.last_token_ns = end_ns if departure.in_this_step else self._previous_end_ns
-        for index, tokens in step.output.tokens.items():
+        for index in step.output.tokens:
             request = requests[index]
             if request.finished:  # this step was scheduled before that was known
                 continue
@@ -37,6 +39,13 @@ class RequestLog:
                 self._gaps.add_one(end_ns - request.last_token_ns)
             else:
                 request.first_token_ns = end_ns
-            request.generated += len(tokens)
+            request.generated += len(step.output.tokens[index])
             request.last_token_ns = end_ns
         self._previous_end_ns = end_ns
+
+    def _follow_moves(self, step: Step) -> None:
+        for receipt in step.batch.received:
+            self._requests[receipt.request].running_on = step.replica
+        for index in step.batch.preempted:
+            self._requests[index].preemptions += 1
+            self._requests[index].running_on = NOT_YET

@@ -1,9 +1,10 @@
-"""Lets one flight stand for a run of equal decode steps, so that the run costs the events of a single step."""
+"""Lets one flight stand for a run of equal steps, so that the run costs the events of a single step."""
 
 from bisect import bisect_left
 from collections import deque
 from itertools import accumulate
 
+from msgspec.structs import replace
 from simpy import Environment
 
 from sim.core.protocols import CanFastForward, CostModel
@@ -34,24 +35,21 @@ class Skipper:
         self._base = base
         self._start_ns = 0
         self._durations: list[int] = []  # of each step that the flights may come to stand for
+        self._prefill_attention_ns: list[int] = []  # in each of those but the first
 
-    def skip_ahead(self) -> None:
-        """Called after scheduling. Stretches the oldest flight over the passes that would repeat the newest."""
-        if len(self._in_flight) < self._depth:
-            return
-        newest = self._in_flight[-1]
-        for flight in self._in_flight:
-            batch = flight.batch
-            if batch.prefills or batch.decodes or batch.preempted or batch.received:
-                return
+    def skip_ahead(self, now: int) -> None:
+        """Stretch the oldest flight over the passes that would repeat the newest, which has no decode chunk."""
         oldest = self._in_flight[0]
-        if oldest.batch.limit != newest.batch.limit or oldest.cost.decoders != newest.cost.decoders:
+        newest = self._in_flight[-1]
+        batch = newest.batch
+        if len(batch.prefills) > 1 or batch.preempted or batch.received or not (batch.cohort and batch.cohort.decoders):
             return
-        steady = self._scheduler.steady_steps()
-        if not steady.contexts:
+        if self._depth > 1 and not _equal_decodes(oldest, newest):
             return
-        now = now_ns(self._env)
-        repeats = self._cost_model.price_repeats(newest.batch, steady)
+        steady = self._scheduler.steady_steps(batch)
+        if not steady:
+            return
+        repeats, self._prefill_attention_ns = self._cost_model.price_repeats(batch, steady)
         durations = [oldest.ends[-1] - now]
         if newest is not oldest:
             # Each step's host time must pass wholly during the step before, or the steps would not be equal.
@@ -66,7 +64,9 @@ class Skipper:
 
     def undisturbed_by(self, request: Request) -> bool:
         """Whether a run of steps is under way that this arrival need not end."""
-        return bool(self._in_flight and self._in_flight[0].durations) and self._scheduler.stays_steady(request)
+        if not self._in_flight or not self._in_flight[0].durations:
+            return False
+        return self._scheduler.stays_steady(self._in_flight[0].batch, request)
 
     def cut_short(self) -> None:
         """End the run, if there is one, with the step that is running now."""
@@ -76,7 +76,13 @@ class Skipper:
                 self._stretch(steps)
 
     def commit(self, flight: Flight) -> CohortOutput:
-        return self._scheduler.commit_cohort(len(flight.durations) if flight.durations else 1)
+        if not flight.durations:
+            return self._scheduler.commit_cohort(flight.batch, 1)
+        steps = len(flight.durations)
+        if flight.batch.prefills:
+            total_ns = flight.cost.prefill_attention_ns + sum(self._prefill_attention_ns[: steps - 1])
+            flight.cost = replace(flight.cost, prefill_attention_ns=total_ns)
+        return self._scheduler.commit_cohort(flight.batch, steps)
 
     def _stretch(self, steps: int) -> None:
         oldest = self._in_flight[0]
@@ -88,6 +94,24 @@ class Skipper:
 
     def _move_end(self, flight: Flight, end_ns: int) -> None:
         shift = end_ns - flight.ends[-1]
-        flight.ends = flight.ends[: self._base] + [end + shift for end in flight.ends[self._base :]]
-        self._base_inbox.cancel(flight.delivery)
-        flight.delivery = self._base_inbox.put(flight, flight.ends[self._base])
+        flight.ends = ends = flight.ends.copy()  # the step behind it keeps the old ones
+        for place in range(self._base, len(ends)):
+            ends[place] += shift
+        if flight.delivery:  # else it is still being launched
+            self._base_inbox.cancel(flight.delivery)
+            flight.delivery = self._base_inbox.put(flight, ends[self._base])
+
+
+def _equal_decodes(oldest: Flight, newest: Flight) -> bool:
+    """Whether two steps in flight hold the same cohort and nothing else."""
+    batch = oldest.batch
+    if (
+        oldest is newest
+        or newest.batch.prefills
+        or batch.prefills
+        or batch.decodes
+        or batch.preempted
+        or batch.received
+    ):
+        return False
+    return batch.limit == newest.batch.limit and oldest.cost.decoders == newest.cost.decoders

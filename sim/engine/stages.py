@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import networkx as nx
-
 from sim.core.records import StepCost
 
 HOST = "host"
@@ -18,63 +16,71 @@ class Wait(NamedTuple):
     ns: int
 
 
-def _dependencies(vision: bool, speculation: bool) -> "nx.DiGraph[str]":
-    """Within one step. A node names its processor, and the field of `StepCost` that holds its time."""
-    graph: nx.DiGraph[str] = nx.DiGraph()
-    graph.add_node(HOST, processor="CPU", time="host_ns")
-    graph.add_node("base", processor="GPU", time="base_ns")
-    graph.add_edge(HOST, "base", carries="the batch")
+class Stage(NamedTuple):
+    processor: str
+    time: str | None  # the field of `StepCost` that holds it
+    inputs: tuple[str, ...] = ()  # stages of the same step
+
+
+def _stages(vision: bool, speculation: bool) -> dict[str, Stage]:
+    stages = {HOST: Stage("CPU", "host_ns")}
+    stages["base"] = Stage("GPU", "base_ns", (HOST, "vision") if vision else (HOST,))
     if vision:
-        graph.add_node("vision", processor="GPU", time="vision_ns")
-        graph.add_edge(HOST, "vision", carries="pixels")
-        graph.add_edge("vision", "base", carries="image features")
+        stages["vision"] = Stage("GPU", "vision_ns", (HOST,))
     if speculation:
-        graph.add_node("verify", processor="GPU", time=None)  # priced with the base's head
-        graph.add_node("draft", processor="GPU", time="draft_ns")
-        graph.add_edge("base", "verify", carries="logits")
-        graph.add_edge("base", "draft", carries="hidden states")
-        graph.add_edge("verify", "draft", carries="emitted tokens")
-    return graph
+        stages["verify"] = Stage("GPU", None, ("base",))  # priced with the base's head
+        stages["draft"] = Stage("GPU", "draft_ns", ("base", "verify"))  # hidden states, and the emitted tokens
+    return stages
 
 
-class _Stage(NamedTuple):
-    time: int | None  # its place in a StepCost
-    waits_for: tuple[int, ...]  # stages of the same step
-    follows: int  # the stage of the step before that frees its processor
+def _direct_inputs(stages: dict[str, Stage]) -> dict[str, Sequence[str]]:
+    """The stages in an order in which they can run, each with the inputs that no other of its inputs waits for."""
+    if len(stages) <= 2:  # nothing to work out, and importing networkx is a tenth of a short run
+        return {name: stage.inputs for name, stage in stages.items()}
+    import networkx as nx
+
+    graph = nx.DiGraph((source, name) for name, stage in stages.items() for source in stage.inputs)
+    direct = nx.transitive_reduction(graph)
+    return {name: list(direct.predecessors(name)) for name in nx.topological_sort(graph)}
 
 
 class StageGraph:
     """A stage starts when its inputs are ready and its processor has finished the step before."""
 
-    def __init__(self, graph: "nx.DiGraph[str]") -> None:
-        self.names = list(nx.topological_sort(graph))
+    def __init__(self, stages: dict[str, Stage]) -> None:
+        inputs = _direct_inputs(stages)
+        self.names = list(inputs)
         self.idle = [0] * len(self.names)  # the ends of the step before the first
-        direct = nx.transitive_reduction(graph)
-        last_on = {graph.nodes[name]["processor"]: place for place, name in enumerate(self.names)}
-        self._stages = [
-            _Stage(
-                time=StepCost._fields.index(field) if (field := graph.nodes[name]["time"]) else None,
-                waits_for=tuple(map(self.names.index, direct.predecessors(name))),
-                follows=last_on[graph.nodes[name]["processor"]],
-            )
+        last_on = {stages[name].processor: place for place, name in enumerate(self.names)}
+        # For each stage: its time, the stages that it waits for, and the one that frees its processor.
+        self._plan = [
+            (stages[name].time, tuple(map(self.names.index, inputs[name])), last_on[stages[name].processor])
             for name in self.names
         ]
+        is_chain = all(waits_for == (place,) for place, (_, waits_for, _) in enumerate(self._plan[1:]))
+        self._chain = [time for time, _, _ in self._plan] if is_chain else []
 
     @classmethod
     def of(cls, vision: bool, speculation: bool) -> "StageGraph":
-        return cls(_dependencies(vision, speculation))
+        return cls(_stages(vision, speculation))
 
     def ends(self, cost: StepCost, scheduled_ns: int, previous_ends: Sequence[int]) -> list[int]:
         """When each stage of a step ends, in the order of `names`."""
         ends: list[int] = []
-        for time, waits_for, follows in self._stages:
+        if previous_ends is self.idle and self._chain:  # the usual case, in which times just add up
+            for time in self._chain:
+                if time:
+                    scheduled_ns += getattr(cost, time)
+                ends.append(scheduled_ns)
+            return ends
+        for time, waits_for, follows in self._plan:
             start = previous_ends[follows]
             if start < scheduled_ns:
                 start = scheduled_ns
             for stage in waits_for:
                 if start < ends[stage]:
                     start = ends[stage]
-            ends.append(start if time is None else start + cost[time])
+            ends.append(start if time is None else start + getattr(cost, time))
         return ends
 
     def critical_path(self, cost: StepCost, scheduled_ns: int, previous_ends: Sequence[int]) -> list[Wait]:
@@ -83,10 +89,10 @@ class StageGraph:
         path = []
         place: int | None = ends.index(max(ends))
         while place is not None:
-            stage = self._stages[place]
-            duration = 0 if stage.time is None else cost[stage.time]
+            time, waits_for, _ = self._plan[place]
+            duration = 0 if time is None else getattr(cost, time)
             start = ends[place] - duration
             path.append(Wait(self.names[place], duration))
-            place = next((earlier for earlier in stage.waits_for if ends[earlier] == start), None)
+            place = next((earlier for earlier in waits_for if ends[earlier] == start), None)
         path.append(Wait(EARLIER_STEP, start - scheduled_ns))
         return [wait for wait in reversed(path) if wait.ns]

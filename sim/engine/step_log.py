@@ -1,20 +1,21 @@
 """What a replica's steps add up to, in memory that does not grow with their number."""
 
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from sim.core.protocols import Ints
-from sim.core.records import Limit, Step, StepCost, images_in
+from sim.core.records import Limit, Step, images_in
 from sim.workload.progress import RequestProgress
 
-_FLUSH_STEPS = 8192
+_FLUSH_STEPS = 4096
 _SERIES_POINTS = 3000
 _SAMPLED_STEPS = 1000
 _COLUMNS = (
-    *StepCost._fields,
-    *("start_ns", "end_ns", "steps", "hidden_host_ns", "image_tokens", "rounds", "drafted", "accepted"),
+    *("start_ns", "end_ns", "steps", "hidden_host_ns", "vision_ns", "prefill_attention_ns"),
+    *("decoders", "decode_rows", "prefill_rows", "last_chunks", "prefills", "image_tokens"),
     *("preemptions", "limit", "running", "queue", "blocks"),
 )
 
@@ -24,9 +25,12 @@ PEAKS = ("end_ns", "prefill_tokens", "image_tokens", "decode_tokens", "draft_tok
 
 
 class StepLog:
-    def __init__(self, requests: Sequence[RequestProgress], draft_tokens: int, keep_every_step: bool) -> None:
+    def __init__(
+        self, requests: Sequence[RequestProgress], draft_tokens: int, has_images: bool, keep_every_step: bool
+    ) -> None:
         self._requests = requests
         self._k = draft_tokens
+        self._has_images = has_images
         self._keep_all = keep_every_step
         self.steps = self.mixed_steps = self.preemptions = self.drafted = 0
         self.peak_prefills = self.peak_decoders = self.peak_blocks = 0
@@ -40,42 +44,48 @@ class StepLog:
         self.sample: list[Step] = []
         self.thinned = False
         self._series = np.zeros((len(SUMMED) + len(PEAKS), 0), np.int64)
-        self._rows: list[int] = []  # not yet added up; `_COLUMNS` for each
+        self._rows: list[int] = []  # not yet added up; `_COLUMNS` for each step
+        self._draft_counts: list[tuple[int, int, int]] = []  # for each of those
         self._recorded = 0
         self._stride = 1
 
     def on_step(self, step: Step) -> None:
         batch = step.batch
-        steps = len(step.durations)
-        image_tokens = 0
-        for chunk in batch.prefills:
-            if images := self._requests[chunk.request].spec.images:
-                for image in images_in(images, chunk.start, chunk.rows):
-                    image_tokens += min(image.end, chunk.start + chunk.rows) - max(image.start, chunk.start)
-        if len(batch.prefills) > self.peak_prefills:
-            self.peak_prefills = len(batch.prefills)
-        rounds, drafted, accepted = self._count_drafts(step) if self._k else (step.cost.decoders * steps, 0, 0)
-        self._rows += step.cost
+        cost = step.cost
+        usage = step.usage
         self._rows += (
             step.start_ns,
             step.end_ns,
-            steps,
+            len(step.durations),
             step.hidden_host_ns,
-            image_tokens,
-            rounds,
-            drafted,
-            accepted,
+            cost.vision_ns,
+            cost.prefill_attention_ns,
+            cost.decoders,
+            cost.decode_rows,
+            cost.prefill_rows,
+            cost.last_chunks,
+            len(batch.prefills),
+            self._image_tokens(step) if self._has_images else 0,
             len(batch.preempted),
             batch.limit,
-            step.usage.slots,
-            step.usage.waiting,
-            step.usage.blocks,
+            usage.slots,
+            usage.waiting,
+            usage.blocks,
         )
+        if self._k:
+            self._draft_counts.append(self._count_drafts(step))
         if self._recorded % self._stride == 0:
             self._keep(step)
         self._recorded += 1
         if self._recorded % _FLUSH_STEPS == 0:
             self.flush()
+
+    def _image_tokens(self, step: Step) -> int:
+        tokens = 0
+        for chunk in step.batch.prefills:
+            for image in images_in(self._requests[chunk.request].spec.images, chunk.start, chunk.rows):
+                tokens += min(image.end, chunk.start + chunk.rows) - max(image.start, chunk.start)
+        return tokens
 
     def _count_drafts(self, step: Step) -> tuple[int, int, int]:
         """Decode rounds, drafted tokens and accepted ones. A round that follows its request's end is not counted."""
@@ -106,9 +116,13 @@ class StepLog:
     def flush(self) -> None:
         if not self._rows:
             return
-        table = np.fromiter(self._rows, np.int64, len(self._rows)).reshape(-1, len(_COLUMNS))
-        self._rows = []
+        table = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, len(_COLUMNS))
         column = dict(zip(_COLUMNS, table.T))
+        none = np.zeros(len(table), np.int64)
+        counts = np.array(self._draft_counts).T if self._k else (column["decoders"] * column["steps"], none, none)
+        column.update(zip(("rounds", "drafted", "accepted"), counts))
+        self._rows = []
+        self._draft_counts = []
         column["busy_ns"] = column["end_ns"] - column["start_ns"]
         column["output_tokens"] = column["rounds"] + column["accepted"] + column["last_chunks"]
         column["prefill_tokens"] = column["prefill_rows"] - column["image_tokens"]
@@ -123,9 +137,10 @@ class StepLog:
         steps = column["steps"]
         decoders = column["decoders"]
         self.steps += int(steps.sum())
-        self.mixed_steps += int(((column["prefill_rows"] > 0) & (decoders > 0)).sum())
+        self.mixed_steps += int(steps[(column["prefill_rows"] > 0) & (decoders > 0)].sum())
         self.preemptions += int(column["preemptions"].sum())
         self.drafted += int(column["drafted"].sum())
+        self.peak_prefills = max(self.peak_prefills, int(column["prefills"].max()))
         self.peak_decoders = max(self.peak_decoders, int(decoders.max()))
         self.peak_blocks = max(self.peak_blocks, int(column["blocks"].max()))
         self.busy_ns += int(column["busy_ns"].sum())

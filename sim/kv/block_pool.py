@@ -52,5 +52,5 @@ class BlockPool:
 
     def _allocation(self, request: Request) -> Allocation:
         if request.index not in self._allocations:
-            self._allocations[request.index] = self._pool.new_allocation(request)
+            self._allocations[request.index] = Allocation(request)
         return self._allocations[request.index]

@@ -34,10 +34,12 @@ class BlockIds:
 class Allocation:
     """The blocks that one request holds."""
 
-    __slots__ = ("num_blocks", "num_shared_blocks", "prefix", "table", "tip")
+    __slots__ = ("may_be_hit", "num_blocks", "num_shared_blocks", "prefix", "request", "table", "tip")
 
-    def __init__(self, prefix: Prefix) -> None:
-        self.prefix = prefix
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.prefix: Prefix | None = None  # made when the cache first needs it
+        self.may_be_hit = True  # false once a request that shares nothing has finished
         self.num_blocks = 0
         self.num_shared_blocks = 0  # leading blocks that belong to the prefix cache
         self.table: BlockTable = ()  # empty where the pool does not number its blocks
@@ -48,6 +50,7 @@ class KvPool:
     def __init__(self, config: SchedulerConfig, key_lookahead: int, numbered: bool) -> None:
         """A block's prefix key covers the `key_lookahead` tokens after it too."""
         self.config = config
+        self._num_blocks = config.num_blocks
         self.available = config.num_blocks  # free, or cached and idle
         self.block_size = config.block_size
         self._lookahead = key_lookahead
@@ -57,16 +60,18 @@ class KvPool:
     @property
     def used(self) -> int:
         """By the count or by the free list, whichever has lost more."""
-        counted = self.config.num_blocks - self.available
+        counted = self._num_blocks - self.available
         return max(counted, self._ids.taken - self._cache.idle_blocks) if self._ids else counted
 
-    def new_allocation(self, request: Request) -> Allocation:
-        return Allocation(Prefix(request, self.block_size, self._lookahead))
+    def _prefix(self, allocation: Allocation) -> Prefix:
+        if allocation.prefix is None:
+            allocation.prefix = Prefix(allocation.request, self.block_size, self._lookahead)
+        return allocation.prefix
 
     def match(self, allocation: Allocation, limit: int) -> tuple[int, int]:
         """Leading blocks that are cached, up to `limit`, and how many of them count as available."""
         self._evict()
-        return self._cache.match(allocation.prefix, limit)
+        return self._cache.match(self._prefix(allocation), limit)
 
     def attach(self, allocation: Allocation, hit: int) -> None:
         """Start an empty allocation with the `hit` blocks that `match` has just found."""
@@ -100,16 +105,19 @@ class KvPool:
             self._free(known - first, table[first:known])
             allocation.table = table[:first] + cached_ids + table[known:]
         if known < full:
-            allocation.tip = self._cache.extend(allocation.tip, allocation.prefix, full, table[known:full])
+            allocation.tip = self._cache.extend(allocation.tip, self._prefix(allocation), full, table[known:full])
             allocation.num_shared_blocks = full
 
     def release(self, allocation: Allocation, computed: int) -> None:
         """Take back all its blocks. Those that `computed` tokens fill stay cached until they are evicted."""
-        self._evict()
-        self.publish(allocation, computed)
-        idle_before = self._cache.idle_blocks
-        self._cache.unpin(allocation.tip)
-        self.available += self._cache.idle_blocks - idle_before
+        # Useless blocks that would be the first to be evicted are as good as free, unless their ids matter.
+        if allocation.may_be_hit or self._cache.idle_blocks or self._ids:
+            self._evict()
+            self.publish(allocation, computed)
+        if allocation.tip:
+            idle_before = self._cache.idle_blocks
+            self._cache.unpin(allocation.tip)
+            self.available += self._cache.idle_blocks - idle_before
         shared = allocation.num_shared_blocks
         self._free(allocation.num_blocks - shared, allocation.table[shared:])
         allocation.num_blocks = allocation.num_shared_blocks = 0
@@ -118,7 +126,7 @@ class KvPool:
 
     def _pin(self, allocation: Allocation, limit: int) -> BlockTable:
         idle_before = self._cache.idle_blocks
-        allocation.tip, ids = self._cache.pin(allocation.tip, allocation.prefix, limit)
+        allocation.tip, ids = self._cache.pin(allocation.tip, self._prefix(allocation), limit)
         self.available -= idle_before - self._cache.idle_blocks
         allocation.num_shared_blocks = allocation.tip.end if allocation.tip else 0
         return ids

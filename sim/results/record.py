@@ -1,15 +1,17 @@
 """`record.json`: the steps and the checks' evidence, for the dashboard and `explain`."""
 
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
-from sim.assembly.numeric_run import NumericRun
 from sim.assembly.simulation import Simulation
 from sim.checks.blame import Blame, blame
 from sim.core.evidence import Forward
 from sim.core.records import Step
 from sim.engine.stages import StageGraph, Wait
 from sim.results.summary import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from sim.assembly.numeric_run import NumericRun
 
 PieceRow = tuple[int, int, int, int, int | None]
 """A request, 1 for a prefill, its start, its rows, and the place of its table in `block_tables`."""
@@ -109,7 +111,7 @@ def _recorded(
     return recorded
 
 
-def _checks(numeric: NumericRun) -> list[RecordedCheck]:
+def _checks(numeric: "NumericRun") -> list[RecordedCheck]:
     def around(tokens: list[int], at: int) -> list[str]:
         return [numeric.model.decode(part) for part in (tokens[:at], tokens[at : at + 1], tokens[at + 1 :])]
 

@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 from itertools import pairwise
-from typing import Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 import numpy as np
 
 from sim.assembly.setup import Standing
 from sim.assembly.simulation import Simulation
-from sim.checks.checker import Correctness
 from sim.checks.findings import LISTED_FINDINGS, ListedFinding, first_of_each
 from sim.core.records import Limit
 from sim.core.settings import Role
@@ -17,6 +16,9 @@ from sim.cost.analytic import Price
 from sim.engine.gaps import Gaps
 from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, Statistics, statistics
+
+if TYPE_CHECKING:
+    from sim.checks.checker import Correctness
 
 FORMAT_VERSION = 1
 
@@ -107,7 +109,7 @@ class Summary(LatencyFigures, Acceptance):
     notes: list[str]
     replicas: list[ReplicaSummary]  # empty if there is only one
     engine_findings: list[ListedFinding]  # in timing mode
-    correctness: Correctness | None  # in numeric mode
+    correctness: "Correctness | None"  # in numeric mode
 
 
 def summarise(run: Simulation, latencies: Latencies) -> Summary:

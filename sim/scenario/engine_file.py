@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sim.core.errors import InputError, log
 from sim.io import files
+from sim.io.documents import Document
 from sim.scenario.launch_line import is_launch_line, parse_launch_line
 from sim.scenario.loading import given_keys, validated
 from sim.scenario.schema import Engine, Speculation
@@ -53,7 +54,7 @@ def read_engine(engine: Engine) -> EngineFile:
     source = "engine.file" if pasted else engine.file
     settings = _from_launch_line(engine.file, source, Path()) if pasted else _from_file(Path(engine.file))
     model = settings.pop("model", None)
-    own: dict[str, Any] = given_keys(engine) | {"file": None}
+    own: Document = given_keys(engine) | {"file": None}
     scheduler = own.get("scheduler") or settings.get("scheduler", "fastdeploy")
     if "speculative_config" in settings:
         settings["speculative_config"] = theirs = _speculation(settings, source)
@@ -71,7 +72,7 @@ def read_engine(engine: Engine) -> EngineFile:
     return EngineFile(result, model if isinstance(model, str) else None, list(unused))
 
 
-def _report(unused: dict[str, Any], scheduler: str, source: str) -> None:
+def _report(unused: Document, scheduler: str, source: str) -> None:
     def harmless(name: str, value: Any) -> bool:
         if scheduler == "fastdeploy" and name in _FASTDEPLOY_V1_IGNORES:
             return True
@@ -89,7 +90,7 @@ def _report(unused: dict[str, Any], scheduler: str, source: str) -> None:
         log.warning(f"{source}: not modelled, so the real engine may differ: {', '.join(unmodelled)}.{hint}")
 
 
-def _speculation(settings: dict[str, Any], source: str) -> dict[str, Any] | None:
+def _speculation(settings: Document, source: str) -> Document | None:
     """The speculative keys that we model. The others join `settings`, to be reported."""
     config = settings["speculative_config"]
     if isinstance(config, str):
@@ -112,7 +113,7 @@ def _speculation(settings: dict[str, Any], source: str) -> dict[str, Any] | None
     return known if known.get("method", "mtp") is not None else None
 
 
-def _normalised(settings: dict[Any, Any]) -> dict[str, Any]:
+def _normalised(settings: dict[Any, Any]) -> Document:
     result = {}
     for spelling, value in settings.items():
         name = str(spelling).lstrip("-").replace("-", "_").lower()
@@ -126,7 +127,7 @@ def _normalised(settings: dict[Any, Any]) -> dict[str, Any]:
     return result
 
 
-def _from_file(path: Path) -> dict[str, Any]:
+def _from_file(path: Path) -> Document:
     text = files.read_text(path)
     code = re.sub(r"(?m)(^|\s)#.*$", "", text).strip()
     if not code:
@@ -137,7 +138,7 @@ def _from_file(path: Path) -> dict[str, Any]:
     return _normalised(files.read_mapping(path))
 
 
-def _from_launch_line(line: str, source: str, folder: Path) -> dict[str, Any]:
+def _from_launch_line(line: str, source: str, folder: Path) -> Document:
     settings = _normalised(parse_launch_line(line, source))
     for name in [name for name in settings if name not in FILE_KEYS and len(name) >= _SHORTEST_FLAG]:
         if len(whole := [key for key in FILE_KEYS if key.startswith(name)]) == 1:  # as argparse allows

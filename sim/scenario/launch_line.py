@@ -6,6 +6,7 @@ from typing import Any
 
 from sim.core.errors import InputError, log
 from sim.io import files
+from sim.io.documents import Document
 
 _PROGRAM = re.compile(r"(?:.*/)?(vllm|fastdeploy)(\.entrypoints.*|-openai.*|-(cuda|xpu).*|:.*|)")
 
@@ -14,7 +15,7 @@ def is_launch_line(text: str) -> bool:
     return bool(re.search(r"(^|\s)--|\bvllm\s+serve\b|\bpython[\d.]*\s+-m\s", text))
 
 
-def parse_launch_line(line: str, source: str) -> dict[str, Any]:
+def parse_launch_line(line: str, source: str) -> Document:
     """Flags and environment variables as they are spelt, with `scheduler` and `model` if the command shows them."""
     try:
         words = shlex.split(re.sub(r"\\\s", " ", line), comments=True)
@@ -24,7 +25,7 @@ def parse_launch_line(line: str, source: str) -> dict[str, Any]:
         log.warning(f"{source}: SGLang is not modelled. Only the flags that it shares with vLLM or FastDeploy apply.")
     flags: dict[str, list[str]] = {}
     values: list[str] = []
-    settings: dict[str, Any] = {}
+    settings: Document = {}
     for before, word in zip(["", *words], words):
         if re.match(r"--?[a-zA-Z]|[A-Z][A-Z0-9_]*=", word):
             name, equals, value = word.partition("=")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from sim.core.errors import InputError, brief, log, suggest
 from sim.io import files
+from sim.io.documents import Document, Overrides, UserMapping
 from sim.scenario.launch_line import is_launch_line
 from sim.scenario.schema import Engine, Scenario
 
@@ -22,9 +23,9 @@ NAME_OR_PATH_KEYS = ("model", "hardware", "numerics.model")
 CODE_KEYS = ("numerics.attention", "engine.scheduler_cls", "engine.policy")
 
 
-def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
+def load(path: str | os.PathLike[str] | None = None, overrides: UserMapping | None = None) -> Scenario:
     """Read a YAML, JSON or TOML scenario. `overrides` maps dotted keys to values, each of which replaces the old."""
-    data: dict[str, Any] = {}
+    data: Document = {}
     if path is not None:
         file = Path(path)
         file = file / "scenario.yaml" if (file / "scenario.yaml").is_file() else file
@@ -39,16 +40,16 @@ def load(path: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any
     return build(data, overrides or {}, str(path or "scenario"))
 
 
-def from_mapping(data: Mapping[str, Any]) -> Scenario:
+def from_mapping(data: UserMapping) -> Scenario:
     return build(_anchored("", dict(data), Path()), {}, "scenario")
 
 
-def override(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
+def override(scenario: Scenario, overrides: UserMapping) -> Scenario:
     """A copy of `scenario` with dotted keys set. Relative paths start at the working folder."""
     return build(given_keys(scenario), overrides, "scenario")
 
 
-def given_keys(section: BaseModel) -> dict[str, Any]:
+def given_keys(section: BaseModel) -> Document:
     """The keys that were set, at any depth. Unset ones must stay so: they follow the engine or its file."""
     given = {}
     for name, value in section:
@@ -60,7 +61,7 @@ def given_keys(section: BaseModel) -> dict[str, Any]:
     return given
 
 
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+def parse_assignments(assignments: list[str]) -> Overrides:
     """The arguments of `--set`, with values read as YAML."""
     overrides = {}
     for assignment in assignments:
@@ -117,7 +118,7 @@ def inner_model(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(inner_model, typing.get_args(annotation))), None)
 
 
-def build(data: dict[str, Any], overrides: Mapping[str, Any], source: str, setter: str = "--set") -> Scenario:
+def build(data: Document, overrides: UserMapping, source: str, setter: str = "--set") -> Scenario:
     """`source` and `setter` say, in messages, where `data` and `overrides` came from."""
     if not isinstance(overrides, Mapping):
         raise InputError(
@@ -129,7 +130,7 @@ def build(data: dict[str, Any], overrides: Mapping[str, Any], source: str, sette
     return validated(Scenario, data, source, dict.fromkeys(overrides, setter))
 
 
-def _assign(data: dict[str, Any], dotted: str, value: Any) -> None:
+def _assign(data: Document, dotted: str, value: Any) -> None:
     *parents, last = _split(dotted)
     for name in parents:
         if isinstance(text := data.get(name), str) and name == "speculative_config":
@@ -185,7 +186,7 @@ def validated(model: type[M], data: Any, source: str, setters: Mapping[str, str]
         raise InputError("\n".join(list(problems.values())[:5])) from None
 
 
-def _describe(root: type[BaseModel], error: Mapping[str, Any]) -> tuple[str, str]:
+def _describe(root: type[BaseModel], error: UserMapping) -> tuple[str, str]:
     names: list[str] = []
     model: type[BaseModel] | None = root
     siblings: list[str] = []

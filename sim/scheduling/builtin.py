@@ -18,12 +18,16 @@ from sim.core.records import (
     images_in,
 )
 from sim.core.settings import EngineSettings
+from sim.kv.pool import Allocation
 from sim.scheduling.parts import SchedulerParts
 from sim.scheduling.policy import QueueKey, Victim, new_queue
 from sim.scheduling.rules import rules_for
 from sim.scheduling.state import NEVER, NO_SLOT, RequestState
 
 _LONE_PREEMPTIONS = 4  # in a row, after which a request can never advance
+_NO_LIMIT = Limit.NONE  # looking up an enum's member is slow, and most passes need one of these
+_BUDGET = Limit.BUDGET
+_SLOTS = Limit.SLOTS
 
 
 class Ordering(NamedTuple):
@@ -63,10 +67,10 @@ class BuiltinScheduler:
         self._prefills: tuple[Chunk, ...] = ()
         self._decodes: list[Chunk] = []
         self._image_prefills = 0
-        self._limit = Limit.NONE
+        self._limit = _NO_LIMIT
 
     def add(self, request: Request) -> None:
-        state = RequestState(request, self._settings.tokens_to_generate(request.output_len))
+        state = RequestState(request, self._settings.tokens_to_generate(request.output_len), Allocation(request))
         self._states[request.index] = state
         self._arrived.append(state)
         if request.images:
@@ -75,7 +79,7 @@ class BuiltinScheduler:
     def usage(self) -> Usage:
         slots = self._settings.max_num_seqs - len(self._free_slots)
         waiting = len(self._arrived) + len(self._waiting)
-        image_holders = tuple(self._encoder.holds)
+        image_holders = tuple(self._encoder.holds) if self._encoder.holds else ()
         return Usage(slots, waiting, self._pool.used, len(self._transfers), self._transfer_blocks, image_holders)
 
     def schedule(self) -> Batch | None:
@@ -86,7 +90,7 @@ class BuiltinScheduler:
             self._prefills = ()
             self._decodes = []
             self._image_prefills = 0
-            self._limit = Limit.NONE
+            self._limit = _NO_LIMIT
             if self._arrived:
                 self._take_in()
             cohort = self._serve_running()
@@ -106,7 +110,7 @@ class BuiltinScheduler:
     def _close_batch(self, cohort: CohortRows | None) -> Batch:
         limit = self._limit
         if self._arrived and not limit:
-            limit = Limit.PREFILL_LIMIT if self._free_slots else Limit.SLOTS
+            limit = Limit.PREFILL_LIMIT if self._free_slots else _SLOTS
         images: tuple[Image, ...] = ()
         evicted_images: tuple[int, ...] = ()
         if self._image_prefills:
@@ -121,13 +125,20 @@ class BuiltinScheduler:
     def _images_of(self, chunk: Chunk) -> list[Image]:
         return images_in(self._states[chunk.request].request.images, chunk.start, chunk.rows)
 
+    def _intake(self) -> int:
+        return self._rules.intake(len(self._free_slots), len(self._waiting), self._running)
+
     def _take_in(self) -> None:
-        count = self._rules.intake(len(self._free_slots), len(self._waiting), self._running)
+        count = self._intake()
         while count and self._arrived:
             self._waiting.append(self._arrived.popleft())
             count -= 1
 
     def _serve_running(self) -> CohortRows | None:
+        self._walk()
+        return None
+
+    def _walk(self) -> None:
         """Give each running request its chunk, until the budget or the blocks run out."""
         for state in tuple(self._running):
             if state.slot == NO_SLOT:  # preempted earlier in this pass
@@ -136,11 +147,10 @@ class BuiltinScheduler:
             if decoding and state.in_flight and state.generated + 1 == state.target:  # its last token is in flight
                 continue
             if self._budget <= 0:
-                self._limit = Limit.BUDGET
+                self._limit = _BUDGET
                 break
             if not (self._serve_decoder(state) if decoding else self._serve_prefill(state)):
                 break
-        return None
 
     def _serve_decoder(self, state: RequestState) -> bool:
         start = state.scheduled
@@ -197,7 +207,7 @@ class BuiltinScheduler:
         if samples:
             state.sampled_in = self._batches
         elif self._budget <= 0:
-            self._limit = Limit.BUDGET
+            self._limit = _BUDGET
         if state.request.images and self._images_of(chunk):
             self._image_prefills += 1
 
@@ -255,10 +265,10 @@ class BuiltinScheduler:
     def _admit(self) -> None:
         while self._waiting:
             if not self._free_slots:
-                self._limit = Limit.SLOTS
+                self._limit = _SLOTS
                 return
             if self._budget <= 0:
-                self._limit = Limit.BUDGET
+                self._limit = _BUDGET
                 return
             if not self._admit_head(self._waiting[0]):
                 return
@@ -269,8 +279,6 @@ class BuiltinScheduler:
         if state.in_flight:  # preempted, and how much it must recompute is not known yet
             self._limit = Limit.KV
             return False
-        if not hasattr(state, "allocation"):
-            state.allocation = pool.new_allocation(state.request)
         state.prefill_end = state.request.input_len + state.generated
         hit = revived = 0
         if state.request.content or state.preempted:
@@ -360,6 +368,7 @@ class BuiltinScheduler:
         if state.target < state.request.output_len:  # its KV has yet to cross to a decode replica
             self._hold_for_transfer(state)
         else:
+            state.allocation.may_be_hit = bool(state.request.content)
             self._pool.release(state.allocation, state.computed)
 
     def _vacate(self, state: RequestState) -> None:
@@ -376,9 +385,8 @@ class BuiltinScheduler:
         blocks = self._reservation(request)
         if self._waiting or not self._free_slots or blocks > self._pool.available:
             return False
-        state = RequestState(request, request.output_len)
+        state = RequestState(request, request.output_len, Allocation(request))
         state.slot = heapq.heappop(self._free_slots)
-        state.allocation = self._pool.new_allocation(request)
         self._pool.grow(state.allocation, blocks)
         self._hold_for_transfer(state)
         return True

@@ -7,10 +7,11 @@ steps, which bounds memory. The cohort decides nothing: `fast_forward.py` says w
 
 import heapq
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
+from msgspec import Struct
 
 from sim.core.protocols import AttentionCost, Forecast, Ints, SteadySteps
 from sim.core.records import CohortOutput, CohortRows, Departure
@@ -22,8 +23,7 @@ _LONGEST_RUN = 256  # steps priced ahead, which an arrival may make wasted work
 _NO_DRAFTS = np.zeros(0, np.int64)
 
 
-@dataclass(slots=True, eq=False)
-class Member:
+class Member(Struct, gc=False):
     """A decoder's rounds from ledger step `first` on. Its state is brought up to date only when it leaves."""
 
     state: RequestState
@@ -32,8 +32,8 @@ class Member:
     generated: int  # before its first round
     first_round: int
     held: int  # blocks, before its first round
-    contexts: Ints  # for each round that it is scheduled in; the last one may be wasted
-    blocks: Ints  # held in each of those rounds
+    starts: Ints  # for each round that it is scheduled in; the last one may be wasted
+    contexts: Ints  # keys that it reads in each of those rounds
     accepted: Ints  # in each round that counts; empty without speculation
 
     def tokens(self, rounds: int) -> int:
@@ -42,13 +42,14 @@ class Member:
         return min(rounds + drafts, self.state.target - self.generated)
 
     def runs_in(self, step: int) -> bool:
-        return step - self.first < len(self.blocks)
+        return step - self.first < len(self.starts)
 
 
 class Cohort:
     def __init__(self, rules: Rules, forecast: Forecast, cost: AttentionCost) -> None:
         self.members: dict[int, Member] = {}  # by request, in order of admission
-        self.scheduled = 0  # ledger steps
+        self.ledger_steps = LEDGER_STEPS
+        self.scheduled = 0  # of those
         self._committed = 0
         self._rules = rules
         self._forecast = forecast
@@ -59,6 +60,7 @@ class Cohort:
         self._finish_steps: list[int] = []  # a heap of its keys
         self._emitting: list[int] = []  # for each step in flight
         self._departures: list[Departure] = []
+        self._positions = np.arange(0)  # a slice of it is quicker to make than a new range
         self._ledger = np.zeros((4, LEDGER_STEPS + 1), np.int64)
         self._context, self._new_blocks, self._accepted, self._longest = self._ledger
         self._context_at = self._context.data  # a memoryview is quicker for single items
@@ -86,21 +88,20 @@ class Cohort:
             self._accepted[first : first + rounds] += accepted
         else:
             accepted = _NO_DRAFTS
-            starts = np.arange(state.scheduled, state.scheduled + rounds)
+            end = state.scheduled + rounds
+            if end > len(self._positions):
+                self._positions = np.arange(2 * end)
+            starts = self._positions[state.scheduled : end]
             finishes = rounds == left
         held = state.allocation.num_blocks
-        blocks = self._rules.decode_blocks(held, starts)
-        if blocks.item(0) < held:
-            np.maximum(blocks, held, out=blocks)
         contexts = self._cost.reach(starts) if self._cost.windowed else starts
         last = first + rounds - 1 if finishes else LEDGER_STEPS
-        member = Member(state, first, last, generated, first_round, held, contexts, blocks, accepted)
+        member = Member(state, first, last, generated, first_round, held, starts, contexts, accepted)
         self.members[state.index] = member
 
-        end = first + len(starts)
-        self._context[first:end] += contexts
-        self._new_blocks[first + 1 : end] += blocks[1:] - blocks[:-1]
-        self._new_blocks_at[first] += blocks.item(0) - held
+        totals = self._context[first : first + len(starts)]
+        totals += contexts
+        self._enter_blocks(member, first, 1)
         if self._cost.skew:
             self._raise_longest(member)
         if last not in self._finishing:
@@ -108,6 +109,33 @@ class Cohort:
             heapq.heappush(self._finish_steps, last)
         self._finishing[last][state.index] = member
         return True
+
+    def blocks_in(self, member: Member, rounds: int) -> int:
+        """What a member holds in the last of its first `rounds`."""
+        if not rounds:
+            return member.held
+        starts = member.starts
+        wanted = self._rules.decode_blocks(member.held, starts.item(rounds - 1 if rounds < len(starts) else -1))
+        return wanted if wanted > member.held else member.held
+
+    def _enter_blocks(self, member: Member, step: int, sign: int) -> None:
+        """Add to the ledger the blocks that a member takes from `step` on, or with a sign of -1 subtract them."""
+        rules = self._rules
+        done = step - member.first
+        end = member.first + len(member.starts)
+        if step >= end:
+            return
+        blocks = self.blocks_in(member, done + 1)
+        self._new_blocks_at[step] += sign * (blocks - (self.blocks_in(member, done) if done else member.held))
+        if self._k:
+            held = np.maximum(rules.decode_blocks(member.held, member.starts[done:]), blocks)
+            self._new_blocks[step + 1 : end] += sign * (held[1:] - held[:-1])
+        else:  # it moves one position a step, so it takes blocks at even intervals
+            runs_short = step + blocks * rules.block_size - rules.headroom - member.starts.item(done) + 1
+            new_blocks = self._new_blocks_at
+            stride = sign * rules.stride
+            for later in range(runs_short, end, rules.stride * rules.block_size):
+                new_blocks[later] += stride
 
     def _speculative_rounds(
         self, state: RequestState, generated: int, first_round: int, most_rounds: int
@@ -143,10 +171,10 @@ class Cohort:
         now = self.scheduled
         done = now - member.first
         self.settle_blocks(member, done + paid)
-        end = member.first + len(member.blocks)
-        self._context[now:end] -= member.contexts[done:]
-        self._new_blocks[now:end] -= np.diff(member.blocks, prepend=member.held)[done:]
-        self._accepted[now : member.first + len(member.accepted)] -= member.accepted[done:]
+        self._context[now : member.first + len(member.starts)] -= member.contexts[done:]
+        self._enter_blocks(member, now, -1)
+        if self._k:
+            self._accepted[now : member.first + len(member.accepted)] -= member.accepted[done:]
         if not done:
             return 0
 
@@ -168,12 +196,11 @@ class Cohort:
             for member in self.members.values():
                 self._raise_longest(member)
 
-    @staticmethod
-    def settle_blocks(member: Member, rounds: int) -> None:
+    def settle_blocks(self, member: Member, rounds: int) -> None:
         """Record in its allocation the blocks that were taken for its first `rounds`."""
-        if rounds:
-            allocation = member.state.allocation
-            allocation.num_blocks = max(allocation.num_blocks, member.blocks.item(min(rounds, len(member.blocks)) - 1))
+        allocation = member.state.allocation
+        if (blocks := self.blocks_in(member, rounds)) > allocation.num_blocks:
+            allocation.num_blocks = blocks
 
     def settle_generated(self) -> None:
         """Bring every member's `generated` up to date, for a policy to read."""
@@ -187,9 +214,6 @@ class Cohort:
         state.computed = state.scheduled = state.request.input_len + state.generated - 1
         state.rounds = member.first_round + rounds
         state.drafts = self._k
-
-    def ledger_is_full(self) -> bool:
-        return self.scheduled >= LEDGER_STEPS
 
     def restart_ledger(self) -> None:
         """Start again at step 0, with no members. A step in flight keeps its entry."""
@@ -213,7 +237,7 @@ class Cohort:
 
     def next_rows(self) -> CohortRows | None:
         """The next step's rows. None if there are none, and no departure to report either."""
-        decoders = self.decoders()
+        decoders = self.decoders() if self._runs_ahead else len(self.members)
         if not decoders and not self._departures:
             return None
         longest = self._longest.item(self.scheduled) if self._cost.skew else 0
@@ -221,18 +245,21 @@ class Cohort:
 
     def schedule(self) -> None:
         """The next step is now in flight."""
-        self._emitting.append(len(self.members) - len(self._finishing.get(self.scheduled - 1, ())))
+        ending = len(self._finishing.get(self.scheduled - 1, ())) if self._runs_ahead else 0
+        self._emitting.append(len(self.members) - ending)
         self.scheduled += 1
 
-    def steady_steps(self, available: int) -> SteadySteps:
+    def steady_steps(self, available: int, most: int = _LONGEST_RUN) -> SteadySteps | None:
         """The steps that can be scheduled before a member finishes, or they need more than `available` blocks."""
         while not self._finishing.get(self._finish_steps[0]):
             self._finishing.pop(heapq.heappop(self._finish_steps), None)
         first = self.scheduled
-        end = min(self._finish_steps[0] + 1, first + _LONGEST_RUN, LEDGER_STEPS)
+        end = min(self._finish_steps[0] + 1, first + most, self.ledger_steps)
         if sum(self._new_blocks_at[first:end]) > available:
             end = first + bisect_right(list(accumulate(self._new_blocks_at[first:end])), available)
-        longests = self._longest[first:end].tolist() if self._cost.skew else []
+        if end <= first:
+            return None
+        longests = self._longest[first:end].tolist() if self._cost.skew else ()
         return SteadySteps(self._context_at[first:end].tolist(), longests)
 
     def skip(self, steps: int) -> int:
@@ -241,11 +268,13 @@ class Cohort:
         self.scheduled += steps
         return sum(self._new_blocks_at[first : self.scheduled])
 
-    def commit(self, steps: int) -> tuple[CohortOutput, list[RequestState]]:
+    def commit(self, steps: int) -> tuple[CohortOutput, Sequence[RequestState]]:
         """End the oldest `steps` in flight. Returns their output, and who finishes, in order of admission."""
         first = self._committed
         self._committed += steps
         accepted = sum(self._accepted.data[first : self._committed]) if self._k else 0
+        if not self._departures and self._committed - 1 not in self._finishing:
+            return CohortOutput(self._emitting.pop(0), accepted, ()), ()
         departures = self._departures
         self._departures = []
         finished = []

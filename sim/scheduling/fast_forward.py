@@ -1,5 +1,6 @@
 """The built-in scheduler with a fast path for timing mode. It gives the same steps as the plain one."""
 
+import sys
 from collections.abc import Sequence
 
 from sim.core.protocols import AttentionCost, Forecast, SteadySteps
@@ -28,16 +29,16 @@ class FastForwardScheduler(BuiltinScheduler):
         self._full_charge = self._charge(1 + self._k)
         self._served = False  # the cohort has its blocks and its budget for the pass in progress
         self._landing: list[tuple[RequestState, int]] = []  # withdrawn with a round in flight, and its tokens
-        self._finished_members: list[RequestState] = []
+        self._finished_members: Sequence[RequestState] = ()
         self._finished_others: list[RequestState] = []
 
     def _serve_running(self) -> CohortRows | None:
         cohort = self._cohort
         self._served = False
-        if cohort.ledger_is_full():
+        if cohort.scheduled >= cohort.ledger_steps:
             self._withdraw_from(0)
             cohort.restart_ledger()
-        if self._running:
+        if self._running and self._running[0].sampled_in == self._batches - 1:
             self._enrol()
         new_blocks = cohort.new_blocks()
         walk_on = True
@@ -45,17 +46,22 @@ class FastForwardScheduler(BuiltinScheduler):
             walk_on = self._allocate_one_by_one()
         elif new_blocks:
             self._pool.take(new_blocks)
+        rows = cohort.next_rows()
         if self._running or self._waiting:
             self._served = True
-            self._budget -= cohort.decoders() * self._full_charge
+            if rows:
+                self._budget -= rows.decoders * self._full_charge
             if self._running and walk_on:
-                super()._serve_running()
-        return cohort.next_rows()
+                self._walk()
+                if self._preempted:
+                    return cohort.next_rows()
+        return rows
 
-    def _close_batch(self, cohort: CohortRows | None) -> Batch:
-        if cohort:
+    def schedule(self) -> Batch | None:
+        batch = BuiltinScheduler.schedule(self)
+        if batch and batch.cohort:
             self._cohort.schedule()
-        return super()._close_batch(cohort)
+        return batch
 
     def _enrol(self) -> None:
         """Move into the cohort the leading decoders that ran in the last batch and would get a full draft now."""
@@ -74,8 +80,8 @@ class FastForwardScheduler(BuiltinScheduler):
         for member in cohort.members.values():
             done = cohort.scheduled - member.first
             cohort.settle_blocks(member, done)
-            if done < len(member.blocks) and member.blocks.item(done) > member.state.allocation.num_blocks:
-                in_need.append((member, member.blocks.item(done)))
+            if (blocks := cohort.blocks_in(member, done + 1)) > member.state.allocation.num_blocks:
+                in_need.append((member, blocks))
         for member, blocks in in_need:
             state = member.state
             while state.slot != NO_SLOT and blocks - state.allocation.num_blocks > self._pool.available:
@@ -118,17 +124,41 @@ class FastForwardScheduler(BuiltinScheduler):
         member.state.sampled_in = self._batches - 1
         self._running.insert(0, member.state)
 
-    def steady_steps(self) -> SteadySteps:
-        return self._cohort.steady_steps(self._pool.available)
+    def steady_steps(self, batch: Batch) -> SteadySteps | None:
+        if not batch.prefills:
+            return self._cohort.steady_steps(self._pool.available)
 
-    def stays_steady(self, request: Request) -> bool:
-        """A request that queues behind others changes nothing, unless its image makes the encoder cache grow."""
-        behind_others = bool(self._arrived or self._waiting) and self._ordering.queue_key is None
-        return behind_others and not request.images
+        # A long prompt that takes the rest of the budget gets equal chunks until its last.
+        chunk = batch.prefills[0]
+        state = self._states[chunk.request]
+        repeats = (state.prefill_end - state.scheduled - 1) // chunk.rows
+        if repeats < 1 or self._budget or len(self._running) > 1 or state.request.content or state.request.images:
+            return None
+        if self._arrived and self._intake():
+            return None
+        available = self._pool.available - self._blocks_after(state, chunk.rows, repeats) + state.allocation.num_blocks
+        return self._cohort.steady_steps(available, repeats) if available >= 0 else None
 
-    def commit_cohort(self, steps: int) -> CohortOutput:
+    def _blocks_after(self, state: RequestState, rows: int, repeats: int) -> int:
+        blocks = self._rules.prefill_blocks(state, state.scheduled + (repeats - 1) * rows, rows)
+        return blocks if blocks > state.allocation.num_blocks else state.allocation.num_blocks
+
+    def stays_steady(self, batch: Batch, request: Request) -> bool:
+        """A request that has to queue changes nothing, unless its image makes the encoder cache grow."""
+        if request.images or self._ordering.queue_key:
+            return False
+        if self._arrived or self._waiting:
+            return True
+        return bool(batch.prefills and self._free_slots) and self._intake() == sys.maxsize
+
+    def commit_cohort(self, batch: Batch, steps: int) -> CohortOutput:
         if steps > 1:
             self._pool.take(self._cohort.skip(steps - 1))
+            for chunk in batch.prefills:
+                state = self._states[chunk.request]
+                self._pool.grow(state.allocation, self._blocks_after(state, chunk.rows, steps - 1))
+                state.scheduled += chunk.rows * (steps - 1)
+                state.computed += chunk.rows * (steps - 1)
         output, self._finished_members = self._cohort.commit(steps)
         self._lone_preemptions = 0
         if self._landing:
@@ -143,7 +173,8 @@ class FastForwardScheduler(BuiltinScheduler):
         done = self._commit_chunks(batch, output) if batch.prefills or batch.decodes else []
         if not (done or self._finished_members or self._finished_others):
             return ()
-        members, self._finished_members = self._finished_members, []
+        members = self._finished_members
+        self._finished_members = ()
         done += self._finished_others
         self._finished_others.clear()
         for state in members:

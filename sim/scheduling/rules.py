@@ -12,6 +12,8 @@ from sim.scheduling.state import RequestState
 
 class Rules(ABC):
     key_lookahead: int  # tokens after a block that its prefix key covers
+    headroom: int  # slots that a decoder holds from the start of its step
+    stride: int  # blocks that it adds at a time
 
     def __init__(self, settings: EngineSettings) -> None:
         self.settings = settings
@@ -48,17 +50,19 @@ class Rules(ABC):
     def admission_blocks(self, state: RequestState, start: int, rows: int) -> int:
         """Blocks that must fit for the request to be admitted with this chunk."""
 
-    @abstractmethod
     def decode_blocks(self, held: int, start: Length) -> Length:
         """Blocks that a decoder wants, if more than it holds."""
+        stride_slots = self.stride * self.block_size
+        strides = (start + (self.headroom + stride_slots - 1 - held * self.block_size)) // stride_slots
+        return strides * self.stride + held
 
 
 class FastDeploy(Rules):
     def __init__(self, settings: EngineSettings) -> None:
         super().__init__(settings)
         self.key_lookahead = int(settings.draft_model)  # draft KV at slot i depends on token i + 1
-        self._headroom = max(settings.prealloc_dec_block_slot_num_threshold + 1, self.decode_slots)
-        self._stride = settings.enc_dec_block_num
+        self.headroom = max(settings.prealloc_dec_block_slot_num_threshold + 1, self.decode_slots)
+        self.stride = settings.enc_dec_block_num
 
     def intake(self, free_slots: int, waiting: int, running: list[RequestState]) -> int:
         if waiting or any(state.scheduled < state.prefill_end for state in running):
@@ -79,11 +83,6 @@ class FastDeploy(Rules):
     def admission_blocks(self, state: RequestState, start: int, rows: int) -> int:
         return self.prefill_blocks(state, start, rows)
 
-    def decode_blocks(self, held: int, start: Length) -> Length:
-        stride_slots = self._stride * self.block_size
-        strides = (start + (self._headroom + stride_slots - 1 - held * self.block_size)) // stride_slots
-        return strides * self._stride + held
-
 
 class Vllm(Rules):
     def __init__(self, settings: EngineSettings) -> None:
@@ -91,7 +90,8 @@ class Vllm(Rules):
         self.key_lookahead = self.block_size * settings.draft_model  # it drops the last block that matches
         self._longest_chunk = settings.long_prefill_token_threshold
         self._prefill_round_up = settings.num_speculative_tokens * settings.draft_model + self.block_size - 1
-        self._decode_round_up = self.decode_slots + self.block_size - 1
+        self.headroom = self.decode_slots
+        self.stride = 1
 
     def most_hit_blocks(self, state: RequestState) -> int:
         return max(0, super().most_hit_blocks(state) - self.settings.draft_model)
@@ -100,7 +100,11 @@ class Vllm(Rules):
         return sys.maxsize
 
     def chunk(self, state: RequestState, start: int, budget: int, encoder: EncoderCache) -> int:
-        rows = min(state.prefill_end - start, budget, self._longest_chunk)
+        rows = state.prefill_end - start
+        if rows > budget:
+            rows = budget
+        if rows > self._longest_chunk:
+            rows = self._longest_chunk
         if state.request.images and (images := images_in(state.request.images, start, rows)):
             blocked = encoder.first_without_room(images)
             last = images[-1]
@@ -117,9 +121,6 @@ class Vllm(Rules):
 
     def admission_blocks(self, state: RequestState, start: int, rows: int) -> int:
         return (state.prefill_end + self._prefill_round_up) // self.block_size
-
-    def decode_blocks(self, held: int, start: Length) -> Length:
-        return (start + self._decode_round_up) // self.block_size
 
 
 def rules_for(settings: EngineSettings) -> Rules:

@@ -1,6 +1,6 @@
 """A request inside the built-in scheduler."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from sim.core.records import Request
 from sim.kv.pool import Allocation
@@ -32,12 +32,12 @@ class RequestState:
         "target",
         "unverified_drafts",
     )
-    allocation: Allocation  # from when it first reaches the head of the queue
 
-    def __init__(self, request: Request, target: int) -> None:
+    def __init__(self, request: Request, target: int, allocation: Allocation) -> None:
         self.request = request
         self.index = request.index
         self.target = target  # tokens to generate on this replica
+        self.allocation = allocation
         self.slot = NO_SLOT
         self.computed = 0  # tokens whose KV is in the cache
         self.scheduled = 0  # as if every draft in flight were accepted

@@ -112,7 +112,7 @@ def _whole_number(value: Any, what: str) -> int:
 
 
 def _listed(values: object, what: str, expected: str) -> list[Any]:
-    if isinstance(values, Chunk | Image | str) or not isinstance(values, Iterable):
+    if isinstance(values, Image | str) or not isinstance(values, Iterable):
         raise _malformed(what, f"a list of {expected}", values)
     return _call(what, list, values)
 

@@ -19,6 +19,7 @@ class RequestProgress:
         "queued_ns",
         "reason",
         "replica",
+        "running_on",
         "scheduled_ns",
         "sent_ns",
         "spec",
@@ -27,7 +28,8 @@ class RequestProgress:
     def __init__(self, index: int, spec: RequestSpec) -> None:
         self.index = index
         self.spec = spec
-        self.replica = NOT_YET
+        self.replica = NOT_YET  # the one that is to finish it
+        self.running_on = NOT_YET  # the replica where it holds a slot now
         self.generated = 0
         self.cached_tokens = 0  # hit at its first admission
         self.preemptions = 0

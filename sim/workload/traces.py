@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from sim.core import limits
 from sim.core.errors import InputError, brief, log, suggest
 from sim.io import files, values
+from sim.io.documents import Document
 from sim.io.table import Row, Table, plain, read_table
 from sim.scenario.schema import Workload
 
@@ -68,12 +69,12 @@ def read_trace(path: Path, workload: Workload) -> Trace:
     return trace
 
 
-def _closed_loop(result: dict[str, Any]) -> int | None:
+def _closed_loop(result: Document) -> int | None:
     clients = result.get("max_concurrency")
     return clients if type(clients) is int and clients > 0 and not result.get("start_times") else None
 
 
-def benchmark_table(path: Path, result: dict[str, Any]) -> Table:
+def benchmark_table(path: Path, result: Document) -> Table:
     """The requests of a detailed benchmark result. FastDeploy's `input_lens` holds cached tokens instead."""
     columns = {
         "inputlen": result.get("infer_input_lens") or result.get("input_lens"),
