@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +63,11 @@ def cli(capfd):
 def write(name, document):
     Path(name).write_text(document if isinstance(document, str) else yaml.safe_dump(document, sort_keys=False))
     return Path(name)
+
+
+def printed_in(page, name):
+    """The file that a page of the docs prints in a block that starts with `# NAME`."""
+    return re.search(rf"# {re.escape(name)}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
 
 
 def mtp(k, **more):

@@ -67,10 +67,13 @@ def test_processes_are_live_and_kernels_run_on_every_step(monkeypatch):
     assert {by for name, _, by in calls if name == "release"} == {processes["allocator"]}
 
 
+@pytest.mark.slow
 def test_azure_requests_at_full_length(data):
     trace = data / "traces/azure_conv.csv"
     lengths = np.loadtxt(trace, int, delimiter=",", skiprows=1, usecols=(1, 2))
-    result = sim.run({"engine": {"speculative_config": mtp(1)}, "workload": {"trace": trace, "limit": 200}})
+    scenario = {"engine": {"speculative_config": mtp(1)}, "workload": {"trace": trace, "limit": 200}}
+    result, ahead = sim.run(scenario), sim.run(scenario, {"engine.async_scheduling": True})
+    assert ahead.passed and ahead.outputs == result.outputs
     assert [len(line["token_ids"]) for line in result.outputs] == lengths[:200, 1].tolist()
     assert result.passed and result.summary["correctness"]["max_logit_error"] < 1e-3
     assert 60 < result.summary["spec_decode_acceptance_rate"] < 95

@@ -38,7 +38,13 @@ def test_the_reference_lists_every_key():
     ] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/engine-developers.md", "docs/porters.md", "docs/operators.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/operators.md"),
+        pytest.param("docs/engine-developers.md", marks=pytest.mark.slow),
+    ],
+)
 def test_the_commands_in_the_guides_run(cli, page):
     """A block that starts with `# FILE` is that file. A command that should fail says `# exits 1`."""
     shutil.copytree(CONFIGS, "configs")
