@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
+from sim.assembly.defaults import fill_defaults, size_pool
 from sim.assembly.notes import scenario_notes
 from sim.core.errors import InputError
 from sim.core.settings import EngineSettings, Role
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
-from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
+from sim.cost.hardware import Profile, load_hardware, load_profile, shipped_profile
 from sim.cost.model_config import choose_model, load_shape
 from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
 from sim.io.usercode import load_class
 from sim.scenario.engine_file import read_engine
-from sim.scenario.schema import Engine, Scenario
+from sim.scenario.schema import Scenario
 from sim.scheduling.policy import Policy
 from sim.scheduling.user import Scheduler
 
@@ -72,6 +73,9 @@ class Setup:
             enc_dec_block_num=engine.enc_dec_block_num,
             prealloc_dec_block_slot_num_threshold=engine.prealloc_dec_block_slot_num_threshold,
             encoder_cache_size=engine.encoder_cache_size or engine.max_num_batched_tokens,
+            enable_chunked_prefill=engine.scheduler != "trtllm" or bool(engine.enable_chunked_prefill),
+            enable_output_caching=engine.scheduler != "fastdeploy" or engine.enable_output_caching,
+            max_model_len=engine.max_model_len or sys.maxsize,
         )
 
 
@@ -87,9 +91,9 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     deployment = Deployment.of(model, hardware, engine)
     if deployment.draft_method == "eagle3" and scenario.mode == "numeric":
         raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
-    _fill_defaults(engine, hardware, model.context)
+    fill_defaults(engine, hardware, model.context)
     notes = scenario_notes(scenario, deployment)
-    blocks = _size_pool(engine, deployment, notes)
+    blocks = size_pool(engine, deployment, notes)
     assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
     seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
     profile_blocks = seqs * (-(-(budget // seqs) // engine.block_size) + 2)
@@ -146,39 +150,6 @@ def _user_classes(scenario: Scenario, notes: list[str]) -> tuple[type[Scheduler]
         notes.append(f"Not modelled: async_scheduling, since {cls.__name__}.asynchronous is {cls.asynchronous}.")
     engine.async_scheduling = bool(cls.asynchronous)
     return cls, None
-
-
-def _fill_defaults(engine: Engine, hardware: Hardware, context: int) -> None:
-    if engine.scheduler == "fastdeploy":
-        block_size, seqs, budget = 64, 8, (engine.max_model_len or context) if hardware.xpu else 8192
-    elif hardware.memory_gb * 1e9 >= 70 * 2**30 and "a100" not in hardware.name.lower():
-        block_size, seqs, budget = 16, 1024, 8192
-    else:
-        block_size, seqs, budget = 16, 256, 2048
-    engine.block_size = engine.block_size or block_size
-    engine.max_num_seqs = engine.max_num_seqs or seqs
-    engine.max_num_batched_tokens = engine.max_num_batched_tokens or min(budget, 2**24)
-
-
-def _size_pool(engine: Engine, deployment: Deployment, notes: list[str]) -> int:
-    """The real block count, which also settles `max_model_len`."""
-    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
-    load = (engine.gpu_memory_utilization, engine.max_num_batched_tokens, engine.max_num_seqs)
-    fitting = int(deployment.kv_room_bytes(*load) // (deployment.kv_bytes_per_token * engine.block_size))
-    if fitting < 1:
-        raise deployment.too_large(*load)
-    blocks = engine.num_gpu_blocks_override or min(fitting, 2**31 - 1)
-    if blocks > fitting:
-        notes.append(f"num_gpu_blocks_override is {blocks:,}, and the card's memory holds {fitting:,}.")
-    room = blocks * engine.block_size - 2 * deployment.draft_tokens
-    if room < (engine.max_model_len or 2):
-        more = "num_gpu_blocks_override" if engine.num_gpu_blocks_override else "gpu_memory_utilization"
-        raise InputError(
-            f"engine.max_model_len: a pool of {blocks:,} blocks holds a request of {max(room, 0):,} tokens, and "
-            f"{engine.max_model_len or 2:,} are needed. Lower max_model_len or leave it null, or raise engine.{more}."
-        )
-    engine.max_model_len = engine.max_model_len or min(deployment.model.context, room, 2**24)
-    return blocks
 
 
 def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:

@@ -11,7 +11,7 @@ from sim.workload.spec import RequestSpec
 def over_limits(
     settings: EngineSettings, batch: Batch, running: int, spec_of: Callable[[int], RequestSpec]
 ) -> Iterator[Violation]:
-    charged = sum(chunk.rows if settings.drafts_use_budget else 1 for chunk in batch.decodes)
+    charged = 0 if settings.rules == "sglang" else sum(chunk.rows for chunk in batch.decodes)  # it limits only prefills
     charged += sum(chunk.rows for chunk in batch.prefills)
     if batch.prefills and settings.rules == "fastdeploy":  # its last chunk may run on to its image's end
         last = batch.prefills[-1]

@@ -98,7 +98,7 @@ class ScheduleCheck:
             if request in listed:
                 raise Halt("invalid_batch", request, "it has two chunks in one batch")
             listed.add(request)
-            if chunk.rows < 1 or not 0 <= chunk.unverified_drafts <= chunk.start:
+            if chunk.rows <= max(0, chunk.draft_rows) or not 0 <= chunk.unverified_drafts <= chunk.start:
                 raise Halt("invalid_batch", request, f"its chunk has {chunk.rows} rows from position {chunk.start}")
             table = chunk.block_tables[0]
             if table and not 0 <= min(table) <= max(table) < 2**31:
@@ -110,7 +110,7 @@ class ScheduleCheck:
         if request in self._held_blocks and chunk.start > seen.cached:
             yield _skipped(chunk, seen.cached)
         known = seen.spec.input_len + seen.generated
-        end = chunk.start + chunk.rows
+        end = chunk.start + chunk.rows - chunk.draft_rows  # vLLM pads a one-token prefill to a decode's size
         if end > known:
             message = f"its prefill covers positions {chunk.start} to {end - 1}, and it has only {known} tokens"
             raise Halt("invalid_batch", request, message)
@@ -119,11 +119,14 @@ class ScheduleCheck:
         if chunk.samples != (end == known) and not seen.awaited:
             message = f"its prefill ends after {end} of {known} tokens, so `samples` should be {end == known}"
             raise Halt("invalid_batch", request, message)
-        if chunk.draft_rows or chunk.unverified_drafts:
+        if (
+            chunk.unverified_drafts
+            or not 0 <= chunk.draft_rows <= self._settings.num_speculative_tokens * chunk.samples
+        ):
             raise Halt("invalid_batch", request, "its prefill chunk has drafts")
         seen.preempted_at = None
-        seen.unverified_drafts = 0
-        self._advance(seen, chunk, end)
+        seen.unverified_drafts = chunk.draft_rows
+        self._advance(seen, chunk, end + chunk.draft_rows)
 
     def _decode(self, number: int, chunk: Chunk) -> Iterator[Violation]:
         request = chunk.request
@@ -172,6 +175,7 @@ class ScheduleCheck:
         table = chunk.block_tables[0]
         room = len(table) * self._settings.block_size
         last = chunk.start + chunk.rows - 1 + (self._settings.lookahead_slots if chunk.samples else 0)
+        last = min(last, self._settings.length_limit(self._spec_of(chunk.request).total_len) - 1)
         if last >= room:
             message = f"the step writes position {last}, and its table has room for {room} tokens"
             yield Violation("out_of_range", chunk.request, message)
@@ -184,11 +188,11 @@ class ScheduleCheck:
             if seen := self._requests.get(request):
                 seen.generated += len(tokens)
                 seen.awaited -= 1
-        for chunk in step.batch.decodes:
+        for chunk in step.batch.prefills + step.batch.decodes:
             seen = self._requests.get(chunk.request)
-            if seen and seen.unverified_drafts:  # none are left if it was preempted meanwhile
+            if seen and chunk.draft_rows and seen.unverified_drafts:  # none are left if it was preempted meanwhile
                 seen.unverified_drafts -= chunk.draft_rows
-                seen.cached -= chunk.rows - len(step.output.tokens[chunk.request])
+                seen.cached -= 1 + chunk.draft_rows - len(step.output.tokens[chunk.request])
         for request in step.finished:
             self._requests.pop(request, None)
             self._release(request)

@@ -43,7 +43,9 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub = command("init", "listing:init", "--json", "print a commented scenario to start from")
     sub.add_argument("--schema", action="store_true", help="print the scenario's JSON Schema instead")
     sub = command("incident", "running:incident", _RESULTS, "run an incident before and after its cure")
-    sub.add_argument("name", help="stale_draft_cache, missing_qkv_offset or one_prefill_per_step")
+    sub.add_argument(
+        "name", help="stale_draft_cache, missing_qkv_offset, one_prefill_per_step or priority_preemption_stale_cache"
+    )
     command("presets", "listing:presets", "--json", "list models and hardware")
     command("faults", "listing:faults", "--json", "list the faults that can be switched on")
     sub = command("explain", "debugging:explain", "--json", "say where a failed run first went wrong")
@@ -56,6 +58,12 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub = command("diagnose", "debugging:diagnose", "--set --json --jobs", "list known faults that give a symptom")
     sub.add_argument("scenario")
     sub.add_argument("--symptom", required=True, choices=("low-acceptance", "garbled", "stall", "leak"))
+    sub = command("fuzz", "fuzzing:fuzz", f"{_RESULTS} --jobs", "run small checked scenarios until one fails")
+    sub.add_argument("scenario", nargs="?", help="the keys that it sets stay fixed")
+    sub.add_argument("--runs", type=int, default=300, metavar="N", help="how many to try (default: 300)")
+    sub.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the scenarios (default: 0)")
+    sub = command("audit", "auditing:audit", _RESULTS, "replay an engine's recorded steps through the checks")
+    sub.add_argument("steps", metavar="STEPS.jsonl")
     _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json", "test your own kernel"))
     sub = command(
         "dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"

@@ -24,7 +24,7 @@ class SchedulerConfig:
 class EngineSettings(SchedulerConfig):
     """All that one role's engines need. A limit that the scenario leaves open is `sys.maxsize`."""
 
-    rules: Literal["fastdeploy", "vllm"]
+    rules: Literal["fastdeploy", "vllm", "sglang", "trtllm"]
     draft_model: bool  # drafts come from a layer with KV of its own
     role: Role = "both"
     depth: int = 1  # batches in flight
@@ -36,10 +36,16 @@ class EngineSettings(SchedulerConfig):
     enc_dec_block_num: int = 2
     prealloc_dec_block_slot_num_threshold: int = 12
     encoder_cache_size: int = sys.maxsize
+    enable_chunked_prefill: bool = True
+    enable_output_caching: bool = True
+    max_model_len: int = sys.maxsize
 
-    @property
-    def drafts_use_budget(self) -> bool:
-        return self.rules == "vllm"
+    def length_limit(self, total_len: int) -> int:
+        """The length past which no draft of such a request is scheduled or written. Only vLLM clips them."""
+        if self.rules != "vllm":
+            return sys.maxsize
+        without_null_block = (self.num_blocks - 1) * self.block_size
+        return without_null_block if total_len <= without_null_block < self.max_model_len else self.max_model_len
 
     def for_users(self) -> SchedulerConfig:
         """The public part alone."""

@@ -113,10 +113,10 @@ class Speculation(Section):
 
 class Engine(Section):
     file: str | None = key(None, "A FastDeploy or vLLM YAML, or a launch line. Keys here override it.")
-    scheduler: Annotated[Literal["fastdeploy", "vllm"], Lower] = key(
+    scheduler: Annotated[Literal["fastdeploy", "vllm", "sglang", "trtllm"], Lower] = key(
         "fastdeploy", "Unset keys take this engine's defaults."
     )
-    scheduler_cls: str | None = key(None, "`FILE.py:CLASS` or `module:CLASS`: a `sim.Scheduler` in place of ours.")
+    scheduler_cls: str | None = key(None, "`FILE.py:CLASS` or `module:CLASS`: a vLLM scheduler, or a `sim.Scheduler`.")
     policy: str | None = key(None, "`FILE.py:CLASS`: a `sim.Policy` for the built-in scheduler.")
     scheduling_policy: Annotated[Literal["fcfs", "priority"], Lower] = key(
         "fcfs", "With `priority`, lower numbers are admitted first and preempted last."
@@ -129,6 +129,8 @@ class Engine(Section):
     max_mm_prefills_per_step: Count | None = key(None, "Prefill chunks with image tokens in a step.")
     long_prefill_token_threshold: Length = key(0, "vLLM: the largest chunk; 0 is no limit.")
     disable_chunked_mm_input: bool = key(False, "vLLM: never cut an image that a chunk could hold.")
+    enable_chunked_prefill: bool | None = key(None, "TensorRT-LLM: split long prompts. Null: off.")
+    enable_output_caching: bool = key(True, "FastDeploy: keep output blocks in the prefix cache.")
     enc_dec_block_num: Cards = key(2, "FastDeploy: blocks that a decoder adds at a time.")
     prealloc_dec_block_slot_num_threshold: Length = key(12, "FastDeploy: free slots at which it adds them.")
     block_size: Annotated[int, Field(ge=1, le=65_536), Number] | None = key(None, "Tokens in a KV block.")

@@ -156,8 +156,7 @@ class BuiltinScheduler:
         start = state.scheduled
         # The proposals of a step in flight are not known yet, so it gets rows for a full draft.
         drafts = self._settings.num_speculative_tokens if state.in_flight else state.drafts
-        if self._settings.drafts_use_budget:
-            drafts = min(drafts, self._budget - 1)
+        drafts = min(drafts, self._budget - 1)
         rows = 1 + drafts
         allocation = state.allocation
         blocks = self._rules.decode_blocks(allocation.num_blocks, start)
@@ -173,7 +172,7 @@ class BuiltinScheduler:
         return True
 
     def _charge(self, decode_rows: int) -> int:
-        return decode_rows if self._settings.drafts_use_budget else 1
+        return decode_rows
 
     def _serve_prefill(self, state: RequestState) -> bool:
         start = state.scheduled

@@ -39,6 +39,10 @@ class RequestSpec:
     priority: int = 0
 
     @property
+    def total_len(self) -> int:
+        return self.input_len + self.output_len
+
+    @property
     def text_len(self) -> int:
         return self.input_len - sum(image.tokens for image in self.images)
 
