@@ -16,6 +16,7 @@ from sim.checks.coverage import Coverage
 from sim.checks.findings import Finding
 from sim.core import limits
 from sim.core.errors import InputError, log
+from sim.core.settings import EngineSettings
 from sim.executors.numeric import NumericExecutor, Shared
 from sim.executors.parts import NumericParts
 from sim.io import processes
@@ -73,8 +74,8 @@ class NumericRun:
             self.checker.kernel_failed(f"the kernel raised {type(error).__name__}: {error}")
         return np.zeros_like(q)
 
-    def executor(self, replica: int) -> NumericExecutor:
-        return NumericExecutor(self._shared, replica)
+    def executor(self, replica: int, settings: EngineSettings) -> NumericExecutor:
+        return NumericExecutor(self._shared, replica, settings)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from sim.assembly.defaults import fill_defaults, size_pool
 from sim.assembly.notes import scenario_notes
+from sim.assembly.user_classes import UserClasses, load_user_classes
 from sim.core.errors import InputError
 from sim.core.settings import EngineSettings, Role
 from sim.cost.analytic import AnalyticCost
@@ -15,11 +16,8 @@ from sim.cost.hardware import Profile, load_hardware, load_profile, shipped_prof
 from sim.cost.model_config import choose_model, load_shape
 from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
-from sim.io.usercode import load_class
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
-from sim.scheduling.policy import Policy
-from sim.scheduling.user import Scheduler
 
 # Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
 _TABLE_ERRORS, _OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.10, 0.25), (0.30, 0.50)
@@ -45,14 +43,13 @@ class Setup:
     acceptance: list[float]  # timing mode's, by position
     standing: Standing
     notes: list[str]
-    scheduler_cls: type[Scheduler] | None
-    policy_cls: type[Policy] | None
+    classes: UserClasses
 
     def settings(self, role: Role) -> EngineSettings:
         engine = self.scenario.engine
         assert engine.block_size and engine.max_num_seqs and engine.max_num_batched_tokens
         k = self.deployment.draft_tokens
-        built_in = self.scheduler_cls is None
+        built_in = self.classes.any_scheduler is None
         return EngineSettings(
             block_size=engine.block_size,
             num_blocks=self.blocks,
@@ -84,6 +81,8 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     scenario = scenario.model_copy(deep=True)
     engine, named, _ = read_engine(scenario.engine)
     scenario.engine = engine
+    class_notes: list[str] = []
+    classes = load_user_classes(scenario, class_notes)
     if named:
         given = scenario.model if "model" in scenario.model_fields_set else None
         scenario.model = choose_model(given, named, "engine.file", scenario.model)
@@ -94,6 +93,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     fill_defaults(engine, hardware, model.context)
     notes = scenario_notes(scenario, deployment)
     blocks = size_pool(engine, deployment, notes)
+    notes += class_notes
     assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
     seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
     profile_blocks = seqs * (-(-(budget // seqs) // engine.block_size) + 2)
@@ -107,7 +107,6 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
         notes.append(f"The profile was fitted on {profile.hardware}, not {hardware.name}.")
     if scenario.frontend.latency_ms is None:
         scenario.frontend.latency_ms = profile.coefficients.frontend_ms
-    scheduler_cls, policy_cls = _user_classes(scenario, notes)
     if engine.async_scheduling is None:
         engine.async_scheduling = profile.host_time_hidden
     coefficients = profile.coefficients
@@ -120,36 +119,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
         cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile, profile.context_skew)
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
     standing = _standing(scenario, deployment, profile, tables, foreign)
-    return Setup(
-        scenario,
-        deployment,
-        profile,
-        cost,
-        blocks,
-        profile_blocks,
-        acceptance,
-        standing,
-        notes,
-        scheduler_cls,
-        policy_cls,
-    )
-
-
-def _user_classes(scenario: Scenario, notes: list[str]) -> tuple[type[Scheduler] | None, type[Policy] | None]:
-    """The user's scheduler or policy. A scheduler decides whether scheduling is asynchronous."""
-    engine = scenario.engine
-    if not engine.scheduler_cls:
-        return None, load_class(engine.policy, Policy, "engine.policy") if engine.policy else None
-    if scenario.cluster.prefill_replicas:
-        raise InputError(
-            "cluster.prefill_replicas: only the built-in scheduler can hand KV to another replica. "
-            "Set it to 0, or remove engine.scheduler_cls."
-        )
-    cls = load_class(engine.scheduler_cls, Scheduler, "engine.scheduler_cls")  # type: ignore[type-abstract]
-    if engine.async_scheduling not in (None, bool(cls.asynchronous)):
-        notes.append(f"Not modelled: async_scheduling, since {cls.__name__}.asynchronous is {cls.asynchronous}.")
-    engine.async_scheduling = bool(cls.asynchronous)
-    return cls, None
+    return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes, classes)
 
 
 def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:

@@ -19,7 +19,7 @@ from sim.cluster.routers import Router
 from sim.cluster.split import Split, Together
 from sim.core import limits
 from sim.core.errors import InputError
-from sim.core.protocols import BatchObserver, CanTransferKv, Observer
+from sim.core.protocols import BatchObserver, CanTransferKv, Observer, Scheduler
 from sim.core.records import Request, Segment
 from sim.core.settings import EngineSettings, Role
 from sim.core.violations import EngineStopped, Violation
@@ -40,6 +40,7 @@ from sim.scheduling.builtin import BuiltinScheduler
 from sim.scheduling.fast_forward import FastForwardScheduler
 from sim.scheduling.rules import rules_for
 from sim.scheduling.user import UserScheduler, ordering_for
+from sim.scheduling.vllm_adapter import VllmScheduler
 from sim.workload.build import Requests, build
 from sim.workload.progress import NOT_YET, RequestProgress
 
@@ -127,12 +128,15 @@ class Simulation:
         bytes_per_token = deployment.kv_bytes_per_token * deployment.tp
         return Split(prefill, decode, self._transferring, Network(self.env, links), bytes_per_token)
 
-    def _new_scheduler(self, settings: EngineSettings) -> UserScheduler | BuiltinScheduler:
+    def _new_scheduler(self, settings: EngineSettings) -> Scheduler:
         setup = self.setup
-        if setup.scheduler_cls:
+        policy = setup.scenario.engine.scheduling_policy
+        if setup.classes.vllm:
+            return VllmScheduler(setup.classes.vllm, settings, policy)
+        if setup.classes.scheduler:
             pool = self._parts.pool(settings, key_lookahead=int(settings.draft_model), numbered=True)
-            return UserScheduler(setup.scheduler_cls, settings.for_users(), pool)
-        ordering = ordering_for(setup.scenario.engine.scheduling_policy, setup.policy_cls)
+            return UserScheduler(setup.classes.scheduler, settings.for_users(), pool)
+        ordering = ordering_for(policy, setup.classes.policy)
         if self.numeric or self._stepwise:
             return BuiltinScheduler(settings, self._parts, ordering, numbered=self.numeric is not None)
         return FastForwardScheduler(settings, self._parts, ordering, self._timing, setup.cost)
@@ -146,7 +150,7 @@ class Simulation:
         progress = ProgressCheck(index, settings, self.requests, report)
         observers: list[Observer] = [RequestLog(self.requests, self.gaps), log]
         batch_observers: list[BatchObserver] = []
-        if numeric or self.setup.scheduler_cls:
+        if numeric or self.setup.classes.any_scheduler:
             batch_observers.append(ScheduleCheck(settings, self._spec_of, report, has_tensors=numeric is not None))
         if numeric:
             observers += [numeric.checker, numeric.coverage]
@@ -156,7 +160,7 @@ class Simulation:
         parts = Parts(
             scheduler=scheduler,
             cost_model=StepPricer(self.setup.cost),
-            executor=numeric.executor(index) if numeric else self._timing,
+            executor=numeric.executor(index, settings) if numeric else self._timing,
             observers=[*observers, *batch_observers],
             batch_observers=batch_observers,
             fast_forward=scheduler if isinstance(scheduler, FastForwardScheduler) else None,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.core.evidence import Piece, RowTrace
+from sim.core.settings import EngineSettings
 from sim.executors.parts import NumericParts
 from sim.executors.row import Row
 from sim.executors.runner import Layout, Pass, Runner
@@ -31,14 +32,16 @@ class MtpDrafter:
         self._model, self._head, self._k = model, model.draft, k
         self._parts, self._runner, self._sampler = parts, runner, sampler
 
-    def run(self, step: int, cache: KvCache, block_table: Ints, kept: list[Kept]) -> None:
-        """Write the draft's KV for the kept rows, and leave k proposals with each request that sampled."""
+    def run(self, step: int, cache: KvCache, block_table: Ints, kept: list[Kept], settings: EngineSettings) -> None:
+        """Write the draft's KV for the kept rows, and leave up to k proposals with each request that sampled."""
         parts, block_size = self._parts, cache.block_size
         pieces, request_rows = [one.piece for one in kept], [one.row for one in kept]
         hidden = np.concatenate([one.hidden for one in kept])
         proposing = [n for n, one in enumerate(kept) if one.samples]
-        for n in proposing:
-            request_rows[n].drafts, request_rows[n].draft_logits = self._k, []
+        for row in (request_rows[n] for n in proposing):
+            slots_left = settings.length_limit(row.spec.total_len) - row.known + 2  # from its last kept row on
+            row.drafts = max(1, min(self._k, slots_left))
+            row.draft_logits = []
         for depth in range(1, self._k + 1):
             layout = Layout(pieces, block_table)
             tokens = np.concatenate(
@@ -56,8 +59,12 @@ class MtpDrafter:
             x, residual = self._join(tokens, hidden)
             given = Pass(step, depth, layout, x, residual, positions, table, lengths, slots, embedded=x)
             hidden = self._propose(cache, given, request_rows, proposing)
-            if not proposing or depth == self._k:
+            going_on = [place for place, n in enumerate(proposing) if request_rows[n].drafts > depth]
+            if not going_on:
                 return
+            if len(going_on) < len(proposing):
+                hidden = hidden[going_on]
+                proposing = [proposing[place] for place in going_on]
             block_table = block_table[proposing]
             request_rows = [request_rows[n] for n in proposing]
             pieces = [Piece(p.request, p.start + p.rows, 1, False, p.table) for p in (pieces[n] for n in proposing)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from sim.core.evidence import EvidenceObserver, ForwardId, Piece, Round, RowTrace
 from sim.core.records import Batch, Chunk, StepOutput
+from sim.core.settings import EngineSettings
 from sim.executors.drafting import Kept, MtpDrafter
 from sim.executors.parts import NumericParts
 from sim.executors.row import Row, new_row
@@ -58,8 +59,9 @@ class _BaseOutput(NamedTuple):
 
 
 class NumericExecutor:
-    def __init__(self, shared: Shared, replica: int) -> None:
+    def __init__(self, shared: Shared, replica: int, settings: EngineSettings) -> None:
         self._shared = shared
+        self._settings = settings
         self._model = shared.model
         self._parts = shared.parts
         self._engine = shared.scenario.engine
@@ -155,7 +157,7 @@ class NumericExecutor:
         chunks = sorted(batch.prefills, key=_slot) + sorted(batch.decodes, key=_slot)
         prefills = len(batch.prefills)
         request_rows = [self._row(chunk.request) for chunk in chunks]
-        pieces = [Piece(c.request, c.start, c.rows, True, c.block_tables[0]) for c in chunks[:prefills]]
+        pieces = [Piece(c.request, c.start, c.rows - c.draft_rows, True, c.block_tables[0]) for c in chunks[:prefills]]
         pieces += map(self._decode_piece, chunks[prefills:], request_rows[prefills:])
         layout = Layout(pieces, block_table(pieces, cache.block_size, self._k))
 
@@ -235,7 +237,7 @@ class NumericExecutor:
 
     def _draft(self) -> None:
         if self._mtp:
-            return self._mtp.run(self._step, self.draft_cache, self._output.layout.table, self._kept)
+            return self._mtp.run(self._step, self.draft_cache, self._output.layout.table, self._kept, self._settings)
         assert self._speculation is not None
         for row in (kept.row for kept in self._kept if kept.samples):
             drafts = ngram_drafts(row.tokens[: row.known], self._speculation.max_ngram_size, self._k)

@@ -28,14 +28,21 @@ def check_signature(function: Callable[..., Any], target: str, arrays: int, keyw
         raise InputError(f"{target}: must take {wanted} ({error}). {cure}") from None
 
 
-def load_class(target: str, base: type[T], key: str) -> type[T]:
-    """A subclass of `base` with all its abstract methods. `key` is the scenario key that names it."""
+def load_class(target: str, key: str, example: str) -> type:
+    """`key` is the scenario key that names it."""
     log.warning(f"{key}: loading and running Python code from {target}.")
-    found = _load(target, "class", f"mine.py:My{base.__name__}")
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{key}: {target} is not a subclass of sim.{base.__name__}. Derive it from that.")
+    found = _load(target, "class", f"mine.py:{example}")
+    if not isinstance(found, type):
+        raise InputError(f"{key}: {target} is not a class. Name one, as in mine.py:{example}.")
+    return found
+
+
+def as_subclass(found: type, base: type[T], key: str) -> type[T]:
+    """Refuse a class that is not derived from `base`, or lacks one of its abstract methods."""
+    if not issubclass(found, base):
+        raise InputError(f"{key}: {found.__name__} is not a subclass of sim.{base.__name__}. Derive it from that.")
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
-        raise InputError(f"{key}: {target} lacks {' and '.join(missing)}. Define it in the class.")
+        raise InputError(f"{key}: {found.__name__} lacks {' and '.join(missing)}. Define it in the class.")
     return found
 
 
@@ -62,7 +69,7 @@ def _load(target: str, kind: str, example: str) -> Callable[..., Any]:
             else:
                 module = importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        raise InputError(f"{source}: importing it raised {type(error).__name__}: {error}. Fix that first.") from None
+        raise InputError(f"{source}: importing it raised {type(error).__name__}: {error}. Fix that first.") from error
     if not callable(function := getattr(module, name, None)):
         functions = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         raise InputError(f"{source}: has no {kind} '{name}'. {suggest(name, functions)}")

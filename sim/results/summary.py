@@ -140,7 +140,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "served_model": deployment.model.name,
         "numeric_model": run.numeric.model.name if run.numeric else None,
         "hardware": deployment.hardware.name,
-        "scheduler": setup.scheduler_cls.__name__ if setup.scheduler_cls else scenario.engine.scheduler,
+        "scheduler": cls.__name__ if (cls := setup.classes.any_scheduler) else scenario.engine.scheduler,
         "cards": len(logs) * deployment.tp,
         "completed": completed,
         "rejected": len(done) - completed,

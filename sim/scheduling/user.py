@@ -40,7 +40,8 @@ class Scheduler(ABC):
         """Apply the output of the oldest batch in flight. Return the index of each request that finishes."""
 
 
-def _call(what: str, function: Callable[..., T], *arguments: object) -> T:
+def guarded_call(what: str, function: Callable[..., T], *arguments: object) -> T:
+    """Call a user's code. Whatever it raises becomes a finding."""
     try:
         return function(*arguments)
     except (Exception, SystemExit) as error:
@@ -62,8 +63,8 @@ class UserScheduler:
     def _call(self, method: str, *arguments: object) -> Any:
         name = self._cls.__name__
         if self._scheduler is None:  # made during the run, so that a mistake in `__init__` is a finding too
-            self._scheduler = _call(f"{name}(config, pool)", self._cls, self._config, BlockPool(self._pool))
-        return _call(f"{name}.{method}", getattr(self._scheduler, method), *arguments)
+            self._scheduler = guarded_call(f"{name}(config, pool)", self._cls, self._config, BlockPool(self._pool))
+        return guarded_call(f"{name}.{method}", getattr(self._scheduler, method), *arguments)
 
     def add(self, request: Request) -> None:
         self._unfinished.add(request.index)
@@ -83,7 +84,7 @@ class UserScheduler:
         own_copy = StepOutput(dict(output.tokens), dict(output.drafts), dict(output.unused_draft_rows))
         returned = self._call("update", self._as_given.pop(0), own_copy)
         if isinstance(returned, Iterable):  # a generator runs only now
-            returned = _call(f"{self._cls.__name__}.update", list, returned)
+            returned = guarded_call(f"{self._cls.__name__}.update", list, returned)
         finished = _whole_numbers(() if returned is None else returned, "what update returns")
         for index in finished:
             if index not in self._unfinished:
@@ -114,7 +115,7 @@ def _whole_number(value: Any, what: str) -> int:
 def _listed(values: object, what: str, expected: str) -> list[Any]:
     if isinstance(values, Image | str) or not isinstance(values, Iterable):
         raise _malformed(what, f"a list of {expected}", values)
-    return _call(what, list, values)
+    return guarded_call(what, list, values)
 
 
 def _whole_numbers(values: object, what: str) -> tuple[int, ...]:
@@ -174,8 +175,8 @@ class UserPolicy:
     def _call(self, method: str, argument: object) -> Any:
         name = self._cls.__name__
         if self._policy is None:
-            self._policy = _call(f"{name}()", self._cls)
-        return _call(f"{name}.{method}", getattr(self._policy, method), argument)
+            self._policy = guarded_call(f"{name}()", self._cls)
+        return guarded_call(f"{name}.{method}", getattr(self._policy, method), argument)
 
     def queue_key(self, request: Request) -> Any:
         key = self._call("queue_key", request)

@@ -1,0 +1,123 @@
+"""Drives one of vLLM's own schedulers, as vLLM's engine core does."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from sim.core.records import Batch, Limit, Request, StepOutput, Usage
+from sim.core.settings import EngineSettings
+from sim.core.violations import Halt
+from sim.scheduling import vllm_setup
+from sim.scheduling.user import guarded_call
+from sim.scheduling.vllm_worker import Worker
+
+_EMPTY_PASSES = 8  # in a row with nothing in flight, after which nothing will ever run
+
+
+class VllmScheduler:
+    def __init__(self, cls: type, settings: EngineSettings, policy: str) -> None:
+        self._name = cls.__name__
+        self._settings = settings
+        self._construct = vllm_setup.build(cls, vllm_setup.engine_config(settings, policy), settings)
+        self._worker = Worker(settings.max_num_seqs, asynchronous=settings.depth > 1)
+        self._in_flight: list[Any] = []  # vLLM's outputs
+        self._encoder_cache_size = 0
+
+    @functools.cached_property
+    def _built(self) -> vllm_setup.Built:
+        return guarded_call(f"{self._name}()", self._construct)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        return guarded_call(f"{self._name}.{method}", getattr(self._built.scheduler, method), *arguments)
+
+    def add(self, request: Request) -> None:
+        from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
+        from vllm.sampling_params import SamplingParams
+        from vllm.v1.request import Request as VllmRequest
+
+        if request.images:
+            self._make_room_for(max(image.tokens for image in request.images))
+        features = [
+            MultiModalFeatureSpec(None, "image", str(image.digest), PlaceholderRange(image.start, image.tokens))
+            for image in request.images
+        ]
+        theirs = VllmRequest(
+            request_id=str(request.index),
+            prompt_token_ids=self._worker.add(request),
+            sampling_params=SamplingParams(max_tokens=request.output_len, ignore_eos=True),
+            pooling_params=None,
+            arrival_time=request.arrival_s + request.index * 1e-10,  # real arrivals never tie
+            mm_features=features,
+            priority=request.priority,
+            block_hasher=self._built.block_hasher,
+        )
+        self._call("add_request", theirs)
+
+    def _make_room_for(self, image_tokens: int) -> None:
+        """vLLM sizes the encoder for the model's largest image. Here that is the largest so far."""
+        scheduler = self._built.scheduler
+        budget = max(self._settings.max_num_batched_tokens, image_tokens)
+        scheduler.max_num_encoder_input_tokens = max(scheduler.max_num_encoder_input_tokens, budget)
+        more = max(self._settings.encoder_cache_size, image_tokens) - self._encoder_cache_size
+        if more > 0:
+            self._encoder_cache_size += more
+            cache = scheduler.encoder_cache_manager
+            cache.cache_size += more
+            cache.num_free_slots += more
+            cache.num_freeable_slots += more
+
+    def schedule(self) -> Batch | None:
+        for _ in range(1 if self._in_flight else _EMPTY_PASSES):
+            if not self._call("has_requests"):
+                return None
+            output = self._call("schedule")
+            if batch := self._worker.batch(output, self._encoder_cache_size):
+                self._in_flight.append(output)
+                return replace(batch, limit=self._limit(batch))
+            if self._report(output, {}):
+                raise Halt("output_length", None, "a step with no rows finished a request")
+        return None
+
+    def _limit(self, batch: Batch) -> Limit:
+        """vLLM does not say what kept work out of a step, so this is inferred."""
+        running, waiting = self._built.scheduler.get_request_counts()
+        rows = sum(chunk.rows for chunk in batch.prefills + batch.decodes)
+        if batch.preempted:
+            return Limit.KV
+        if waiting and running >= self._settings.max_num_seqs:
+            return Limit.SLOTS
+        unserved = waiting or any(not chunk.samples for chunk in batch.prefills)
+        if unserved and rows >= self._settings.max_num_batched_tokens:
+            return Limit.BUDGET
+        return Limit.KV if waiting else Limit.NONE
+
+    def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
+        from vllm.v1.outputs import DraftTokenIds
+
+        finished = self._report(self._in_flight.pop(0), self._worker.sampled_ids(output))
+        if self._settings.num_speculative_tokens and self._settings.depth == 1:
+            drafts = DraftTokenIds(list(map(str, output.drafts)), list(map(list, output.drafts.values())))
+            self._call("update_draft_token_ids", drafts)
+        return finished
+
+    def _report(self, scheduled: Any, sampled: dict[str, list[int]]) -> list[int]:
+        """Give vLLM a step's tokens. Returns the requests that it finishes."""
+        from vllm.v1.outputs import ModelRunnerOutput
+
+        names = list(scheduled.num_scheduled_tokens)
+        tokens = [list(sampled.get(name, ())) for name in names]
+        by_client = self._call("update_from_output", scheduled, ModelRunnerOutput(names, tokens))
+        sent = [item for outputs in by_client.values() for item in outputs.outputs]
+        self._worker.check_delivery(sampled, {item.request_id: list(item.new_token_ids) for item in sent})
+        return [self._worker.finish(item.request_id) for item in sent if item.finish_reason is not None]
+
+    def usage(self) -> Usage:
+        if "_built" not in vars(self):
+            return Usage(0, 0, 0)
+        scheduler = self._built.scheduler
+        running, waiting = scheduler.get_request_counts()
+        free = scheduler.kv_cache_manager.block_pool.get_num_free_blocks()
+        holders = tuple(map(int, scheduler.encoder_cache_manager.request_cached_ids))
+        return Usage(running, waiting, self._settings.num_blocks - 1 - free, image_holders=holders)

@@ -1,0 +1,180 @@
+"""Turns vLLM's `SchedulerOutput` into a batch. Like a real worker, it keeps its own rows, tables and lengths."""
+
+import heapq
+from dataclasses import dataclass
+from typing import Any
+
+from sim.core.records import Batch, BlockTable, Chunk, Image, Request, StepOutput
+from sim.core.violations import Halt
+from sim_kernels.noise import make_key
+
+_PLACEHOLDER = 0  # for an image's cells, which differ only by the image's identifier
+
+
+def prompt_ids(request: Request) -> list[int]:
+    """Ids that are equal exactly where the text is, so that no two prompts share a block by chance."""
+    ids: list[int] = []
+    for name, length in request.content[:-1] or [(~request.index, request.input_len)]:
+        first = _first_id(name)
+        ids += range(first, first + length)
+    for image in request.images:
+        ids[image.start : image.end] = [_PLACEHOLDER] * image.tokens
+    return ids
+
+
+def _first_id(*names: int) -> int:
+    return 1 + make_key(*(hash(name) for name in names)) % 2**30
+
+
+@dataclass(slots=True)
+class _Row:
+    slot: int
+    table: BlockTable
+    prefill_end: int
+    decoding: bool = False
+    drafts_in_flight: int = 0
+
+
+class Worker:
+    def __init__(self, slots: int, asynchronous: bool) -> None:
+        self._asynchronous = asynchronous
+        self._free_slots = list(range(slots))
+        self._requests: dict[str, Request] = {}  # that have not finished, by vLLM's id
+        self._tokens: dict[str, list[int]] = {}
+        self._proposed: dict[str, tuple[int, ...]] = {}
+        self._rows: dict[str, _Row] = {}
+        self._in_flight: list[list[tuple[_Row, int]]] = []  # for each step, its rows with drafts, and how many
+        self._untold: set[str] = set()  # finished, and no output has said so yet
+        self._features: dict[int, int] = {}  # tokens, by digest
+
+        # From outputs that had no rows.
+        self._preempted: list[int] = []
+        self._evicted: list[int] = []
+
+    def add(self, request: Request) -> list[int]:
+        """Returns its prompt."""
+        self._requests[str(request.index)] = request
+        self._tokens[str(request.index)] = prompt = prompt_ids(request)
+        return list(prompt)
+
+    def batch(self, output: Any, encoder_cache_size: int) -> Batch | None:
+        """None if the output has no rows."""
+        self._drop_rows(output)
+        starts = self._admit(output.scheduled_new_reqs) | self._extend(output.scheduled_cached_reqs)
+        for identifier in output.free_encoder_mm_hashes:
+            self._features.pop(int(identifier), None)
+            self._evicted.append(int(identifier))
+        if starts.keys() != output.num_scheduled_tokens.keys():
+            name = min(starts.keys() ^ output.num_scheduled_tokens.keys())
+            raise self._wrong("invalid_batch", name, "num_scheduled_tokens and the scheduled requests disagree on it")
+        if not starts:
+            return None
+
+        prefills: list[Chunk] = []
+        decodes: list[Chunk] = []
+        self._in_flight.append([])
+        for name, rows in output.num_scheduled_tokens.items():
+            chunks = decodes if self._rows[name].decoding else prefills
+            chunks.append(self._chunk(name, starts[name], rows, output.scheduled_spec_decode_tokens.get(name, [])))
+        images = self._encode(output.scheduled_encoder_inputs, encoder_cache_size)
+        preempted = tuple(index for index in self._preempted if str(index) in self._requests)
+        batch = Batch(tuple(prefills), tuple(decodes), images, preempted, evicted_images=tuple(self._evicted))
+        self._preempted = []
+        self._evicted = []
+        return batch
+
+    def _drop_rows(self, output: Any) -> None:
+        if untold := self._untold - output.finished_req_ids:
+            message = "it has finished and is not in finished_req_ids, so the worker would keep its row for ever"
+            raise self._wrong("slots_conserved", min(untold), message)
+        self._untold.clear()
+        preempted = sorted(output.preempted_req_ids or ())
+        for name in [*sorted(output.finished_req_ids), *preempted]:
+            if row := self._rows.pop(name, None):
+                heapq.heappush(self._free_slots, row.slot)
+        self._preempted += map(int, preempted)
+
+    def _admit(self, new_requests: list[Any]) -> dict[str, int]:
+        for new in new_requests:
+            name = new.req_id
+            if name in self._rows:
+                raise self._wrong("slots_conserved", name, "it is admitted again, and was never in preempted_req_ids")
+            if name not in self._requests:
+                raise self._wrong("invalid_batch", name, "it is admitted, and has ended or never came")
+            if not self._free_slots:
+                message = f"it is admitted while the worker's {len(self._rows)} rows are all taken"
+                raise self._wrong("budget", name, message)
+            if list(new.prefill_token_ids) != (tokens := self._tokens[name]):
+                message = f"it is admitted with {len(new.prefill_token_ids)} tokens that are not its {len(tokens)} own"
+                raise self._wrong("lengths", name, message)
+            self._rows[name] = _Row(heapq.heappop(self._free_slots), tuple(new.block_ids[0]), len(tokens))
+        return {new.req_id: new.num_computed_tokens for new in new_requests}
+
+    def _extend(self, running: Any) -> dict[str, int]:
+        for name, new_blocks in zip(running.req_ids, running.new_block_ids):
+            if name not in self._rows and name in self._requests:
+                raise self._wrong("preempted_runs", name, "it was preempted, and runs without being admitted again")
+            if name not in self._requests:
+                raise self._wrong("invalid_batch", name, "it runs, and has ended or never came")
+            if new_blocks:
+                self._rows[name].table += tuple(new_blocks[0])
+        return dict(zip(running.req_ids, running.num_computed_tokens))
+
+    def _chunk(self, name: str, start: int, rows: int, drafts: list[int]) -> Chunk:
+        row = self._rows[name]
+        if row.decoding and rows != 1 + len(drafts):
+            message = f"it decodes {rows} rows from position {start}, and has one new token and {len(drafts)} drafts"
+            raise self._wrong("lengths", name, message)
+        if row.decoding and not self._asynchronous and tuple(drafts) != self._proposed[name][: len(drafts)]:
+            raise self._wrong("draft_tokens", name, "its scheduled drafts are not those that the worker last proposed")
+        row.decoding = row.decoding or start + rows - len(drafts) >= row.prefill_end
+        chunk = Chunk(int(name), row.slot, start, rows, (row.table,), row.decoding, len(drafts), row.drafts_in_flight)
+        if drafts:
+            row.drafts_in_flight += len(drafts)
+            self._in_flight[-1].append((row, len(drafts)))
+        return chunk
+
+    def _encode(self, inputs: dict[str, list[int]], cache_size: int) -> tuple[Image, ...]:
+        images = tuple(self._requests[name].images[place] for name, places in inputs.items() for place in places)
+        self._features.update((image.digest, image.tokens) for image in images)
+        if images and (held := sum(self._features.values())) > cache_size:
+            raise Halt("budget", None, f"the worker holds {held} image tokens, in an encoder cache of {cache_size}")
+        return images
+
+    def sampled_ids(self, output: StepOutput) -> dict[str, list[int]]:
+        """The ids that stand for a step's tokens. Like a prompt's, they belong to their request alone."""
+        for row, drafts in self._in_flight.pop(0):
+            row.drafts_in_flight -= drafts
+        sampled = {}
+        for index, tokens in output.tokens.items():
+            name = str(index)
+            known = self._tokens.get(name, [])  # nothing, if this step was scheduled past its end
+            first = _first_id(index, 0) + len(known)
+            sampled[name] = list(range(first, first + len(tokens)))
+            known += sampled[name]
+            if name in self._requests:
+                self._proposed[name] = output.drafts[index]
+        return sampled
+
+    def check_delivery(self, sampled: dict[str, list[int]], delivered: dict[str, list[int]]) -> None:
+        """The client gets each sampled token, up to its output length."""
+        for name in sampled.keys() | delivered.keys():
+            owed = []
+            if request := self._requests.get(name):
+                excess = max(0, len(self._tokens[name]) - request.input_len - request.output_len)
+                owed = sampled.get(name, [])[: -excess or None]
+            if (got := delivered.get(name, [])) != owed:
+                message = f"the step made {len(owed)} tokens for its client, and {len(got)} were sent"
+                raise self._wrong("output_length", name, message + ", but not the same" * (len(got) == len(owed)))
+
+    def finish(self, name: str) -> int:
+        if self._requests.pop(name, None) is None:
+            raise self._wrong("invalid_batch", name, "it is finished twice")
+        del self._tokens[name]
+        self._proposed.pop(name, None)
+        self._untold.add(name)
+        return int(name)
+
+    @staticmethod
+    def _wrong(check: str, name: str, message: str) -> Halt:
+        return Halt(check, int(name), message)
