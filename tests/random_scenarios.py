@@ -41,7 +41,9 @@ def random_setting(rng, workload, strategies=("target_match",)):
     longest = max(request["input_len"] + request["output_len"] for request in workload["requests"])
     tightest = -(-(longest + 2 * k) // block_size)
     engine = {
-        "scheduler": rng.choice(["fastdeploy", "vllm"]),
+        "scheduler": rng.choice(["fastdeploy", "fastdeploy", "vllm", "vllm", "sglang", "trtllm"]),
+        "enable_chunked_prefill": True,
+        "enable_output_caching": rng.random() < 0.7,
         "block_size": block_size,
         "max_num_seqs": rng.choice([1, 2, 4, 16]),
         "max_num_batched_tokens": rng.choice([5, 16, 17, 32, 64, 512]),

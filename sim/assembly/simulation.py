@@ -34,11 +34,12 @@ from sim.engine.step_log import StepLog
 from sim.executors.timing import TimingExecutor
 from sim.faults.catalogue import assemble
 from sim.kv.content import output_content
+from sim.kv.pool import PoolRules
 from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
 from sim.scheduling.builtin import BuiltinScheduler
+from sim.scheduling.engines import rules_for
 from sim.scheduling.fast_forward import FastForwardScheduler
-from sim.scheduling.rules import rules_for
 from sim.scheduling.user import UserScheduler, ordering_for
 from sim.scheduling.vllm_adapter import VllmScheduler
 from sim.workload.build import Requests, build
@@ -113,7 +114,7 @@ class Simulation:
         def router(name: str, role: Role, replicas: int) -> Router:
             settings = self.setup.settings(role)
             groups = [[self._add_replica(settings) for _ in range(deployment.dp)] for _ in range(replicas)]
-            return Router(name, groups, rules_for(settings).key_lookahead)
+            return Router(name, groups, rules_for(settings).pool_rules.key_lookahead)
 
         if not cluster.prefill_replicas:
             return Together(router(cluster.router, "both", cluster.replicas))
@@ -134,7 +135,7 @@ class Simulation:
         if setup.classes.vllm:
             return VllmScheduler(setup.classes.vllm, settings, policy)
         if setup.classes.scheduler:
-            pool = self._parts.pool(settings, key_lookahead=int(settings.draft_model), numbered=True)
+            pool = self._parts.pool(settings, PoolRules(key_lookahead=int(settings.draft_model)), numbered=True)
             return UserScheduler(setup.classes.scheduler, settings.for_users(), pool)
         ordering = ordering_for(policy, setup.classes.policy)
         if self.numeric or self._stepwise:
@@ -238,6 +239,8 @@ def _screen(setup: Setup, requests: Sequence[RequestProgress]) -> None:
     model = setup.deployment.model
     limit = setup.scenario.engine.max_model_len
     assert limit
+    settings = setup.settings("both")
+    whole_prompts = not settings.enable_chunked_prefill and not setup.classes.any_scheduler
     for request in requests:
         spec = request.spec
         if not spec.output_len:
@@ -246,6 +249,10 @@ def _screen(setup: Setup, requests: Sequence[RequestProgress]) -> None:
             request.reason = "its prompt is empty"
         elif spec.input_len + spec.output_len > limit:
             request.reason = f"its prompt and output exceed max_model_len ({limit:,})"
+        elif whole_prompts and spec.input_len > (budget := settings.max_num_batched_tokens):
+            request.reason = (
+                f"its prompt exceeds max_num_batched_tokens ({budget:,}), and enable_chunked_prefill is off"
+            )
         if spec.images and model.vision is None:
             raise InputError(
                 f"model: the workload has images, and {model.name} has no vision tower. "

@@ -2,11 +2,12 @@
 
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sim.core.records import BlockTable, Request
 from sim.core.settings import SchedulerConfig
-from sim.kv.prefix_cache import PrefixCache
-from sim.kv.radix_tree import Node, Prefix
+from sim.kv.prefix_cache import Path, PrefixCache
+from sim.kv.radix_tree import Prefix
 
 
 class BlockIds:
@@ -34,7 +35,7 @@ class BlockIds:
 class Allocation:
     """The blocks that one request holds."""
 
-    __slots__ = ("may_be_hit", "num_blocks", "num_shared_blocks", "prefix", "request", "table", "tip")
+    __slots__ = ("cacheable", "may_be_hit", "num_blocks", "num_shared_blocks", "path", "prefix", "request", "table")
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -43,17 +44,23 @@ class Allocation:
         self.num_blocks = 0
         self.num_shared_blocks = 0  # leading blocks that belong to the prefix cache
         self.table: BlockTable = ()  # empty where the pool does not number its blocks
-        self.tip: Node | None = None
+        self.path: Path | None = None  # to those shared blocks
+        self.cacheable = 0  # tokens that may be cached although their step has not ended
+
+
+class PoolRules(NamedTuple):
+    key_lookahead: int = 0  # tokens after a block that its prefix key covers
+    null_blocks: int = 0  # set aside by the engine. Only a request that needs the whole pool may take them.
+    keeps_duplicates: bool = False  # else a block that the cache already has replaces the request's own
 
 
 class KvPool:
-    def __init__(self, config: SchedulerConfig, key_lookahead: int, numbered: bool) -> None:
-        """A block's prefix key covers the `key_lookahead` tokens after it too."""
+    def __init__(self, config: SchedulerConfig, rules: PoolRules, numbered: bool) -> None:
         self.config = config
-        self._num_blocks = config.num_blocks
-        self.available = config.num_blocks  # free, or cached and idle
+        self._rules = rules
+        self._num_blocks = config.num_blocks - rules.null_blocks
+        self.available = self._num_blocks  # free, or cached and idle
         self.block_size = config.block_size
-        self._lookahead = key_lookahead
         self._cache = PrefixCache()
         self._ids = BlockIds() if numbered else None
 
@@ -65,7 +72,7 @@ class KvPool:
 
     def _prefix(self, allocation: Allocation) -> Prefix:
         if allocation.prefix is None:
-            allocation.prefix = Prefix(allocation.request, self.block_size, self._lookahead)
+            allocation.prefix = Prefix(allocation.request, self.block_size, self._rules.key_lookahead)
         return allocation.prefix
 
     def match(self, allocation: Allocation, limit: int) -> tuple[int, int]:
@@ -91,21 +98,25 @@ class KvPool:
         """Hand out blocks of an unnumbered pool. The caller adds them to `num_blocks` of their allocations."""
         self.available -= blocks
 
+    def unschedule(self, allocation: Allocation, start: int) -> None:
+        """Its chunk from `start` was taken out of the batch, so no step will compute it."""
+        allocation.cacheable = min(allocation.cacheable, start)
+
     def publish(self, allocation: Allocation, computed: int) -> None:
-        """Give the cache the blocks that `computed` tokens fill. A block that it already has replaces ours."""
+        """Give the cache the blocks that `computed` tokens fill, and those that are cacheable ahead of their step."""
         first = allocation.num_shared_blocks
-        full = computed // self.block_size
+        full = max(computed, allocation.cacheable) // self.block_size
         if full <= first or not self.config.enable_prefix_caching:
             return
         self._evict()
         table = allocation.table
-        cached_ids = self._pin(allocation, full)
-        known = allocation.num_shared_blocks
-        if known > first:
+        if not self._rules.keeps_duplicates:
+            cached_ids = self._pin(allocation, full)
+            known = allocation.num_shared_blocks
             self._free(known - first, table[first:known])
             allocation.table = table[:first] + cached_ids + table[known:]
-        if known < full:
-            allocation.tip = self._cache.extend(allocation.tip, self._prefix(allocation), full, table[known:full])
+        if (known := allocation.num_shared_blocks) < full:
+            self._cache.extend(self._path(allocation), self._prefix(allocation), full, table[known:full])
             allocation.num_shared_blocks = full
 
     def release(self, allocation: Allocation, computed: int) -> None:
@@ -114,26 +125,32 @@ class KvPool:
         if allocation.may_be_hit or self._cache.idle_blocks or self._ids:
             self._evict()
             self.publish(allocation, computed)
-        if allocation.tip:
+        if allocation.path:
             idle_before = self._cache.idle_blocks
-            self._cache.unpin(allocation.tip)
+            self._cache.unpin(allocation.path)
             self.available += self._cache.idle_blocks - idle_before
         shared = allocation.num_shared_blocks
         self._free(allocation.num_blocks - shared, allocation.table[shared:])
-        allocation.num_blocks = allocation.num_shared_blocks = 0
+        allocation.num_blocks = allocation.num_shared_blocks = allocation.cacheable = 0
         allocation.table = ()
-        allocation.tip = None
+        allocation.path = None
+
+    def _path(self, allocation: Allocation) -> Path:
+        if allocation.path is None:
+            allocation.path = Path()
+        return allocation.path
 
     def _pin(self, allocation: Allocation, limit: int) -> BlockTable:
+        path = self._path(allocation)
         idle_before = self._cache.idle_blocks
-        allocation.tip, ids = self._cache.pin(allocation.tip, self._prefix(allocation), limit)
+        ids = self._cache.pin(path, self._prefix(allocation), limit)
         self.available -= idle_before - self._cache.idle_blocks
-        allocation.num_shared_blocks = allocation.tip.end if allocation.tip else 0
+        allocation.num_shared_blocks = path.end
         return ids
 
     def _evict(self) -> None:
         """Evict what allocations have claimed. That can wait until the cache is next read or changed."""
-        if (owed := self._cache.idle_blocks - self.available) > 0:
+        if (owed := self._cache.idle_blocks - max(self.available, 0)) > 0:
             evicted = self._cache.evict(owed)
             if self._ids:
                 self._ids.give(evicted)

@@ -33,20 +33,36 @@ class Prefix:
         return start + bisect_left(range(start, end), True, key=lambda block: self.key(block) != other.key(block))
 
 
+class Copy:
+    """Blocks that hold a node's KV. Copies that were cached together are of one family."""
+
+    __slots__ = ("family", "ids", "newer", "node", "older", "refs")
+    older: "Copy"  # its neighbours while it is idle
+    newer: "Copy"
+
+    def __init__(self, node: "Node", family: int, ids: tuple[int, ...], refs: int) -> None:
+        self.node = node
+        self.family = family
+        self.ids = ids  # empty where the pool does not number its blocks
+        self.refs = refs
+
+
 class Node:
     """Blocks `start` to `end` of every request that agrees with `prefix` that far."""
 
-    __slots__ = ("address", "children", "end", "ids", "parent", "prefix", "refs", "start")
+    __slots__ = ("address", "children", "copies", "end", "parent", "prefix", "start")
 
-    def __init__(self, parent: "Node | None", prefix: Prefix, start: int, end: int, ids: tuple[int, ...]) -> None:
+    def __init__(self, parent: "Node | None", prefix: Prefix, start: int, end: int) -> None:
         self.parent = parent
         self.prefix = prefix
         self.start = start
         self.end = end
-        self.ids = ids  # empty where the pool does not number its blocks
         self.address = start, prefix.key(start)
         self.children = 0
-        self.refs = 0
+        self.copies: dict[int, Copy] = {}  # by family, oldest first
+
+    def oldest_copy(self) -> Copy:
+        return next(iter(self.copies.values()))
 
 
 class RadixTree:
@@ -63,8 +79,8 @@ class RadixTree:
                 break
         return found
 
-    def add(self, parent: Node | None, prefix: Prefix, end: int, ids: tuple[int, ...] = ()) -> Node:
-        node = Node(parent, prefix, parent.end if parent else 0, end, ids)
+    def add(self, parent: Node | None, prefix: Prefix, end: int) -> Node:
+        node = Node(parent, prefix, parent.end if parent else 0, end)
         self._nodes[node.address] = node
         if parent:
             parent.children += 1
@@ -72,29 +88,28 @@ class RadixTree:
 
     def split(self, node: Node, at: int) -> Node:
         """Move the node's blocks before `at` to a new parent, and return that. Whoever holds `node` keeps its tail."""
-        kept = at - node.start
-        head = Node(node.parent, node.prefix, node.start, at, node.ids[:kept])
+        head = Node(node.parent, node.prefix, node.start, at)
         head.children = 1
-        head.refs = node.refs
         node.parent = head
         node.start = at
-        node.ids = node.ids[kept:]
         node.address = at, node.prefix.key(at)
         self._nodes[head.address] = head
         self._nodes[node.address] = node
         return head
 
-    def remove(self, leaf: Node) -> None:
-        del self._nodes[leaf.address]
-        if leaf.parent:
-            leaf.parent.children -= 1
+    def prune(self, node: Node | None) -> None:
+        """Remove the node, and then its parents, while they have neither copies nor children."""
+        while node and not node.copies and not node.children:
+            del self._nodes[node.address]
+            if node := node.parent:
+                node.children -= 1
 
     def matched_blocks(self, prefix: Prefix, limit: int) -> int:
         path = self.path(prefix, 0, limit)
         return path[-1][1] if path else 0
 
     def insert(self, prefix: Prefix, blocks: int) -> None:
-        """Hold the prefix's first `blocks`, without ids."""
+        """Hold the prefix's first `blocks`, without copies."""
         path = self.path(prefix, 0, blocks)
         parent, end = path[-1] if path else (None, 0)
         if end < blocks:

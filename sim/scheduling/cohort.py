@@ -202,9 +202,10 @@ class Cohort:
         if (blocks := self.blocks_in(member, rounds)) > allocation.num_blocks:
             allocation.num_blocks = blocks
 
-    def settle_generated(self) -> None:
-        """Bring every member's `generated` up to date, for a policy to read."""
+    def settle(self, paid: bool) -> None:
+        """Bring every member's blocks and `generated` up to date, for a rule or a policy to read."""
         for member in self.members.values():
+            self.settle_blocks(member, self.scheduled - member.first + paid)
             if (rounds := self._committed - member.first) > 0:
                 member.state.generated = member.generated + member.tokens(rounds)
 

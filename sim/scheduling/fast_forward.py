@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from sim.core.protocols import AttentionCost, Forecast, SteadySteps
-from sim.core.records import Batch, CohortOutput, CohortRows, Request, StepOutput
+from sim.core.records import Batch, CohortOutput, CohortRows, Limit, Request, StepOutput
 from sim.core.settings import EngineSettings
 from sim.scheduling.builtin import BuiltinScheduler, Ordering
 from sim.scheduling.cohort import Cohort, Member
@@ -26,7 +26,8 @@ class FastForwardScheduler(BuiltinScheduler):
         super().__init__(settings, parts, ordering, numbered=False)
         self._cohort = Cohort(self._rules, forecast, cost)
         self._k = settings.num_speculative_tokens
-        self._full_charge = self._charge(1 + self._k)
+        self._full_charge = self._rules.charge(1 + self._k)
+        self._keyed = ordering.queue_key is not None
         self._served = False  # the cohort has its blocks and its budget for the pass in progress
         self._landing: list[tuple[RequestState, int]] = []  # withdrawn with a round in flight, and its tokens
         self._finished_members: Sequence[RequestState] = ()
@@ -41,9 +42,8 @@ class FastForwardScheduler(BuiltinScheduler):
         if self._running and self._running[0].sampled_in == self._batches - 1:
             self._enrol()
         new_blocks = cohort.new_blocks()
-        walk_on = True
         if new_blocks > self._pool.available:
-            walk_on = self._allocate_one_by_one()
+            self._allocate_one_by_one()
         elif new_blocks:
             self._pool.take(new_blocks)
         rows = cohort.next_rows()
@@ -51,11 +51,16 @@ class FastForwardScheduler(BuiltinScheduler):
             self._served = True
             if rows:
                 self._budget -= rows.decoders * self._full_charge
-            if self._running and walk_on:
-                self._walk()
+            if self._running:
+                self._walk(self._running)
                 if self._preempted:
                     return cohort.next_rows()
         return rows
+
+    def _pause_decoders(self) -> CohortRows | None:
+        self._served = False
+        self._withdraw_from(0)
+        return self._cohort.next_rows()
 
     def schedule(self) -> Batch | None:
         batch = BuiltinScheduler.schedule(self)
@@ -66,15 +71,16 @@ class FastForwardScheduler(BuiltinScheduler):
     def _enrol(self) -> None:
         """Move into the cohort the leading decoders that ran in the last batch and would get a full draft now."""
         running = self._running
+        k = self._k
         while running and (state := running[0]).sampled_in == self._batches - 1:
-            if not state.in_flight and state.drafts < self._k:
+            if k and not ((state.in_flight or state.drafts == k) and self._rules.always_drafts_in_full(state)):
                 return
-            if (len(self._cohort.members) + 1) * self._full_charge > self._budget or not self._cohort.join(state):
+            if len(self._cohort.members) * self._full_charge + k >= self._budget or not self._cohort.join(state):
                 return
             del running[0]
 
-    def _allocate_one_by_one(self) -> bool:
-        """Blocks are short, so members ask in turn and may preempt. False if the pass must serve no further request."""
+    def _allocate_one_by_one(self) -> None:
+        """Blocks are short, so members ask in turn and may preempt."""
         cohort = self._cohort
         in_need = []
         for member in cohort.members.values():
@@ -87,23 +93,19 @@ class FastForwardScheduler(BuiltinScheduler):
             while state.slot != NO_SLOT and blocks - state.allocation.num_blocks > self._pool.available:
                 if self._num_running == 1:  # the plain walk has rules of its own for a lone request
                     self._withdraw_from(0)
-                    return True
-                victim = self._choose_victim()
-                if victim is state:
-                    self._withdraw_from(list(cohort.members).index(state.index))
-                self._preempt(victim)
-                if victim is state:
-                    return False
+                    return
+                self._preempt(self._choose_victim())
             if state.slot != NO_SLOT:
                 self._pool.grow(state.allocation, blocks)
-        return True
 
     def _choose_victim(self) -> RequestState:
-        members = self._cohort.members
-        if self._ordering.victim is None:
-            return self._running[-1] if self._running else next(reversed(members.values())).state
-        self._cohort.settle_generated()
-        return self._pick([member.state for member in members.values()] + self._running)
+        if self._victim is None and not self._running:
+            return next(reversed(self._cohort.members.values())).state
+        return super()._choose_victim()
+
+    def _all_running(self) -> list[RequestState]:
+        self._cohort.settle(paid=self._served)
+        return [member.state for member in self._cohort.members.values()] + self._running
 
     def _preempt(self, state: RequestState) -> None:
         if member := self._cohort.members.get(state.index):
@@ -125,6 +127,8 @@ class FastForwardScheduler(BuiltinScheduler):
         self._running.insert(0, member.state)
 
     def steady_steps(self, batch: Batch) -> SteadySteps | None:
+        if not self._rules.steady:
+            return None
         if not batch.prefills:
             return self._cohort.steady_steps(self._pool.available)
 
@@ -145,7 +149,7 @@ class FastForwardScheduler(BuiltinScheduler):
 
     def stays_steady(self, batch: Batch, request: Request) -> bool:
         """A request that has to queue changes nothing, unless its image makes the encoder cache grow."""
-        if request.images or self._ordering.queue_key:
+        if request.images or self._keyed or batch.limit == Limit.ENCODER_CACHE:
             return False
         if self._arrived or self._waiting:
             return True
@@ -154,6 +158,8 @@ class FastForwardScheduler(BuiltinScheduler):
     def commit_cohort(self, batch: Batch, steps: int) -> CohortOutput:
         if steps > 1:
             self._pool.take(self._cohort.skip(steps - 1))
+            if self._rules.adapting:
+                self._rules.after_steps(steps - 1, prefilled=bool(batch.prefills), allocated=False)
             for chunk in batch.prefills:
                 state = self._states[chunk.request]
                 self._pool.grow(state.allocation, self._blocks_after(state, chunk.rows, steps - 1))
@@ -170,6 +176,7 @@ class FastForwardScheduler(BuiltinScheduler):
         return output
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
+        self._batches_ended += 1
         done = self._commit_chunks(batch, output) if batch.prefills or batch.decodes else []
         if not (done or self._finished_members or self._finished_others):
             return ()

@@ -1,24 +1,51 @@
-"""The rules in which FastDeploy's and vLLM's V1 schedulers differ. `builtin.py` has the pass that they share."""
+"""Where engines' schedulers differ. `builtin.py` has the pass that they share, and `engines/` each one's rules."""
 
 import sys
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sim.core.protocols import Length
-from sim.core.records import images_in
+from sim.core.records import Chunk, Image, images_in
 from sim.core.settings import EngineSettings
 from sim.kv.encoder_cache import EncoderCache
+from sim.kv.pool import PoolRules
+from sim.scheduling.policy import Victim
 from sim.scheduling.state import RequestState
 
+Running = Callable[[], Sequence[RequestState]]
+"""Lists the running requests. That takes time, so it is called only by a rule that needs them."""
 
-class Rules(ABC):
-    key_lookahead: int  # tokens after a block that its prefix key covers
-    headroom: int  # slots that a decoder holds from the start of its step
-    stride: int  # blocks that it adds at a time
+
+class Admission(NamedTuple):
+    """A waiting request, and those that it would join."""
+
+    state: RequestState
+    prefills: Sequence[Chunk]  # in this batch so far
+    num_running: int
+    running: Running
+
+
+class Rules:
+    """The plainest form of each rule."""
+
+    prefill_first = False  # a batch holds prefills or decodes, and prefills go first
+    caches_when_scheduled = False  # else a chunk's blocks are cached when its step has ended
+    waits_for_images = False  # a chunk may have to stop at an image, and admission then looks past its request
+    pads_admissions = False  # a one-token prefill beside decoders gets a decode's rows
+    reserving = False  # `with_reserve` applies now
+    adapting = False  # `after_steps` must hear of every step
+    steady = True  # a decode step in which nobody finishes cannot let a waiting request in
+    requeues_at_back = False  # a preempted request waits behind the others
+    victim: Victim | None = None  # None is the latest admission
+    stride = 1  # blocks that a decoder adds at a time
 
     def __init__(self, settings: EngineSettings) -> None:
         self.settings = settings
         self.block_size = settings.block_size
-        self.decode_slots = 1 + settings.num_speculative_tokens + settings.lookahead_slots
+        self.decode_slots = 1 + settings.num_speculative_tokens + settings.lookahead_slots  # that a step writes
+        self.headroom = self.decode_slots  # that a decoder holds from the start of its step
+        self.longest_chunk = sys.maxsize  # beside other requests
+        self.pool_rules = PoolRules(key_lookahead=int(settings.draft_model))  # draft KV at i depends on token i + 1
 
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.block_size)
@@ -26,102 +53,75 @@ class Rules(ABC):
     def least_blocks(self, state: RequestState, start: int, rows: int) -> int:
         """Enough for the slots that a step writes for this chunk, and no more."""
         if start >= state.prefill_end:
-            return self.blocks_for(start + self.decode_slots)
-        samples = start + rows == state.prefill_end
-        return self.blocks_for(start + rows + (self.settings.lookahead_slots if samples else 0))
+            return self.blocks_for(min(start + self.decode_slots, state.length_limit))
+        samples = start + rows >= state.prefill_end
+        return self.blocks_for(min(start + rows + self.settings.lookahead_slots * samples, state.length_limit))
 
-    def most_hit_blocks(self, state: RequestState) -> int:
-        """The last token is always computed, for its logits."""
-        return (state.prefill_end - 1) // self.block_size
+    # Admission.
 
-    @abstractmethod
-    def intake(self, free_slots: int, waiting: int, running: list[RequestState]) -> int:
+    def intake(self, free_slots: int, waiting: int) -> int:
         """How many arrivals may move to the waiting queue before a pass."""
+        return sys.maxsize
 
-    @abstractmethod
-    def chunk(self, state: RequestState, start: int, budget: int, encoder: EncoderCache) -> int:
-        """Tokens to prefill from `start`. 0 if an image is in the way."""
+    def admission_blocks(self, state: RequestState, blocks: int) -> int:
+        """What must fit for the request to be admitted, if its first chunk holds `blocks`."""
+        return blocks
 
-    @abstractmethod
+    def with_reserve(self, blocks: int, admission: Admission) -> int:
+        """The same, with the room that is kept for the running requests."""
+        return blocks
+
+    # Prefill.
+
+    def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
+        """Tokens to prefill from `start`, or 0 to wait. A later step's `budget` may be as high as `largest`."""
+        return min(state.prefill_end - start, budget)
+
+    def hold_images(self, state: RequestState, start: int, rows: int, encoder: EncoderCache) -> Image | None:
+        """Take references to a chunk's images. Returns the first for which there is no room."""
+        for image in images_in(state.request.images, start, rows):
+            encoder.hold(state.index, image)
+        return None
+
     def prefill_blocks(self, state: RequestState, start: int, rows: int) -> int:
         """Blocks to hold for this chunk."""
+        return self.least_blocks(state, start, rows)
 
-    @abstractmethod
-    def admission_blocks(self, state: RequestState, start: int, rows: int) -> int:
-        """Blocks that must fit for the request to be admitted with this chunk."""
+    def whole_blocks(self, state: RequestState, start: int, budget: int, largest: int) -> int:
+        """A chunk that ends with the prompt or with a block, where a step's budget allows either."""
+        left = state.prefill_end - start
+        if left <= budget or largest < self.block_size:
+            return min(left, budget)
+        return budget - budget % self.block_size
+
+    # Decode.
+
+    def charge(self, decode_rows: int) -> int:
+        """What a decoder takes from the token budget."""
+        return decode_rows
 
     def decode_blocks(self, held: int, start: Length) -> Length:
-        """Blocks that a decoder wants, if more than it holds."""
+        """Blocks that a decoder with a full draft wants, if more than it holds."""
         stride_slots = self.stride * self.block_size
         strides = (start + (self.headroom + stride_slots - 1 - held * self.block_size)) // stride_slots
         return strides * self.stride + held
 
+    def decoder_blocks(self, state: RequestState, start: int, rows: int) -> int:
+        """The same, for any decoder."""
+        return self.decode_blocks(state.allocation.num_blocks, start)
 
-class FastDeploy(Rules):
-    def __init__(self, settings: EngineSettings) -> None:
-        super().__init__(settings)
-        self.key_lookahead = int(settings.draft_model)  # draft KV at slot i depends on token i + 1
-        self.headroom = max(settings.prealloc_dec_block_slot_num_threshold + 1, self.decode_slots)
-        self.stride = settings.enc_dec_block_num
+    def always_drafts_in_full(self, state: RequestState) -> bool:
+        """Whether no rule will ever cut this decoder's draft, given the budget."""
+        return True
 
-    def intake(self, free_slots: int, waiting: int, running: list[RequestState]) -> int:
-        if waiting or any(state.scheduled < state.prefill_end for state in running):
-            return 0
-        return min(free_slots, self.settings.max_prefill_batch)
+    # Preemption.
 
-    def chunk(self, state: RequestState, start: int, budget: int, encoder: EncoderCache) -> int:
-        end = min(state.prefill_end, start + budget)
-        for image in state.request.images:
-            if image.start < end < image.end:
-                return image.end - start
-        return end - start
+    def reusable_tokens(self, state: RequestState) -> int:
+        """What stays cached of a request that finishes or is preempted."""
+        return state.computed
 
-    def prefill_blocks(self, state: RequestState, start: int, rows: int) -> int:
-        spare = 1 if self.settings.num_speculative_tokens else 0
-        return max(self.blocks_for(start + rows) + spare, self.least_blocks(state, start, rows))
+    def after_preemption(self, running: Running) -> None:
+        """`running` are those that are left."""
 
-    def admission_blocks(self, state: RequestState, start: int, rows: int) -> int:
-        return self.prefill_blocks(state, start, rows)
-
-
-class Vllm(Rules):
-    def __init__(self, settings: EngineSettings) -> None:
-        super().__init__(settings)
-        self.key_lookahead = self.block_size * settings.draft_model  # it drops the last block that matches
-        self._longest_chunk = settings.long_prefill_token_threshold
-        self._prefill_round_up = settings.num_speculative_tokens * settings.draft_model + self.block_size - 1
-        self.headroom = self.decode_slots
-        self.stride = 1
-
-    def most_hit_blocks(self, state: RequestState) -> int:
-        return max(0, super().most_hit_blocks(state) - self.settings.draft_model)
-
-    def intake(self, free_slots: int, waiting: int, running: list[RequestState]) -> int:
-        return sys.maxsize
-
-    def chunk(self, state: RequestState, start: int, budget: int, encoder: EncoderCache) -> int:
-        rows = state.prefill_end - start
-        if rows > budget:
-            rows = budget
-        if rows > self._longest_chunk:
-            rows = self._longest_chunk
-        if state.request.images and (images := images_in(state.request.images, start, rows)):
-            blocked = encoder.first_without_room(images)
-            last = images[-1]
-            largest_chunk = min(self.settings.max_num_batched_tokens, self._longest_chunk)
-            could_fit = last.start >= start and last.tokens <= largest_chunk
-            if self.settings.disable_chunked_mm_input and could_fit and last.end > start + rows:
-                blocked = blocked or last
-            if blocked:
-                return max(0, blocked.start - start)
-        return rows
-
-    def prefill_blocks(self, state: RequestState, start: int, rows: int) -> int:
-        return (start + rows + self._prefill_round_up) // self.block_size
-
-    def admission_blocks(self, state: RequestState, start: int, rows: int) -> int:
-        return (state.prefill_end + self._prefill_round_up) // self.block_size
-
-
-def rules_for(settings: EngineSettings) -> Rules:
-    return Vllm(settings) if settings.rules == "vllm" else FastDeploy(settings)
+    def after_steps(self, steps: int, prefilled: bool, allocated: bool) -> None:
+        """Equal steps were scheduled. `allocated` says that they changed some request's blocks."""

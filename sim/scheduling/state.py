@@ -22,6 +22,7 @@ class RequestState:
         "generated",
         "in_flight",
         "index",
+        "length_limit",
         "preempted",
         "prefill_end",
         "request",
@@ -33,10 +34,11 @@ class RequestState:
         "unverified_drafts",
     )
 
-    def __init__(self, request: Request, target: int, allocation: Allocation) -> None:
+    def __init__(self, request: Request, target: int, length_limit: int, allocation: Allocation) -> None:
         self.request = request
         self.index = request.index
         self.target = target  # tokens to generate on this replica
+        self.length_limit = length_limit  # for its drafts and their blocks
         self.allocation = allocation
         self.slot = NO_SLOT
         self.computed = 0  # tokens whose KV is in the cache

@@ -1,0 +1,172 @@
+"""What the built-in scheduler holds between passes, and what a step's output does to it."""
+
+import heapq
+from collections.abc import Sequence
+
+from sim.core.records import Batch, BlockTable, Chunk, KvReceipt, Request, StepOutput, Usage
+from sim.core.settings import EngineSettings
+from sim.kv.pool import Allocation
+from sim.scheduling.engines import rules_for
+from sim.scheduling.parts import SchedulerParts
+from sim.scheduling.policy import QueueKey, new_queue
+from sim.scheduling.state import NO_SLOT, RequestState
+
+
+class SchedulerBase:
+    def __init__(
+        self, settings: EngineSettings, parts: SchedulerParts, queue_key: QueueKey | None, numbered: bool
+    ) -> None:
+        self._settings = settings
+        self._rules = rules_for(settings)
+        self._pool = parts.pool(settings, self._rules.pool_rules, numbered)
+        self._encoder = parts.encoder_cache(settings.encoder_cache_size, settings.max_num_batched_tokens)
+        self._states: dict[int, RequestState] = {}
+        self._arrived = new_queue(queue_key)
+        self._waiting = new_queue(queue_key)
+        self._running: list[RequestState] = []  # in order of admission
+        self._num_running = 0
+        self._free_slots = list(range(settings.max_num_seqs))
+        self._batches = 0
+        self._batches_ended = 0
+        self._lone_preemptions = 0
+
+        # Requests that hold room here while their KV is on another replica or a link.
+        self._transfers: dict[int, RequestState] = {}
+        self._transfer_blocks = 0
+
+        # For the next batch.
+        self._preempted: tuple[int, ...] = ()
+        self._received: tuple[KvReceipt, ...] = ()
+
+    def add(self, request: Request) -> None:
+        state = self._states[request.index] = self._new_state(request)
+        self._arrived.append(state)
+        if request.images:
+            self._encoder.make_room_for(request.images)
+
+    def _new_state(self, request: Request) -> RequestState:
+        target = self._settings.tokens_to_generate(request.output_len)
+        length_limit = self._settings.length_limit(request.input_len + request.output_len)
+        return RequestState(request, target, length_limit, Allocation(request))
+
+    def usage(self) -> Usage:
+        slots = self._settings.max_num_seqs - len(self._free_slots)
+        waiting = len(self._arrived) + len(self._waiting)
+        image_holders = tuple(self._encoder.holds) if self._encoder.holds else ()
+        return Usage(slots, waiting, self._pool.used, len(self._transfers), self._transfer_blocks, image_holders)
+
+    def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
+        self._batches_ended += 1
+        done = self._commit_chunks(batch, output)
+        return self._finish_all(done) if done else ()
+
+    def _commit_chunks(self, batch: Batch, output: StepOutput) -> list[RequestState]:
+        """Returns the requests that now have all their tokens."""
+        tokens = output.tokens
+        for chunk in batch.decodes:
+            if state := self._states.get(chunk.request):  # else it finished while this step was in flight
+                self._commit_decode(state, chunk.rows, len(tokens[chunk.request]))
+        for chunk in batch.prefills:
+            self._commit_prefill(self._states[chunk.request], chunk)
+        done = []
+        for index in tokens:
+            if state := self._states.get(index):
+                self._lone_preemptions = 0
+                state.drafts = len(output.drafts[index])
+                if state.generated == state.target:
+                    done.append(state)
+        return done
+
+    def _commit_decode(self, state: RequestState, rows: int, emitted: int) -> None:
+        kept = min(emitted, state.target - state.generated)
+        state.in_flight -= 1
+        state.generated += kept
+        state.rounds += 1
+        if state.slot != NO_SLOT:  # else it was preempted while this step was in flight
+            state.computed += kept
+            state.scheduled -= rows - emitted
+            state.unverified_drafts -= rows - 1
+
+    def _commit_prefill(self, state: RequestState, chunk: Chunk) -> None:
+        state.in_flight -= 1
+        state.generated += chunk.samples
+        if state.slot != NO_SLOT:
+            state.computed += chunk.rows
+            if padding := chunk.draft_rows:
+                state.computed -= padding
+                state.scheduled -= padding
+                state.unverified_drafts -= padding
+            if state.request.content:
+                self._pool.publish(state.allocation, state.computed)
+
+    def _finish_all(self, done: list[RequestState]) -> list[int]:
+        """Blocks go back in order of admission, which sets the order of their eviction."""
+        preempted = [state for state in done if state.slot == NO_SLOT]
+        running = [state for state in self._running if state.generated == state.target]
+        self._running = [state for state in self._running if state.generated < state.target]
+        for state in preempted:
+            self._waiting.remove(state)
+            del self._states[state.index]
+            self._preempted = tuple(index for index in self._preempted if index != state.index)
+        for state in running:
+            self._finish(state)
+        return [state.index for state in running + preempted]
+
+    def _finish(self, state: RequestState) -> None:
+        del self._states[state.index]
+        self._vacate(state)
+        if state.target < state.request.output_len:  # its KV has yet to cross to a decode replica
+            self._hold_for_transfer(state)
+        else:
+            state.allocation.may_be_hit = bool(state.request.content)
+            self._pool.release(state.allocation, self._rules.reusable_tokens(state))
+
+    def _vacate(self, state: RequestState) -> None:
+        """Free the slot and the image references of a request that no longer runs."""
+        heapq.heappush(self._free_slots, state.slot)
+        state.slot = NO_SLOT
+        self._num_running -= 1
+        if state.request.images:
+            self._encoder.drop(state.index)
+
+    # With prefill and decode apart, a decode replica reserves and receives, and a prefill replica hands over.
+
+    def reserve(self, request: Request) -> bool:
+        blocks = self._reservation(request)
+        if self._waiting or not self._free_slots or blocks > self._pool.available:
+            return False
+        state = self._new_state(request)
+        state.slot = heapq.heappop(self._free_slots)
+        self._pool.grow(state.allocation, blocks)
+        self._hold_for_transfer(state)
+        return True
+
+    def hand_over(self, request: int) -> tuple[BlockTable, int]:
+        state = self._end_transfer(request)
+        table = state.allocation.table[: self._rules.blocks_for(state.computed)]
+        self._pool.release(state.allocation, state.computed)
+        return table, state.drafts
+
+    def receive(self, request: int, drafts: int) -> None:
+        state = self._states[request] = self._end_transfer(request)
+        state.computed = state.scheduled = state.request.input_len
+        state.generated = 1
+        state.drafts = drafts
+        self._running.append(state)
+        self._num_running += 1
+        self._received += (KvReceipt(request, state.computed, state.allocation.table),)
+        if state.request.images:
+            self._encoder.make_room_for(state.request.images)
+
+    def _reservation(self, request: Request) -> int:
+        blocks = self._rules.blocks_for(request.input_len) + self._settings.enc_dec_block_num
+        return min(blocks, self._settings.num_blocks - self._rules.pool_rules.null_blocks)
+
+    def _hold_for_transfer(self, state: RequestState) -> None:
+        self._transfers[state.index] = state
+        self._transfer_blocks += state.allocation.num_blocks
+
+    def _end_transfer(self, request: int) -> RequestState:
+        state = self._transfers.pop(request)
+        self._transfer_blocks -= state.allocation.num_blocks
+        return state

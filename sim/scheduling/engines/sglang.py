@@ -1,0 +1,62 @@
+"""SGLang's scheduler, at 1.0.1: `scheduler.py`, `schedule_policy.py` and `schedule_batch.py`."""
+
+from collections.abc import Sequence
+
+from sim.core.records import Request
+from sim.core.settings import EngineSettings
+from sim.scheduling.rules import Admission, Rules, Running
+from sim.scheduling.state import RequestState
+
+# Admission keeps room for a share of the output that running requests still have to make.
+_FIRST_SHARE = 0.7
+_LEAST_SHARE = 0.098
+_DECAY = (_FIRST_SHARE - _LEAST_SHARE) / 600  # in each decode step
+_MOST_TOKENS = 4096  # that are counted for one request
+_RETRACT_STEPS = 20
+
+
+class Sglang(Rules):
+    prefill_first = True
+    requeues_at_back = True
+    reserving = True
+    adapting = True
+
+    def __init__(self, settings: EngineSettings) -> None:
+        super().__init__(settings)
+        self.victim = _least_advanced
+        self._share = _FIRST_SHARE
+        self._decode_steps = 0  # since `_share` was set
+
+    def with_reserve(self, blocks: int, admission: Admission) -> int:
+        share = max(_LEAST_SHARE, self._share - _DECAY * self._decode_steps)
+        in_full = {chunk.request for chunk in admission.prefills}
+        tokens = sum(_left(other) * (1 if other.index in in_full else share) for other in admission.running())
+        state = admission.state
+        return max(blocks, int(state.prefill_end + _left(state) + tokens) // self.block_size + 2)
+
+    def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
+        return self.whole_blocks(state, start, budget, largest)
+
+    def charge(self, decode_rows: int) -> int:
+        return 0
+
+    def reusable_tokens(self, state: RequestState) -> int:
+        return state.computed if state.generated == state.target else min(state.computed, state.prefill_end)
+
+    def after_preemption(self, running: Running) -> None:
+        others = running()
+        expected = sum(state.generated + _RETRACT_STEPS for state in others)
+        self._share = min(1.0, expected / (sum(state.target for state in others) + 1))
+        self._decode_steps = -1  # the step that retracts does not count
+
+    def after_steps(self, steps: int, prefilled: bool, allocated: bool) -> None:
+        if not prefilled:
+            self._decode_steps += steps
+
+
+def _least_advanced(running: Sequence[Request]) -> Request:
+    return min(reversed(running), key=lambda request: (request.generated, -request.input_len))
+
+
+def _left(state: RequestState) -> int:
+    return min(state.target - state.generated, _MOST_TOKENS)
