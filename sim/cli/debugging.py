@@ -72,6 +72,11 @@ def shrink(args: Namespace) -> int:
     findings, blame = _read_run(run)
     if not findings:
         raise InputError(f"{run}: passed every check, so there is nothing to shrink. Give a failed run.")
+    if "recording" in folder.read_json(run / "summary.json", FORMAT_VERSION):
+        raise InputError(
+            f"{run}: is an audit of recorded steps, which have no scenario to shrink. Cut the recording after the "
+            "line of the first finding, or run `mixstep fuzz` on the scheduler."
+        )
     scenario = loading.load(run / "scenario.yaml")
     if (code := loading.code_named(scenario)) and not args.allow_code:
         raise InputError(

@@ -1,0 +1,1 @@
+"""`mixstep audit`: an engine's recorded steps, replayed through the kernels and the checks."""

@@ -1,0 +1,150 @@
+"""Reads a recording: JSON Lines that give the pool, and then one forward pass each."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sim.core import limits
+from sim.core.errors import InputError
+from sim.io import files
+from sim.io.documents import Document
+
+T = TypeVar("T")
+RequestId = str | int
+Id = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+_HEADER = 'Begin the file with the pool, as in {"block_size": 16, "num_blocks": 400}.'
+_CURES = {
+    "block_size": _HEADER,
+    "num_blocks": _HEADER,
+    "seqs": "Give a list with an object for each request that runs, or [] if none does.",
+    "request": "Give the request's id, as text or a whole number.",
+    "start": "Give the number of tokens that the engine takes as cached, 0 or more.",
+    "token_ids": "Give a list with the input token id of each row.",
+    "block_table": "Give one flat list of the request's block ids.",
+    "prompt_token_ids": "Give a list of the prompt's token ids with the request's first step.",
+    "slot_mapping": "Give one slot for each of token_ids (block id * block_size + offset), or leave the key out.",
+    "finished": "Give a list of request ids.",
+    "preempted": "Give a list of request ids.",
+}
+
+
+class Pool(Struct):
+    block_size: Annotated[int, Meta(ge=1, le=65_536)]
+    num_blocks: Annotated[int, Meta(ge=1, lt=2**31)]
+
+    def blocks_for(self, tokens: int) -> int:
+        return -(-tokens // self.block_size)
+
+
+class Seq(Struct):
+    """One request's rows in a step."""
+
+    request: RequestId
+    start: Annotated[int, Meta(ge=0, lt=2**62)]
+    token_ids: list[Id]
+    block_table: list[Id]
+    prompt_token_ids: list[Id] | None = None
+    slot_mapping: list[Id] | None = None
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.token_ids)
+
+
+class _Line(Struct):
+    seqs: list[Seq] | None = None
+    finished: list[RequestId] | None = None
+    preempted: list[RequestId] | None = None
+    slot_mapping: list[Id] | None = None
+
+
+class Step(Struct):
+    number: int  # from 0
+    line: int  # from 1
+    seqs: list[Seq]
+    finished: list[RequestId]
+    preempted: list[RequestId]
+    padding_slots: list[int]  # of the step's own slot_mapping, those past its last row
+
+
+class Recording:
+    """A malformed line raises `InputError` when it is reached."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: is not a regular file. Save the recording to a file, and give that.")
+        first = next(self._documents(), None)
+        if first is None:
+            raise InputError(f"{path}: is empty. {_HEADER}")
+        self.pool = self._convert(*first, Pool)
+
+    def steps(self) -> Iterator[Step]:
+        documents = self._documents()
+        next(documents)
+        for number, (line, document) in enumerate(documents):
+            if document and not document.keys() & {"seqs", "finished", "preempted"}:
+                if "block_size" in document:
+                    raise InputError(f"{self.path}, line {line}: gives the pool again. Keep one recording in a file.")
+                raise self.malformed(line, "seqs", "is missing")
+            given = self._convert(line, document, _Line)
+            seqs = given.seqs or []
+            padding = self._share_out_slots(line, seqs, given.slot_mapping)
+            yield Step(number, line, seqs, given.finished or [], given.preempted or [], padding)
+
+    def malformed(self, line: int, key: str, problem: str) -> InputError:
+        name = re.findall(r"[a-z_]+", key)[-1]
+        return InputError(f"{self.path}, line {line}: {key}: {problem}. {_CURES[name]}")
+
+    def _share_out_slots(self, line: int, seqs: list[Seq], packed: list[int] | None) -> list[int]:
+        """Give each sequence its part of a slot mapping for the whole step. Returns what is left over."""
+        rows = sum(len(seq.token_ids) for seq in seqs)
+        if packed is not None and len(packed) < rows:
+            raise self.malformed(line, "slot_mapping", f"has {len(packed)} slots for {rows} rows")
+        first = 0
+        for place, seq in enumerate(seqs):
+            count = len(seq.token_ids)
+            if seq.slot_mapping is None and packed is not None:
+                seq.slot_mapping = packed[first : first + count]
+            if seq.slot_mapping is not None and len(seq.slot_mapping) != count:
+                problem = f"has {len(seq.slot_mapping)} slots for {count} rows"
+                raise self.malformed(line, f"seqs[{place}].slot_mapping", problem)
+            first += count
+        return packed[rows:] if packed else []
+
+    def _convert(self, line: int, document: Document, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(document, kind)
+        except msgspec.ValidationError as error:
+            problem, _, place = str(error).replace("`", "").partition(" - at $.")
+            if missing := re.search(r"missing required field (\w+)", problem):
+                raise self.malformed(line, f"{place}.{missing[1]}".lstrip("."), "is missing") from None
+            raise self.malformed(line, place, problem[0].lower() + problem[1:]) from None
+
+    def _documents(self) -> Iterator[tuple[int, Document]]:
+        with files.open_text(self.path) as stream:
+            for line, text in enumerate(iter(lambda: stream.readline(limits.LINE_CHARS + 1), ""), 1):
+                where = f"{self.path}, line {line}"
+                if len(text) > limits.LINE_CHARS:
+                    limit = limits.LINE_CHARS >> 20
+                    raise InputError(f"{where}: is longer than the limit of {limit} MiB. Write one step on each line.")
+                if text.strip():
+                    yield line, _parse(text, where)
+
+
+def _parse(text: str, where: str) -> Document:
+    try:
+        document = json.loads(text.rstrip())
+    except (ValueError, RecursionError) as error:
+        reason = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
+        cure = "Write one whole object on each line. If the engine stopped while it wrote this one, delete it."
+        raise InputError(f"{where}: is not valid JSON ({reason}). {cure}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{where}: is not a JSON object. Write one object, in braces, on each line.")
+    return document
