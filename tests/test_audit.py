@@ -1,15 +1,15 @@
-import copy
 import csv
 import gzip
+import importlib.util
 import json
 import random
 import re
-from collections import deque
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, missing, printed_in
+from conftest import ROOT, missing, mtp, printed_in, write
 
+import sim
 from sim.studies.audit import replay
 from sim_kernels import cache_write
 
@@ -62,25 +62,17 @@ HEALTHY = {
         step(seq("a", 12, [3, 4], [7, 2, 3, 8])),
     ],
     "preempted and recomputed in one step": [FIRST, step(seq("a", 0, [*A, 1], [4, 5, 6]), preempted=["a"])],
-    "resuming on a twin's output, past a rejected draft": [
-        *(FIRST, step(seq("a", 10, [1, 99], [1, 2, 3]))),
-        step(seq("b", 8, [*A[8:], 1, 2], [1, 2, 5], [*A, 1, 2]), seq("a", 12, [3], [1, 2, 5, 6])),
+    "resuming with the output as prompt": [
+        *(FIRST, *DECODES, step(preempted=["a"])),
+        step(seq("a", 12, [3, 4], [1, 2, 3, 8], [*A, 1, 2, 3, 4])),
     ],
-    "accepted placeholders, then a hit and a recompute": [
-        *(FIRST, step(seq("a", 10, [1, -1, -1], [1, 2, 3, 4])), step(seq("a", 12, [3, -1], [1, 2, 3, 4]))),
-        step(seq("b", 12, [6], [1, 2, 3, 9], [*A, 1, 2, 6]), preempted=["a"]),
-        step(seq("a", 8, [*A[8:], 1, 2, 3], [1, 2, 7, 8]), seq("b", 13, [7], [1, 2, 3, 9])),
-    ],
-    "blocks with and without placeholders joined": [
-        *(FIRST, step(seq("a", 10, [1, -1, 3, 4, 5, 6], [1, 2, 3, 4]))),
-        step(seq("b", 8, [*A[8:], 1, 2], [1, 2, 5], [*A, 1, 2])),
-        step(seq("c", 16, [7, 8, 9, 10], [1, 2, 5, 4, 6], [*A, *range(1, 11)])),
-        step(seq("d", 20, [11], [1, 2, 3, 4, 6, 7], [*A, *range(1, 12)])),
-    ],
+    "a preemption that is not listed": [FIRST, *DECODES, step(seq("a", 4, [*A[4:], 1, 2, 3, 4], [1, 7, 8, 9]))],
+    "rejected drafts": [FIRST, step(seq("a", 10, [1, 2, -1], [1, 2, 3, 4], rejected=1)), DECODES[2]],
+    "the prompt with every step": [FIRST, step(seq("a", 10, [1], [1, 2, 3], A), finished=["a"]), {"finished": []}],
     "padded tables and block 0": [step(seq("a", 0, A, [0, 1, 2, 0, -1, 999], A), seq("b", 0, B, [3, 4, 0, 0], B))],
     "finished never listed": [FIRST, step(seq("b", 0, B, [1, 2], B)), step(seq("a", 0, B[:3], [1], B[:3]))],
     "an id used again": [
-        *(step(seq(7, 0, A, [1, 2, 3], A)), step(seq(7, 0, B, [1, 2], B), finished=[7]), {}, step()),
+        *(step(seq(7, 0, A, [1, 2, 3], A)), step(seq(7, 0, B, [1, 2], B), finished=[7]), step(), step()),
         *(step(seq(7, 6, [1], [1, 2]), finished=["7"]), step(), step(seq(7, 4, B[4:], [1, 3], B))),
     ],
     "one step past the end": [FIRST, DECODES[0] | {"finished": ["a"]}, DECODES[1]],
@@ -89,7 +81,7 @@ HEALTHY = {
     ],
     "slot mappings": [
         step(seq("b", 0, B, [3, 1], B, slot_mapping=[12, 13, 14, 15, 4, 5])),
-        step(seq("b", 6, [1], [3, 1]), seq("c", 0, [5], [2], [5]), slot_mapping=[6, 8, -1, 0]),
+        step(seq("b", 6, [1], [3, 1]), seq("c", 0, [5], [2], [5]), slot_mapping=[6, 8]),
     ],
 }
 
@@ -113,17 +105,25 @@ BROKEN = {
     ),
     "twins that share their last block": (
         [FIRST, step(seq("b", 8, A[8:], [1, 2, 3], A)), step(*DECODES[0]["seqs"], seq("b", 10, [2], [1, 2, 3]))],
-        ("single_owner", "a", "token 2, not 1"),
+        ("single_owner", "a", "another token, 2"),
     ),
-    "a block twice": ([step(seq("a", 0, A, [1, 2, 1], A))], ("single_owner", "a", "block 1 twice")),
-    "a padding row": (
-        [FIRST, DECODES[0] | {"slot_mapping": [14, 4]}],
-        ("single_owner", "a", "step 1 by a padding row"),
-    ),
+    "a block twice": ([step(seq("a", 0, A, [1, 2, 1], A))], ("single_owner", "a", "It holds position 8")),
     "a skipped decode": ([FIRST, DECODES[1]], ("skipped_token", "a", "position 10 in block 3")),
     "a skip onto an old draft": (
         [FIRST, step(seq("a", 10, [9, 9], [1, 2, 3])), DECODES[0], DECODES[2]],
         ("skipped_token", "a", "position 11"),
+    ),
+    "a rejected draft is kept": (
+        [FIRST, step(seq("a", 10, [1, 9], [1, 2, 3], rejected=1)), DECODES[2]],
+        ("skipped_token", "a", "rolled back"),
+    ),
+    "a skip onto an equal draft": (
+        [FIRST, step(seq("a", 10, [1, 2, 3], [1, 2, 3, 4])), DECODES[1], step(seq("a", 13, [4], [1, 2, 3, 4]))],
+        ("skipped_token", "a", "position 12"),
+    ),
+    "a skipped chunk": (
+        [step(seq("a", 0, A[:3], [1], A)), step(seq("a", 4, A[4:], [1, 2, 3]))],
+        ("skipped_token", "a", "position 3"),
     ),
     "a hit on nothing": ([step(seq("a", 4, A[4:], [1, 2, 3], A))], ("skipped_token", "a", "never written")),
     "a first step past the prompt": (
@@ -140,29 +140,32 @@ BROKEN = {
     ),
     "a hit on a rejected draft": (
         [FIRST, step(seq("a", 10, [1, 9], [1, 2, 3])), step(seq("b", 12, [3], [1, 2, 3, 4], [*A, 1, 2, 3]))],
-        ("prefix_content", "b", "token 9, not 2"),
+        ("prefix_content", "b", "another token, 9"),
     ),
     "a wrong slot": ([FIRST, step(seq("a", 10, [1], [1, 2, 3], slot_mapping=[13]))], ("slot_mapping", "a", "slot 14")),
-    "no slot": ([FIRST, DECODES[0] | {"slot_mapping": [-1]}], ("slot_mapping", "a", "dropped")),
-    "a block past the pool": ([step(seq("b", 0, B, [50, 51], B))], ("out_of_range", "b", "block 50")),
-    "a short table": ([FIRST, step(seq("a", 10, [1, 2, 3], [1, 2, 3]))], ("out_of_range", "a", "need 4 blocks")),
+    "no slot": ([FIRST, DECODES[0] | {"slot_mapping": [-1]}], ("slot_mapping", "a", "slot -1")),
     "resuming past the cache": (
         [FIRST, step(seq("b", 0, B, [2, 3], B), preempted=["a"]), step(seq("a", 10, [1], [1, 2, 7]))],
-        ("preempted_runs", "a", "preempted at step 1"),
+        ("prefix_content", "a", "preempted at step 1"),
     ),
     "a hit on a block that a preempted request lost": (
         [FIRST, step(preempted=["a"]), step(seq("b", 4, B[4:], [1, 5], B))],
         ("prefix_content", "b", "request 'a', which was preempted at step 1"),
     ),
-    "other tokens than the prompt's": ([step(seq("b", 0, [*B[:5], 9], [1, 2], B))], ("tokens", "b", "position 5")),
 }
-# These read no wrong value.
+# These read no wrong value, or cannot run.
 FORBIDDEN = {
+    "other tokens than the prompt's": ([step(seq("b", 0, [*B[:5], 9], [1, 2], B))], ("tokens", "b", "position 5")),
+    "a block past the pool": ([step(seq("b", 0, B, [50, 1], B))], ("out_of_range", "b", "block 50")),
+    "a short table": ([FIRST, step(seq("a", 10, [1, 2, 3], [1, 2, 3]))], ("out_of_range", "a", "room for 12")),
     "preempted and running": ([FIRST, DECODES[0] | {"preempted": ["a"]}], ("preempted_runs", "a", "also runs")),
     "no recompute": ([FIRST, step(preempted=["a"]), DECODES[0]], ("preempted_runs", "a", "gave up")),
-    "running long after the end": ([FIRST, step(finished=["a"]), {}, DECODES[0]], ("output_length", "a", "step 1")),
+    "running long after the end": ([FIRST, step(finished=["a"]), step(), DECODES[0]], ("output_length", "a", "step 1")),
     "listed twice": ([FIRST, step(*DECODES[0]["seqs"] * 2)], ("invalid_batch", "a", "twice")),
-    "a start far past the table": ([FIRST, step(seq("a", 10**15, [1], [1]))], ("out_of_range", "a", "has 1")),
+    "a start far past the table": (
+        [FIRST, step(seq("a", 10**15, [1], [1]))],
+        ("skipped_token", "a", "computed position 10"),
+    ),
 }
 
 
@@ -198,7 +201,7 @@ def test_a_huge_pool_takes_no_memory(audit):
     ("text", "words"),
     [
         ("", ": is empty"),
-        (lines([]), ": no step has any rows"),
+        (lines([]), ": no step has any seqs"),
         (lines([], FIRST), ", line 1: block_size: is missing. Begin the file"),
         (lines([FIRST], POOL | {"block_size": 0}), ", line 1: block_size: expected int >= 1"),
         (lines([FIRST]) + '\n{"seqs": [', ", line 4: is not valid JSON"),
@@ -213,9 +216,12 @@ def test_a_huge_pool_takes_no_memory(audit):
         (lines([step(seq("a", 0, A, [1]))]), ", line 2: seqs[0].prompt_token_ids: is missing"),
         (lines([step(seq("a", 0, A, [1], A, slot_mapping=[1]))]), ", line 2: seqs[0].slot_mapping: has 1 slots for 10"),
         (lines([FIRST | {"finished": "a"}]), ", line 2: finished: expected array"),
-        (lines([step(seq("a", 300_000, [1], [1] * 80_000, A))]), ", line 2: a request has 300,001 tokens"),
+        (lines([step(seq("a", 10**6, [1], [1] * 260_000, A))]), ", line 2: by this line, the replay would take over"),
+        (lines([step(seq("a", 0, A, [1], A, rejected=10))]), ", line 2: seqs[0].rejected: is 10"),
+        (lines([FIRST | {"slot_mapping": [1]}]), ", line 2: slot_mapping: has 1 slots for 10"),
+        (lines([step(seq("a", 0, [], [1], A))]), ", line 2: seqs[0].token_ids: expected array of length >= 1"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_bad_input_is_named(audit, text, words):
     done = audit(text)
@@ -226,7 +232,10 @@ def test_bad_input_is_named(audit, text, words):
 
 def test_settings(audit):
     assert "numerics.max_minutes" in audit([FIRST], "--set", "numerics.max_minutes=1e-6").err
-    assert "does not apply" in audit([FIRST], "--set", "engine.block_size=8").err
+    ignored = audit([FIRST], "--set", "engine.block_size=8")
+    assert (ignored.status, "engine.block_size" in ignored.err) == (0, True)
+    misspelt = audit([FIRST], "--set", "numerics.logit_tolerence=1")
+    assert (misspelt.status, "logit_tolerance" in misspelt.err) == (2, True)
     assert audit([FIRST], "--set", "numerics.logit_tolerance=1e-12").status == 1
 
 
@@ -243,7 +252,7 @@ def test_the_folder_is_a_run_and_ids_stay_text(cli):
     name = "=1+1</script><b>"
     Path("steps.jsonl").write_text(lines([FIRST, step(seq(name, 4, B[4:], [1, 5], B))]))
     done = cli("audit", "steps.jsonl", "--out", "bad")
-    assert (done.status, "has no times" in done.out) == (1, True)
+    assert (done.status, done.out.startswith("FAILED")) == (1, True)
     explained = cli("explain", "bad").out
     assert f"step 1, scheduler stage, request {name}" in explained
     assert "<- wrong" in explained
@@ -261,131 +270,101 @@ def test_the_example_in_the_docs(audit, cli):
     assert cli("explain", "out", "--json").json["message"] == " ".join(printed.split())
 
 
-@pytest.fixture(scope="module")
-def vllm_config(tmp_path_factory):
-    """Makes a config for asynchronous or synchronous scheduling with two MTP drafts, on a machine with no GPU."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VLLM_NO_USAGE_STATS", "1")
-        try:
-            from vllm.engine.arg_utils import EngineArgs
-            from vllm.platforms import current_platform
-        except ImportError:
-            missing("vLLM is not installed")
-        patch.setattr(type(current_platform), "device_type", "cpu", raising=False)
-        model = tmp_path_factory.mktemp("model")
-        shape = {"architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe", "num_nextn_predict_layers": 1}
-        (model / "config.json").write_text(json.dumps(shape))
+@pytest.fixture
+def record_vllm(monkeypatch):
+    """Runs a subclass of vLLM's scheduler under the recorder. Returns the run, and leaves steps.jsonl."""
+    if not importlib.util.find_spec("vllm"):
+        missing("vLLM is not installed")
+    monkeypatch.setenv("MIXSTEP_STEPS", "steps.jsonl")
 
-        def make(asynchronous):
-            return EngineArgs(
-                model=str(model),
-                skip_tokenizer_init=True,
-                max_model_len=256,
-                max_num_seqs=6,
-                max_num_batched_tokens=64,
-                block_size=16,
-                enable_prefix_caching=True,
-                async_scheduling=asynchronous,
-                speculative_config={"method": "mtp", "num_speculative_tokens": 2},
-                scheduler_cls=f"mixstep_recorder.{'Async' * asynchronous}Recording",
-            ).create_engine_config()
+    def run(engine, requests, base="Recorder", body="pass"):
+        write("mine.py", f"from sim.scheduling.vllm_recorder import {base}\nclass Mine({base}):\n    {body}")
+        engine = {"scheduler_cls": "mine.py:Mine", "block_size": 16, "enable_prefix_caching": True} | engine
+        return sim.run({"mode": "timing", "engine": engine, "workload": {"requests": requests}})
 
-        yield make
+    return run
 
 
-def vllm_scheduler(config, blocks):
-    import torch
-    from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-    from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup
-    from vllm.v1.structured_output import StructuredOutputManager
-
-    config.cache_config.num_gpu_blocks = blocks
-    spec = AttentionSpec(block_size=16, num_kv_heads=1, head_size=16, dtype=torch.float16)
-    group = KVCacheGroup.from_layers({"layer": FullAttentionManager.layer_config(spec)})
-    return config.scheduler_config.get_scheduler_cls()(
-        vllm_config=config,
-        kv_cache_config=KVCacheConfig(num_blocks=blocks, kv_cache_tensors=[], kv_cache_groups=[group]),
-        structured_output_manager=StructuredOutputManager(config),
-        block_size=16,
-    )
-
-
-def continuation(text, count):
-    """A stand-in for a greedy model: equal texts go on equally."""
-    text = list(text)
-    for _ in range(count):
-        text.append(hash(tuple(text)) % 150_000)
-    return text[-count:]
-
-
-def serve(config, seed):
-    """Runs vLLM's scheduler on prompts that share prefixes and outputs, in a pool that is too small for them."""
-    from vllm import SamplingParams
-    from vllm.utils.hashing import sha256
-    from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
-    from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
-    from vllm.v1.request import Request
-
+def crowded(seed, method):
+    """Prompts that share prefixes and images, in a pool that is too small for them."""
     rng = random.Random(seed)
-    scheduler = vllm_scheduler(config, rng.randint(11, 18))
-    asynchronous = config.scheduler_config.async_scheduling
-    init_none_hash(sha256)
-    hasher = get_request_block_hasher(16, sha256, config.num_hash_lookahead_tokens)
-    for n in range(16):
-        prompt = continuation([rng.randrange(3)], 20)
-        prompt += continuation(prompt, 70)[: rng.choice([0, 12, 13, 29, 70])] + [n] * rng.choice([0, 0, 5])
-        params = SamplingParams(max_tokens=rng.randint(1, 50), ignore_eos=True)
-        scheduler.add_request(Request(f"r{n}", prompt, params, None, block_hasher=hasher))
-    texts, computed, in_flight = {}, {}, deque()
-    while scheduler.has_requests() or in_flight:
-        output = scheduler.schedule()
-        for new in output.scheduled_new_reqs:
-            texts[new.req_id], computed[new.req_id] = list(new.prefill_token_ids), new.num_computed_tokens
-        names, sampled = list(output.num_scheduled_tokens), []
-        for name in names:
-            drafts = output.scheduled_spec_decode_tokens.get(name, [])
-            computed[name] += output.num_scheduled_tokens[name] - len(drafts)
-            right = continuation(texts[name], 3)
-            accepted = 0
-            while accepted < len(drafts) and (
-                rng.random() < 0.6 if asynchronous else drafts[accepted] == right[accepted]
-            ):
-                accepted += 1
-            sampled.append(right[: accepted + 1] if computed[name] >= len(texts[name]) else [])
-            texts[name] += sampled[-1]
-            computed[name] += accepted
-        in_flight.append((output, ModelRunnerOutput(req_ids=names, sampled_token_ids=sampled)))
-        while len(in_flight) > (asynchronous and bool(names)):
-            scheduler.update_from_output(*in_flight.popleft())
-        if not asynchronous:
-            proposed = [[t if rng.random() < 0.6 else 0 for t in continuation(texts[name], 2)] for name in names]
-            scheduler.update_draft_token_ids(DraftTokenIds(names, proposed))
+    requests = [
+        {"input_len": rng.choice([17, 33, 48, 70]), "output_len": rng.randint(1, 50), "shared_prefix_len": 33}
+        for _ in range(12)
+    ]
+    for request in requests[-3:]:
+        request |= {"input_len": 60, "image_tokens": [20], "image_offsets": [0], "image_ids": [rng.randrange(2)]}
+    engine = {"num_gpu_blocks_override": 12, "max_model_len": 160, "max_num_seqs": 6, "max_num_batched_tokens": 64}
+    return engine | ({"speculative_config": mtp(2, method=method)} if method else {}), requests
+
+
+def required_only(text):
+    pool, *steps = map(json.loads, text.splitlines())
+    admitted = set()
+    for one in (one for line in steps for one in line["seqs"]):
+        one.pop("rejected", None)
+        if one["request"] in admitted:
+            one.pop("prompt_token_ids", None)
+        admitted.add(one["request"])
+    return lines([step(*line["seqs"]) for line in steps], pool)
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("asynchronous", [False, True])
-def test_recorded_vllm(audit, vllm_config, monkeypatch, asynchronous):
-    from vllm.v1.core import kv_cache_utils
-
-    Path("mixstep_recorder.py").write_text(printed_in("audit.md", "mixstep_recorder.py"))
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setenv("MIXSTEP_STEPS", "steps.jsonl")
-    config = vllm_config(asynchronous)
-    summaries = []
-    for seed in range(10):
-        serve(copy.copy(config), seed)
+@pytest.mark.parametrize(
+    ("base", "method"),
+    [("Recorder", None), ("Recorder", "mtp"), ("Recorder", "ngram"), ("AsyncRecorder", None), ("AsyncRecorder", "mtp")],
+)
+def test_healthy_vllm_passes(audit, record_vllm, base, method):
+    preemptions = 0
+    for seed in range(3):
+        run = record_vllm(*crowded(seed, method), base)
+        text = Path("steps.jsonl").read_text()
         done = audit()
-        assert (findings(done), done.json["correctness"]["checked_requests"]) == ([], 16), seed
-        summaries.append(done.json)
-    assert sum(summary["preemptions"] for summary in summaries) > 10
-    assert all(summary["prefix_cache_hit_rate"] > 0 and summary["mixed_steps"] for summary in summaries)
-    assert ("-1" in Path("steps.jsonl").read_text()) or not asynchronous
+        assert (run.passed, findings(done), done.json["correctness"]["checked_requests"]) == (True, [], 12)
+        for key in ("preemptions", "total_input_tokens"):
+            assert done.json[key] == run.summary[key]
+        assert done.json["prefix_cache_hit_rate"] > 0 and ("rejected" in text) == bool(method)
+        assert findings(audit(required_only(text))) == []
+        preemptions += done.json["preemptions"]
+    assert preemptions
 
-    hash_block = kv_cache_utils.hash_block_tokens
-    monkeypatch.setattr(
-        kv_cache_utils,
-        "hash_block_tokens",
-        lambda function, parent, tokens, *rest, **more: hash_block(function, parent, [0], *rest, **more),
-    )
-    serve(copy.copy(config), 0)
-    assert findings(audit())[0]["check"] == "prefix_content"
+
+PLANTED = {
+    "single_owner": """def _update_after_schedule(self, output):
+        super()._update_after_schedule(output)
+        for new in output.scheduled_new_reqs:
+            if new.req_id == "1":
+                new.block_ids[0][-1] = self.kv_cache_manager.get_block_ids("0")[0][-1]""",
+    "skipped_token": """def _update_after_schedule(self, output):
+        super()._update_after_schedule(output)
+        if "1" in output.num_scheduled_tokens and self.requests["1"].is_prefill_chunk:
+            self.requests["1"].num_computed_tokens += 1""",
+    "prefix_content": """def add_request(self, request):
+        if request.request_id == "1":
+            request.block_hashes[0] = self.requests["0"].block_hashes[0]
+        super().add_request(request)""",
+}
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("check", PLANTED)
+def test_a_mistake_in_vllm_is_named(audit, record_vllm, check):
+    requests = [{"input_len": 20, "output_len": 8}, {"input_len": 60, "output_len": 8}]
+    record_vllm({"max_num_batched_tokens": 64, "max_num_seqs": 4}, requests, body=PLANTED[check])
+    first = findings(audit())[0]
+    expected = {"single_owner": ("0", 0), "skipped_token": ("1", 1), "prefix_content": ("1", 0)}[check]
+    assert (first["check"], first["request"], first["step"]) == (check, *expected)
+
+
+@pytest.mark.peers
+def test_the_stale_cache_that_vllm_ships(audit, record_vllm):
+    engine = {"scheduling_policy": "priority", "num_gpu_blocks_override": 12, "max_model_len": 176}
+    engine |= {"max_num_batched_tokens": 64, "max_num_seqs": 4, "long_prefill_token_threshold": 48}
+    requests = [
+        {"input_len": 170, "output_len": 4, "priority": 1},
+        {"input_len": 16, "output_len": 4, "priority": 0, "arrival_s": 1e-4},
+    ]
+    record_vllm(engine, requests)
+    first = findings(audit())[0]
+    assert (first["check"], first["request"]) == ("skipped_token", "0")
+    assert re.search("was preempted at step.* position 144.* position 112", first["message"])

@@ -5,22 +5,41 @@ from argparse import Namespace
 from pathlib import Path
 
 from sim.cli.output import out_folder, progress_bar, say, show
+from sim.core.errors import log
 from sim.io.documents import Document
 from sim.scenario import loading
 from sim.studies.audit import report
-from sim.studies.audit.audit import run_audit
+from sim.studies.audit.recording import Recording
+from sim.studies.audit.replay import Replay
 from sim_dashboards import run_words
+
+_APPLY = ("numerics.logit_tolerance", "numerics.max_minutes")
 
 
 def audit(args: Namespace) -> int:
-    steps = Path(args.steps)
-    path = out_folder(args, f"audit-{steps.name.partition('.')[0]}")
+    overrides = loading.parse_assignments(args.set)
+    numerics = loading.load(None, overrides).numerics
+    notes = []
+    if ignored := [key for key in overrides if key not in _APPLY]:
+        notes.append(f"Ignored, since an audit uses only {' and '.join(_APPLY)}: {', '.join(ignored)}.")
+        log.warning(notes[0])
+    recording = Recording(Path(args.steps))
+    used = {
+        "mode": "numeric",
+        "engine.block_size": recording.pool.block_size,
+        "engine.num_gpu_blocks_override": recording.pool.num_blocks,
+        "numerics.logit_tolerance": numerics.logit_tolerance,
+        "numerics.max_minutes": numerics.max_minutes,
+    }
+    scenario = loading.load(None, used)
+    path = out_folder(args, f"audit-{recording.path.name.partition('.')[0]}")
     with progress_bar("Steps") as progress:
-        result = run_audit(steps, loading.parse_assignments(args.set), progress)
-    summary = report.summarise(result)
-    report.save(result, summary, path, force=args.force, dashboard=not args.no_dashboard)
+        replay = Replay(recording, scenario.numerics)
+        replay.run(progress)
+    summary = report.summarise(replay, notes)
+    report.save(replay, scenario, summary, path, force=args.force, dashboard=not args.no_dashboard)
     show(args, summary, functools.partial(_report, path), path)
-    return 1 if result.findings else 0
+    return 1 if replay.findings else 0
 
 
 def _report(path: Path, summary: Document) -> None:
@@ -37,5 +56,3 @@ def _report(path: Path, summary: Document) -> None:
         f"model '{summary['numeric_model']}'"
     )
     say(f"Not covered: {', '.join(checks['not_covered'])}")
-    for note in summary["notes"]:
-        say(f"Note: {note}", "yellow")

@@ -11,8 +11,9 @@ from sim.checks.reference import DenseReference
 from sim.core.evidence import Forward, Piece, Transcript
 from sim.executors.parts import NumericParts
 from sim.executors.runner import Layout, Pass, Runner, block_table
-from sim.models.weights import Model
-from sim.studies.audit.text import Keys, Text, scramble
+from sim.models.embedded import load_embedded
+from sim.studies.audit.ledger import Access
+from sim.studies.audit.requests import Keys, Request, scramble
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.device import KvCache
@@ -31,25 +32,20 @@ class Rows(NamedTuple):
     hidden: Floats
 
 
-class _NoEvidence:
-    """The ledger follows the slots, so the runner's own account of them is not kept."""
-
-    def on_forward(self, forward: Forward) -> None:
-        pass
-
-    def on_transcript(self, transcript: Transcript) -> None:
-        pass
-
-
 class Device:
-    def __init__(self, model: Model, num_blocks: int, block_size: int) -> None:
-        self._model = model
-        self._block_size = block_size
-        self._runner = Runner(model, NumericParts(), 0, _NoEvidence(), itertools.count())
+    def __init__(self, num_blocks: int, block_size: int) -> None:
+        self._model = model = load_embedded()
+        self._runner = Runner(model, NumericParts(), 0, self, itertools.count())
         self._cache = KvCache([model.kv_heads(layer) for layer in model.layers], num_blocks, block_size, model.head_dim)
         self._cache.hold(num_blocks)
 
-    def embed(self, tokens: Ints) -> Floats:
+    def on_forward(self, forward: Forward) -> None:
+        """The ledger follows the slots, so the runner's own evidence is not kept."""
+
+    def on_transcript(self, transcript: Transcript) -> None:
+        """The runner makes none."""
+
+    def _embed(self, tokens: Ints) -> Floats:
         """Each id of any vocabulary gets its own mixture of the small model's embeddings."""
         table = self._model.embedding
         digits = scramble(tokens)
@@ -59,10 +55,13 @@ class Device:
             x += np.float32(weight) * table[token]
         return x
 
-    def forward(self, step: int, pieces: list[Piece], tokens: Ints, slots: Ints) -> list[Floats]:
-        """The hidden states of each piece. Slots past the last token's are those of padding rows."""
-        layout = Layout(pieces, block_table(pieces, self._block_size, 0))
-        x = self.embed(tokens)
+    def forward(self, step: int, accesses: list[Access]) -> list[Floats]:
+        """The hidden states of each sequence."""
+        # The decode kernels take only a batch's last rows, and the recorded order must hold.
+        prefill = any(seq.start < len(request.prompt) for request, seq, *_ in accesses)
+        pieces = [Piece(a.request.index, a.seq.start, len(a.written), prefill, a.table) for a in accesses]
+        layout = Layout(pieces, block_table(pieces, self._cache.block_size, 0))
+        x = self._embed(np.concatenate([access.seq.token_ids for access in accesses]))
         given = Pass(
             step=step,
             depth=0,
@@ -72,22 +71,22 @@ class Device:
             positions=np.column_stack([layout.index] * 3),
             table=layout.table,
             lengths=layout.lengths,
-            slots=slots,
+            slots=np.concatenate([access.written for access in accesses]),
             embedded=x,
         )
         hidden, _, _ = self._runner.forward(self._model.layers, self._cache, given)
         return [hidden[first:end].copy() for first, end in itertools.pairwise(layout.firsts)]
 
-    def errors(self, text: Text, computed: list[Rows]) -> Iterator[tuple[Rows, Floats]]:
-        """The largest logit error of each row. Rows that the text has since replaced, as rejected drafts, are cut."""
-        length = min(len(text.tokens), max(rows.start + len(rows.keys) for rows in computed))
+    def errors(self, request: Request, computed: list[Rows]) -> Iterator[tuple[Rows, Floats]]:
+        """The largest logit error of each row. Rows that have left the text, as rejected drafts do, are cut."""
+        length = min(len(request.tokens), max(rows.start + len(rows.keys) for rows in computed))
         # The reference looks tokens up in a table, so it gets one with a line for each position.
-        model = replace(self._model, embedding=self.embed(text.for_reference(length)))
+        model = replace(self._model, embedding=self._embed(request.tokens[:length]))
         spec = RequestSpec(id=0, arrival_ns=0, input_len=length, output_len=1)
         reference = DenseReference(model, spec, np.arange(length + 1), spare=0, tapped=False)
         expected = reference.base().hidden
         for rows in computed:
-            keys = text.keys[rows.start : rows.start + len(rows.keys)]
+            keys = request.keys[rows.start : rows.start + len(rows.keys)]
             if kept := int((keys == rows.keys[: len(keys)]).sum()):
                 right = reference.logits(expected[rows.start : rows.start + kept])
                 errors = np.abs(self._runner.logits(rows.hidden[:kept]) - right).max(1)

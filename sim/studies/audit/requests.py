@@ -1,128 +1,119 @@
-"""The requests of a recording: which one an id means, and what has happened to each."""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
+"""The requests of a recording: each one's text as far as the steps show it, and what has happened to it."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sim.studies.audit.recording import RequestId, Seq, Step
-from sim.studies.audit.text import NO_TOKENS, Text
+from sim.studies.audit.recording import Seq, Step
 from sim_kernels.arrays import Ints
 
-_FORGOTTEN = Text(NO_TOKENS)
+Keys = NDArray[np.uint64]
+_SKIPPED = -(2**63)  # stands at a position that no step fed; the reader refuses it as an id
 
 
-@dataclass(eq=False, slots=True)
+def scramble(values: Ints | Keys) -> Keys:
+    """SplitMix64: different 64-bit inputs give different, unrelated outputs."""
+    x = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
 class Request:
-    index: int
-    id: RequestId
-    input_len: int
-    first_step: int
-    text: Text
-    last_step: int | None = None  # in which it ran
-    table: Ints = field(default_factory=lambda: NO_TOKENS)  # the part that its last step used
-    end: int = 0  # of its last step's rows
-    next_start: int = 0  # the lowest start that goes on from its last step; a lower one is a recompute
-    cached_tokens: int = 0  # at its first step
-    rows: int = 0
-    preempted_at: list[int] = field(default_factory=list)
-    waiting: bool = False  # preempted, and not run since
-    finished_at: int | None = None
-    max_logit_error: float | None = None  # None until some of its rows are compared
+    """`tokens` may end with drafts. Two texts have equal `keys` at a position if they are equal up to there."""
+
+    def __init__(self, index: int, seq: Seq, step: int) -> None:
+        self.index = index
+        self.id = seq.request
+        self.first_step = step
+        self.cached_tokens = seq.start
+        self.prompt: Ints = np.array(seq.prompt_token_ids, np.int64)
+        self.input_len = len(self.prompt)
+        self.tokens = self.prompt[:0]
+        self.keys: Keys = np.zeros(0, np.uint64)
+        self._replace_from(0, self.prompt)
+
+        self.last_step: int | None = None
+        self.computed = 0  # after its last step
+        self.next_start = 0  # the lowest start that goes on from its last step; a lower one is a recompute
+        self.waiting = True  # it has not run yet, or not since it was preempted
+        self.preempted_at: list[int] = []
+        self.finished_at: int | None = None
+        self.max_logit_error: float | None = None  # None until some of its rows are compared
 
     @property
     def label(self) -> str:
         return f"request {str(self.id)[:200]!r}"
 
-    @property
-    def running(self) -> bool:
-        return self.last_step is not None and not self.waiting and self.finished_at is None
+    def goes_on(self, seq: Seq) -> bool:
+        return not self.waiting and seq.start >= self.next_start
 
-    @property
-    def retired(self) -> bool:
-        return self.text is _FORGOTTEN
+    def resume_with(self, prompt: Ints) -> None:
+        """An engine may give the prompt again, followed by the output so far."""
+        self.prompt = prompt
+        if not np.array_equal(self.tokens[: len(prompt)], prompt):
+            self._replace_from(0, prompt)
 
-    def fate_since(self, step: int) -> str:
-        events = [f"was preempted at step {at}" for at in self.preempted_at if at >= step][:1]
-        if self.finished_at is not None:
-            events.append(f"finished at step {self.finished_at}")
-        return " and ".join(events) or "is not listed as finished or preempted since"
+    def feed(self, seq: Seq) -> None:
+        """A recompute keeps the text that follows its rows. Other rows end the text, but for the prompt's rest."""
+        rollback = self.goes_on(seq) and seq.start < self.computed
+        if rollback or self.tokens[seq.start : seq.end].tolist() != seq.token_ids:
+            kept = min(seq.start, len(self.tokens))
+            gap = np.full(seq.start - kept, _SKIPPED)
+            self._replace_from(kept, np.concatenate([gap, seq.token_ids, self.prompt[seq.end :]]))
 
-    def ran(self, step: int, seq: Seq, table: Ints) -> None:
-        if self.last_step is None:
-            self.cached_tokens = seq.start
+    def ran(self, step: int, seq: Seq) -> None:
         self.last_step = step
-        self.table = table
-        self.end = seq.end
-        self.next_start = max(seq.start + 1, min(seq.end, len(self.text.prompt)))
-        self.rows += len(seq.token_ids)
+        self.computed = seq.end - seq.rejected
+        self.next_start = max(seq.start + 1, min(self.computed, len(self.prompt)))
         self.waiting = False
+        if seq.rejected:
+            self.tokens = self.tokens[: self.computed]
+            self.keys = self.keys[: self.computed]
 
-    def has_prompt(self, prompt: Ints) -> bool:
-        """Whether `prompt` is its own, perhaps followed by its output so far, as engines resume a request."""
-        own = self.text.prompt
-        shared = min(len(own), len(prompt))
-        return not self.retired and len(prompt) >= self.input_len and np.array_equal(own[:shared], prompt[:shared])
+    def _replace_from(self, start: int, tokens: Ints) -> None:
+        positions = np.arange(start, start + len(tokens), dtype=np.uint64)
+        keys = scramble(scramble(tokens) + positions).cumsum(dtype=np.uint64) + (self.keys[start - 1] if start else 0)
+        self.tokens = np.concatenate([self.tokens[:start], tokens])
+        self.keys = np.concatenate([self.keys[:start], keys])
 
 
 class Requests:
-    """`finished` may name a request in its last step or in a later one, and it may run one step past that."""
+    """Which request an id means. `finished` may name one in its last step or later, and its id may be used again."""
 
-    def __init__(self, compare: Callable[[Request], None]) -> None:
-        """`compare` is called before a request's text is replaced or forgotten."""
-        self._compare = compare
+    def __init__(self) -> None:
         self.all: list[Request] = []
         self._by_id: dict[str, Request] = {}
-        self._leaving: list[Request] = []
 
     def begin(self, step: Step) -> list[Request]:
         """Applies the step's `finished` and `preempted`, and returns the request of each of its sequences."""
-        finished = set(map(str, step.finished))
-        before = {name: self._by_id.get(name) for name in finished}
-        requests = [self._request_of(step, seq, str(seq.request) in finished) for seq in step.seqs]
-        for name, earlier in before.items():
-            request = earlier if earlier and earlier.finished_at is None else self._by_id.get(name)
-            if request and request.finished_at is None:
-                request.finished_at = step.number
-                self._leaving.append(request)
+        finishing = [name for name in map(str, step.finished) if not self._finish(name, step)]
         for name in set(map(str, step.preempted)):
-            if (request := self._by_id.get(name)) and request.finished_at is None:
+            if request := self._by_id.get(name):
                 request.preempted_at.append(step.number)
                 request.waiting = True
+        requests = [self._request_of(seq, step) for seq in step.seqs]
+        for name in finishing:  # their first step is their last
+            self._finish(name, step)
         return requests
 
-    def end(self, step: Step) -> None:
-        for request in self._leaving:
-            if request.finished_at != step.number:
-                self._compare(request)
-                request.text = _FORGOTTEN
-                request.table = NO_TOKENS
-        self._leaving = [request for request in self._leaving if not request.retired]
+    def _finish(self, name: str, step: Step) -> bool:
+        if (request := self._by_id.get(name)) and request.finished_at is None:
+            request.finished_at = step.number
+            return True
+        return False
 
-    def _request_of(self, step: Step, seq: Seq, listed_as_finished: bool) -> Request:
-        known = self._by_id.get(str(seq.request))
-        if seq.prompt_token_ids is None:
-            assert known is not None  # the survey has refused the file otherwise
-            return known
+    def _request_of(self, seq: Seq, step: Step) -> Request:
+        name = str(seq.request)
+        if not seq.prompt_token_ids:
+            return self._by_id[name]
         prompt = np.array(seq.prompt_token_ids, np.int64)
-        if known and known.has_prompt(prompt):
-            ended = listed_as_finished or known.finished_at is not None
-            if not ended or (seq.start >= known.next_start and len(prompt) <= len(known.text.prompt)):
-                self._extend_prompt(known, prompt)
+        if known := self._by_id.get(name):
+            resumes = np.array_equal(prompt[: known.input_len], known.prompt[: known.input_len])
+            repeats = np.array_equal(prompt, known.prompt) and known.goes_on(seq)
+            if repeats or (resumes and known.finished_at is None):
+                known.resume_with(prompt)
                 return known
-        if known and known.finished_at is None and not listed_as_finished:  # its id is used again, so it has ended
-            known.finished_at = step.number
-            self._leaving.append(known)
-        request = Request(len(self.all), seq.request, len(prompt), step.number, Text(prompt))
+        self._finish(name, step)
+        request = self._by_id[name] = Request(len(self.all), seq, step.number)
         self.all.append(request)
-        self._by_id[str(seq.request)] = request
         return request
-
-    def _extend_prompt(self, request: Request, prompt: Ints) -> None:
-        text = request.text
-        if len(prompt) > len(text.prompt):
-            if text.first_change(0, prompt) is not None:
-                self._compare(request)
-            text.prompt = prompt
-            text.place(0, prompt)
-            text.certain = max(text.certain, len(prompt))
