@@ -280,7 +280,9 @@ def record_vllm(monkeypatch):
     def run(engine, requests, base="Recorder", body="pass"):
         write("mine.py", f"from sim.scheduling.vllm_recorder import {base}\nclass Mine({base}):\n    {body}")
         engine = {"scheduler_cls": "mine.py:Mine", "block_size": 16, "enable_prefix_caching": True} | engine
-        return sim.run({"mode": "timing", "engine": engine, "workload": {"requests": requests}})
+        return sim.run(
+            {"mode": "timing", "model": "Qwen2.5-VL-7B-Instruct", "engine": engine, "workload": {"requests": requests}}
+        )
 
     return run
 
@@ -349,7 +351,7 @@ PLANTED = {
 @pytest.mark.peers
 @pytest.mark.parametrize("check", PLANTED)
 def test_a_mistake_in_vllm_is_named(audit, record_vllm, check):
-    requests = [{"input_len": 20, "output_len": 8}, {"input_len": 60, "output_len": 8}]
+    requests = [{"input_len": length, "output_len": 8, "shared_prefix_len": 0} for length in (20, 60)]
     record_vllm({"max_num_batched_tokens": 64, "max_num_seqs": 4}, requests, body=PLANTED[check])
     first = findings(audit())[0]
     expected = {"single_owner": ("0", 0), "skipped_token": ("1", 1), "prefix_content": ("1", 0)}[check]
