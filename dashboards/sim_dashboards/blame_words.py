@@ -37,6 +37,8 @@ def chain(blame: Summary) -> list[str]:
         if source := link["written"]:
             owner = "a padding row" if source["request"] is None else f"request {source['request']}"
             written = f"written at step {source['step']} for {owner}"
+        if since := link.get("since"):
+            written += f"; then {', '.join(since)}"
         reads = [f"request {r['request']} (steps {r['first_step']}-{r['last_step']})" for r in link["read"]]
         read = ", ".join(reads[:4]) + f" and {len(reads) - 4} more" * (len(reads) > 4) or "nobody"
         lines.append(

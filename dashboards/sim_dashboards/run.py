@@ -17,12 +17,13 @@ _INSPECTED_PIECES = 120_000
 def blocks(run: Folder) -> Page:
     summary, blame = run.summary, run.record["blame"]
     findings = run_words.findings(summary)
-    head = [run_words.setting(summary), f"{run_words.limit(summary)}. Timing: {summary['standing']['basis']}."]
+    limit = run_words.limit(summary)
+    head = [run_words.setting(summary), f"{limit}. Timing: {summary['standing']['basis']}."]
     return f"Run {run.label}", [
         page.banner(*run_words.verdict(summary), *head),
         _headline(run),
         page.lines(
-            "", [line for line in run_words.facts(summary) if not line.startswith("Limited")] + run_words.notes(summary)
+            "", [line for line in run_words.facts(summary) if not line.startswith(limit)] + run_words.notes(summary)
         ),
         {"kind": "findings", "findings": findings} if findings else None,
         blame

@@ -1,5 +1,6 @@
 """A run's summary in words and rows."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +62,10 @@ def setting(summary: Summary) -> str:
 
 
 def limit(summary: Summary) -> str:
+    """What held the engine back. One that did not reach the end of its workload has no such limit."""
+    for reason, count in summary["rejections"].items():
+        if ending := re.fullmatch("the engine (.+) before it finished", reason):
+            return f"The engine {ending[1]} with {count:,} unfinished"
     name = summary["limited_by"]
     share = "" if name == "none" else f" for {summary['limit_shares'][name]:.0%} of the busy time"
     return f"Limited by {LIMITS[name]}{share}"

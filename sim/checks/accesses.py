@@ -6,13 +6,14 @@ from itertools import accumulate
 import numpy as np
 
 from sim.checks.findings import Finding
-from sim.core.evidence import Forward
+from sim.core.evidence import Forward, Piece
 
 
 def stray_accesses(forward: Forward) -> Iterator[Finding]:
-    """Every row is written to its own slot and no other, and nothing is touched outside the cache."""
+    """Every row is written to its own slot and reads its own blocks, and nothing is touched outside the cache."""
     rows = len(forward.meant_slots)
-    if forward.slots.tolist() == forward.meant_slots.tolist() and not (forward.dropped_rows or forward.stray_reads):
+    in_place = forward.slots.tolist() == forward.meant_slots.tolist()
+    if in_place and not (forward.dropped_rows or forward.stray_reads or forward.misreads):
         return
     astray = np.flatnonzero(forward.slots[:rows] != forward.meant_slots).tolist()
     astray += (np.flatnonzero(forward.slots[rows:] >= 0) + rows).tolist()
@@ -30,6 +31,8 @@ def stray_accesses(forward: Forward) -> Iterator[Finding]:
             check, message = "out_of_range", f"a write to {block} was dropped: {size}"
         elif outside:
             check, message = "out_of_range", f"a read of block {outside[0]} gave zeros: {size}"
+        elif n in forward.misreads:
+            check, message = "block_table", _misread(piece, *forward.misreads[n])
         else:
             continue
         yield Finding.in_forward(
@@ -47,3 +50,13 @@ def stray_accesses(forward: Forward) -> Iterator[Finding]:
         yield Finding.in_forward(
             forward, "slot_mapping", None, message, layer=0, kernel="cache_write", rows=tuple(padding)
         )
+
+
+def _misread(piece: Piece, table: tuple[int, ...], length: int) -> str:
+    if length != piece.start + piece.rows:
+        return f"attention is given a length of {length}, and the request has {piece.start + piece.rows} positions"
+    column = next(column for column, block in enumerate(piece.table) if block != table[column])
+    return (
+        f"attention is given block {table[column]} in column {column} of its table, where the scheduler put block "
+        f"{piece.table[column]}"
+    )

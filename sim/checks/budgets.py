@@ -35,3 +35,20 @@ def over_limits(
         elif (other := owners.setdefault(chunk.slot, chunk.request)) != chunk.request:
             message = f"requests {other} and {chunk.request} both have batch slot {chunk.slot}"
             yield Violation("batch_slot", chunk.request, message)
+
+
+def cut_images(settings: EngineSettings, batch: Batch, spec_of: Callable[[int], RequestSpec]) -> Iterator[Violation]:
+    """With `disable_chunked_mm_input`, no chunk ends inside an image, unless no chunk could hold that image."""
+    if not settings.disable_chunked_mm_input or settings.rules != "vllm":
+        return
+    largest_chunk = min(settings.max_num_batched_tokens, settings.long_prefill_token_threshold)
+    for chunk in batch.prefills:
+        end = chunk.start + chunk.rows - chunk.draft_rows
+        for image in spec_of(chunk.request).images:
+            could_fit = image.tokens + settings.draft_model <= largest_chunk  # a draft model reads one token ahead
+            if could_fit and image.start < end < image.end:
+                message = (
+                    f"its chunk ends after {end - image.start} of the {image.tokens} tokens of the image at position "
+                    f"{image.start}, although disable_chunked_mm_input is set and a chunk may have {largest_chunk}"
+                )
+                yield Violation("image_cut", chunk.request, message)

@@ -13,6 +13,7 @@ from sim.checks import distribution
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import LISTED_FINDINGS, Finding, ListedFinding, first_of_each
+from sim.checks.slots import SlotHistory
 from sim.core.errors import InputError
 from sim.core.evidence import Forward, Transcript
 from sim.core.records import Step
@@ -61,6 +62,7 @@ class Checker:
         self.verdicts: dict[int, Verdict] = {}
         self.findings: list[Finding] = []  # earliest first, after `conclude`
         self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
+        self._steps: list[Step] = []
         self._emitted: dict[int, list[int]] = {}
         self._kernel_failure = ""
         self._pool = processes.start_pool(1) if apart else None
@@ -72,6 +74,7 @@ class Checker:
             self._pool.submit(int)
 
     def on_step(self, step: Step) -> None:
+        self._steps.append(step)
         for request, tokens in step.output.tokens.items():
             self._emitted.setdefault(request, []).extend(tokens)
 
@@ -125,6 +128,7 @@ class Checker:
             found.append(Finding.in_forward(last, "distribution", None, message, stage="verify", kernel="sampling"))
         found.sort(key=lambda finding: finding.rank)
         self.findings = first_of_each([*found, *self._unchecked(completed)])
+        self.findings[:1] = map(self._with_what_it_read, self.findings[:1])
         outputs = json.dumps([verdict.token_ids for verdict in verdicts])
         return Correctness(
             passed=not self.findings,
@@ -139,6 +143,27 @@ class Checker:
             finding_count=len(self.findings),
             findings=[finding.listed() for finding in self.findings[:LISTED_FINDINGS]],
         )
+
+    def forward_of(self, finding: Finding) -> Forward | None:
+        """None if its step never ran, or if it belongs to no one batch."""
+        if not self.forwards or finding.check in ("distribution", "coverage"):
+            return None
+        forward = self.forwards[int(min(finding.order + 0.5, len(self.forwards) - 1))]
+        return forward if (forward.replica, forward.step) == (finding.replica, finding.step) else None
+
+    def slot_history(self, origin: Forward) -> SlotHistory:
+        assert self._scenario.engine.block_size
+        return SlotHistory(origin, self.forwards, self._steps, self._scenario.engine.block_size, self._spec_of)
+
+    def _with_what_it_read(self, finding: Finding) -> Finding:
+        """Attention that goes wrong on right inputs has mostly read a wrong slot."""
+        forward = self.forward_of(finding)
+        if not forward or finding.kernel != "attention" or finding.request is None or finding.check == "out_of_range":
+            return finding
+        history = self.slot_history(forward)
+        if finding.check == "block_table" and not history.wrong_reads(finding.request):
+            return finding
+        return replace(finding, message=f"{finding.message}. {history.explain(finding.request)}")
 
     def _among_the_forwards(self, findings: Sequence[Finding]) -> Iterator[Finding]:
         """A scheduler's mistake comes just before its step's first forward. If there was none, it comes last."""

@@ -12,8 +12,9 @@ from sim.checks.distribution import Evidence, weigh
 from sim.checks.findings import Finding
 from sim.checks.prompt import reference_prompt
 from sim.checks.reference import DenseReference, Trace, ngram_continuation
+from sim.checks.rejection import Sampling, wrong_decisions
 from sim.checks.sampling import reference_noise, reference_temperature
-from sim.core.evidence import RowTrace, Transcript, tap_names
+from sim.core.evidence import ForwardId, RowTrace, Transcript, tap_names
 from sim.models.prompts import Prompts
 from sim.models.weights import Model
 from sim.scenario.schema import Scenario, Speculation
@@ -23,6 +24,7 @@ from sim_kernels.arrays import Floats, Ints
 _NEAR_TIE = 1e-4  # twice what float32 sums in another order can move a logit
 _TAP_TOLERANCE = 3e-4
 _NOT_FINITE = 1e30
+_HEAD, _SAMPLING = 10_000, 10_001  # places after those of all fingerprints
 
 
 @dataclass
@@ -36,8 +38,13 @@ class Verdict:
     near_ties: int = 0
     diverged: bool = False
     findings: list[Finding] = field(default_factory=list)
-    wrong_steps: set[tuple[int, int]] = field(default_factory=set)
+    # By replica, step and stage: the first wrong kernel's place in `tap_names`. The head and sampling come after all.
+    wrong_kernels: dict[tuple[int, int, str], int] = field(default_factory=dict)
     evidence: Evidence | None = None
+
+    def note_wrong(self, forward: ForwardId, kernel: int) -> None:
+        place = forward.replica, forward.step, forward.stage
+        self.wrong_kernels[place] = min(kernel, self.wrong_kernels.get(place, kernel))
 
 
 class _Depth(NamedTuple):
@@ -124,6 +131,8 @@ class Comparison:
             if self._config.method == "ngram":
                 self._check_ngrams(verdict)
             if self._temperature and not verdict.diverged:
+                if self._config.verify_strategy == "rejection":
+                    self._check_rejections(verdict, base)
                 noise = self._noise(base.positions)
                 emitted = self._tokens[self._spec.input_len :]
                 verdict.evidence = weigh(
@@ -183,11 +192,19 @@ class Comparison:
         verdict.near_ties = int((~free & ~wrong & ((own != emitted) | (margin < _NEAR_TIE))).sum())
         verdict.reference_ids = np.where(wrong, own, emitted)[: len(verdict.token_ids)].tolist()
         if wrong.any() and not verdict.diverged:
+            for row in np.flatnonzero(wrong).tolist():
+                verdict.note_wrong(base.traces[row].forward, _SAMPLING)
             row = int(wrong.argmax())
             texts = [repr(self._model.decode([int(token[row])])) for token in (emitted, own)]
             message = f"output token {row} is {texts[0]}, and the same logits and noise give {texts[1]}"
             verdict.findings.append(self._verify_finding(base.traces[row], "tokens", message))
             verdict.diverged = True
+
+    def _check_rejections(self, verdict: Verdict, base: _Logits) -> None:
+        sampling = Sampling(self._seed, self._spec.id, self._temperature, self._tolerance)
+        for entry, message in wrong_decisions(self._transcript.rounds, base.expected, sampling):
+            row_trace = base.traces[entry.position - self._spec.input_len]
+            verdict.findings.append(self._verify_finding(row_trace, "acceptance", message))
 
     def _in_top_p(self, logits: Floats, token: int) -> bool:
         weights = np.exp((logits - logits.max()) / self._temperature)
@@ -235,6 +252,8 @@ class Comparison:
                 effect = f"{'logits' if base else 'draft logits'} hold NaN or infinity"
             suspects += list(self._wrong_taps(depth, verdict, check, effect))[:1]
             if (over := found.errors > self._tolerance).any():
+                for row in np.flatnonzero(over):
+                    verdict.note_wrong(found.traces[row].forward, _HEAD)
                 forward = found.traces[over.argmax()].forward
                 message = f"{effect}; every layer is right, so see the choice of rows, the last norm and lm_head"
                 suspects.append(Finding.in_forward(forward, check, verdict.request, message, kernel="lm_head"))
@@ -256,7 +275,7 @@ class Comparison:
             if not wrong.any():
                 continue
             forward, tap = row_trace.forward, int(wrong.any(0).argmax())
-            verdict.wrong_steps.add((forward.replica, forward.step))
+            verdict.note_wrong(forward, tap)
             (layer, kernel), rows = names[tap], np.flatnonzero(wrong[:, tap])
             stage, position = forward.stage, row_trace.start + rows[0]
             if tap == forward.depth == 0 and any(i.start <= position < i.end for i in self._spec.images):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING, TypedDict
 
-from sim.core.evidence import Forward, Piece
+from sim.core.evidence import Forward
 from sim.core.records import images_in
 from sim.workload.spec import RequestSpec
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 StepId = tuple[int, int]
 _MIXED = "mixed (prefill and decode rows)"
+_BY_VALUE = ("logits", "draft_logits", "tokens")  # checks that report only a request's first wrong step
 _BLOCK_ID = "a block id of {} and above"
 
 
@@ -69,33 +70,67 @@ def _sizes(forwards: list[Forward], block_size: int) -> dict[str, int]:
     }
 
 
-def _clean_steps(checker: "Checker", by_step: dict[StepId, list[Forward]]) -> set[StepId]:
-    """Steps in which no error began, though a request like the first victim was there to be hit."""
-    first, verdicts = checker.findings[0], checker.verdicts
-    began = {(finding.replica, finding.step) for finding in checker.findings + checker.violations}
-    pieces = [piece for forward in by_step.get((first.replica, first.step), [])[:1] for piece in forward.pieces]
-    kinds = {piece.prefill for piece in pieces if piece.request == first.request} or {True, False}
+def _hits(checker: "Checker") -> dict[int, dict[StepId, int]]:
+    """For each request, the steps in which it was wrong no later than in the first finding's kernel.
 
-    def unharmed(piece: Piece, step: StepId) -> bool:
-        return piece.request not in verdicts or step not in verdicts[piece.request].wrong_steps
-
-    any_kind = first.check not in ("logits", "draft_logits")
+    A step maps to 0 if that same kernel was the first wrong one, and to less if its inputs were wrong already.
+    """
+    first = checker.findings[0]
+    stage = "draft" if first.stage == "draft" else "base"
+    victim = checker.verdicts.get(-1 if first.request is None else first.request)
+    if first.check not in _BY_VALUE or not victim:
+        return {}
+    kernel = victim.wrong_kernels.get((first.replica, first.step, stage), -1)
     return {
+        request: {
+            place[:2]: n - kernel for place, n in verdict.wrong_kernels.items() if place[2] == stage and n <= kernel
+        }
+        for request, verdict in checker.verdicts.items()
+    }
+
+
+def _heals(hits: dict[int, dict[StepId, int]], by_step: dict[StepId, list[Forward]]) -> bool:
+    """Whether some request is right in a step after a wrong one, with no recompute between them."""
+    wrong_up_to: dict[int, int] = {}
+    for step, forwards in by_step.items():
+        for piece in forwards[0].pieces:
+            if step in hits.get(piece.request, ()):
+                wrong_up_to[piece.request] = piece.start + 1
+            elif piece.request in wrong_up_to and wrong_up_to.pop(piece.request) <= piece.start and not piece.prefill:
+                return True
+    return False
+
+
+def _failing_and_clean(checker: "Checker", by_step: dict[StepId, list[Forward]]) -> tuple[set[StepId], set[StepId]]:
+    """Steps in which the first finding's kind of error began, and steps in which it could have and did not.
+
+    A request that has already failed may hide a new error, so a step in which one is wrong is never clean. The step is
+    failing if the same kernel went wrong on right inputs. But attention also reads the cache, which may stay wrong.
+    """
+    first = checker.findings[0]
+    findings = checker.findings + checker.violations + [f for v in checker.verdicts.values() for f in v.findings]
+    failing = {(f.replica, f.step) for f in findings if (f.check, f.kernel) == (first.check, first.kernel)}
+    hits = _hits(checker)
+    if first.kernel != "attention" or _heals(hits, by_step):
+        failing.update(step for steps in hits.values() for step, offset in steps.items() if offset == 0)
+    unclean = {(f.replica, f.step) for f in findings}.union(*hits.values())
+    failing &= by_step.keys()
+    # Prefills and decodes take different paths, so a step is clean only if it has rows of a kind that was hit.
+    kinds = {p.prefill for step in failing for p in by_step[step][0].pieces if hits.get(p.request, {}).get(step) == 0}
+    clean = {
         step
         for step, forwards in by_step.items()
-        if step not in began and any((any_kind or p.prefill in kinds) and unharmed(p, step) for p in forwards[0].pieces)
+        if step not in unclean and any(not kinds or piece.prefill in kinds for piece in forwards[0].pieces)
     }
+    return failing, clean
 
 
 def find_pattern(checker: "Checker", specs: Sequence[RequestSpec], block_size: int, k: int) -> Pattern:
     first = checker.findings[0]
-    alike = [f for f in checker.findings + checker.violations if (f.check, f.kernel) == (first.check, first.kernel)]
-    failing = {(finding.replica, finding.step) for finding in alike}
     by_step: dict[StepId, list[Forward]] = {}
     for forward in checker.forwards:
         by_step.setdefault((forward.replica, forward.step), []).append(forward)
-    failing &= by_step.keys()
-    clean = _clean_steps(checker, by_step)
+    failing, clean = _failing_and_clean(checker, by_step)
     result: Pattern = {
         "failing_steps": len(failing),
         "clean_steps": len(clean),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sim.checks.leaks import Holdings, leaks
+from sim.checks.stall import Stall
 from sim.core.records import Step, Usage
 from sim.core.settings import EngineSettings
 from sim.core.violations import Halt, Report, Violation
@@ -24,6 +25,7 @@ class ProgressCheck:
         self._report = report
         self._steps_without_tokens = 0
         self._rows_without_tokens = 0
+        self._latest_steps: dict[int, Step] = {}  # by request: the latest that held it
 
     def on_finish(self, step: int, request: RequestProgress) -> None:
         wanted = 1 if self._settings.role == "prefill" else request.spec.output_len
@@ -33,6 +35,10 @@ class ProgressCheck:
 
     def on_step(self, step: Step) -> None:
         """Stops an engine that would never come to rest."""
+        for chunk in step.batch.prefills + step.batch.decodes:
+            self._latest_steps[chunk.request] = step
+        for index in step.finished:
+            self._latest_steps.pop(index, None)
         for index in step.output.tokens:
             request = self._requests[index]
             if request.generated >= request.spec.output_len and not request.finished and index not in step.finished:
@@ -50,27 +56,18 @@ class ProgressCheck:
             return
         started = [request for request in self._requests if request.scheduled_ns != NOT_YET and not request.finished]
         if self._rows_without_tokens > _RECOMPUTES * sum(r.spec.input_len + r.generated for r in started):
+            request = self._requests[step.batch.prefills[0].request]
+            blocks = -(-(request.spec.input_len + request.generated) // self._settings.block_size)
             message = (
                 f"{self._steps_without_tokens} steps in a row computed {self._rows_without_tokens} rows and gave no "
-                "token: the same prefills are done again and again"
+                f"token: the same prefills are done again and again. Request {request.index} has been preempted "
+                f"{request.preemptions} times, and needs {blocks} of the {self._settings.num_blocks} blocks at once"
             )
-            raise Halt("progress", step.batch.prefills[0].request, message)
+            raise Halt("progress", request.index, message)
 
     def at_rest(self, usage: Usage, unfinished: Sequence[RequestProgress]) -> Iterator[Violation]:
         """When no event is left, no request may be, and nothing may be held."""
         running = [request.index for request in unfinished if request.running_on == self._replica]
         yield from leaks(self._settings, usage, Holdings(running, self._settings.num_blocks if running else 0))
         if left := [request for request in unfinished if request.replica == self._replica]:
-            first = left[0]
-            if first.scheduled_ns == NOT_YET:
-                state = "was never scheduled"
-            elif first.running_on != NOT_YET:
-                state = f"was left running after {first.generated} of its {first.spec.output_len} output tokens"
-            else:
-                state = "was preempted and never admitted again"
-            message = (
-                f"the engine stalled with {len(left)} unfinished: request {first.index} {state}, while "
-                f"{self._settings.num_blocks - usage.blocks} of {self._settings.num_blocks} blocks and "
-                f"{self._settings.max_num_seqs - usage.slots} of {self._settings.max_num_seqs} slots were free"
-            )
-            yield Violation("progress", first.index, message)
+            yield Stall(self._replica, self._settings, usage, left, self._latest_steps).violation()

@@ -22,12 +22,7 @@ def reference_prompt(spec: RequestSpec, prompts: Prompts) -> Ints:
 
 def shared_tokens(a: RequestSpec, b: RequestSpec) -> int:
     """How many leading positions of two prompts hold the same text and images."""
-    shared = 0
-    for (name, length), (other_name, other_length) in zip(text_segments(a), text_segments(b)):
-        if name == other_name:
-            shared += min(length, other_length)
-        if (name, length) != (other_name, other_length):
-            break
+    shared = _shared_text(a, b)
     for image, other in zip_longest(a.images, b.images):
         start = min(one.start for one in (image, other) if one)
         if start > shared:
@@ -35,4 +30,18 @@ def shared_tokens(a: RequestSpec, b: RequestSpec) -> int:
         if image != other:
             return int(start)
         shared += image.tokens
+    return shared
+
+
+def _shared_text(a: RequestSpec, b: RequestSpec) -> int:
+    """It compares what `reference_prompt` builds on. Only prefix keys make segments of a prompt given as tokens."""
+    if a.token_ids or b.token_ids:
+        same = [one == other for one, other in zip(a.token_ids, b.token_ids)]
+        return [*same, False].index(False)
+    shared = 0
+    for (name, length), (other_name, other_length) in zip(text_segments(a), text_segments(b)):
+        if name == other_name:
+            shared += min(length, other_length)
+        if (name, length) != (other_name, other_length):
+            break
     return shared

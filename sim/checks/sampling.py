@@ -7,6 +7,7 @@ from sim.scenario.schema import Scenario
 from sim_kernels.arrays import Floats, Ints
 
 _SAMPLING_STREAM = 1
+_ACCEPTANCE_STREAM = 2
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 Words = NDArray[np.uint64]
 
@@ -24,15 +25,24 @@ def _split_mix(words: Words) -> Words:
     return words ^ (words >> np.uint64(31))
 
 
-def reference_noise(seed: int, request_id: int, positions: Ints, vocab: int) -> Floats:
-    """Gumbel noise [positions, vocab]. It is SplitMix64, keyed by seed and request, at position * vocab + token."""
+def _uniforms(seed: int, stream: int, request_id: int, counters: Ints) -> NDArray[np.float64]:
+    """SplitMix64, keyed by seed, stream and request."""
     key = np.zeros(1, np.uint64)
-    for part in (seed, _SAMPLING_STREAM, request_id):
+    for part in (seed, stream, request_id):
         key = _split_mix(key + np.uint64(part % 2**64) + _GAMMA)
-    counters = np.add.outer(positions * vocab, np.arange(vocab)).astype(np.uint64)
-    top_bits = _split_mix(key + counters * _GAMMA) >> np.uint64(11)
-    uniforms = np.maximum(top_bits.view(np.int64), 0.5) / 2**53
+    top_bits = _split_mix(key + counters.astype(np.uint64) * _GAMMA) >> np.uint64(11)
+    return np.asarray(np.maximum(top_bits.view(np.int64), 0.5) / 2**53)
+
+
+def reference_noise(seed: int, request_id: int, positions: Ints, vocab: int) -> Floats:
+    """Gumbel noise [positions, vocab], drawn at position * vocab + token."""
+    uniforms = _uniforms(seed, _SAMPLING_STREAM, request_id, np.add.outer(positions * vocab, np.arange(vocab)))
     return np.asarray(-np.log(-np.log(uniforms)), np.float32)
+
+
+def acceptance_draws(seed: int, request_id: int, positions: Ints) -> NDArray[np.float64]:
+    """Rejection sampling accepts the draft at a position if its draw is below base odds / draft odds."""
+    return _uniforms(seed, _ACCEPTANCE_STREAM, request_id, positions)
 
 
 def odds(logits: Floats, temperature: float) -> NDArray[np.float64]:

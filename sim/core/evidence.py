@@ -53,6 +53,19 @@ def meant_slots(pieces: list[Piece], block_size: int) -> Ints:
     return np.array(slots)
 
 
+Misreads = dict[int, tuple[tuple[int, ...], int]]
+"""By piece: the blocks and the length that attention was given, where they are not the piece's own."""
+
+
+def misreads(pieces: list[Piece], block_table: Ints, lengths: Ints, block_size: int) -> Misreads:
+    found = {}
+    for n, (piece, blocks, length) in enumerate(zip(pieces, block_table.tolist(), lengths.tolist())):
+        own = piece.table[: -(-length // block_size)]
+        if length != piece.start + piece.rows or tuple(blocks[: len(own)]) != own:
+            found[n] = tuple(blocks), length
+    return found
+
+
 @dataclass(slots=True)
 class ForwardId:
     """Enough of a forward to name it. Transcripts hold no more, since they travel to the reference's process."""
@@ -75,6 +88,7 @@ class Forward(ForwardId):
     dropped_rows: list[int]  # writes out of range
     stray_reads: list[tuple[int, int]]  # piece and block, out of range
     cache_blocks: int
+    misreads: Misreads
 
 
 class RowTrace(NamedTuple):

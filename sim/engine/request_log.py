@@ -22,6 +22,7 @@ class RequestLog:
         for chunk in batch.prefills:
             request = requests[chunk.request]
             request.running_on = step.replica
+            request.prefilled = 0 if chunk.samples else chunk.start + chunk.rows
             if request.scheduled_ns == NOT_YET:
                 request.scheduled_ns = step.scheduled_ns
                 request.cached_tokens = chunk.start

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from sim.core.evidence import EvidenceObserver, Forward, ForwardId, Piece, fingerprints, meant_slots
+from sim.core.evidence import EvidenceObserver, Forward, ForwardId, Piece, fingerprints, meant_slots, misreads
 from sim.executors.parts import NumericParts
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats, Ints
@@ -90,6 +90,8 @@ class Runner:
         model, layout = self._model, given.layout
         rows = len(layout.index)
         cache.hold(int(layout.table.max()) + 1)
+        if given.table is not layout.table:
+            cache.hold(int(given.table.max()) + 1)
         slots, dropped = cache.writable(given.slots)
         table, stray = cache.readable(given.table, given.lengths)
         x, residual, positions = given.x, given.residual, given.positions
@@ -120,7 +122,9 @@ class Runner:
             taps.append(fingerprints([*seen, normed, qkv, q, kv[written], mixed, x], rows))
             residual, seen = x, []
         name = (next(self._order), self._replica, given.step, given.depth)
-        self._observer.on_forward(Forward(*name, layout.pieces, meant, given.slots, dropped, stray, cache.blocks))
+        misread = misreads(layout.pieces, given.table, given.lengths, cache.block_size)
+        evidence = Forward(*name, layout.pieces, meant, given.slots, dropped, stray, cache.blocks, misread)
+        self._observer.on_forward(evidence)
         return x[:rows], np.concatenate(taps, 1), ForwardId(*name)
 
     def _project(self, layer: Layer, x: Floats) -> Floats:

@@ -128,6 +128,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     limit_ns = {limit.name.lower(): sum(log.limit_ns[limit] for log in logs) for limit in Limit}
     busy_ns = sum(limit_ns.values())
     held_back = {name: ns for name, ns in limit_ns.items() if name != "none" and ns > 0.05 * busy_ns}
+    stalled = any(finding.check == "progress" for finding in run.findings)
     overloaded = _overloaded(run, latencies)
     longest = int((latencies.input_len + latencies.output_len)[done].max(initial=0))
     notes = [*run.notes, *setup.cost.notes(max(log.peak_decoders for log in logs), longest)]
@@ -162,7 +163,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "profile_blocks": setup.profile_blocks,
         "peak_used_blocks": max(log.peak_blocks for log in logs),
         "prefix_cache_hit_rate": int(latencies.cached_tokens[done].sum()) / max(prompt, 1),
-        "limited_by": max(held_back, key=held_back.__getitem__, default="none"),
+        "limited_by": "stall" if stalled else max(held_back, key=held_back.__getitem__, default="none"),
         "overloaded": overloaded,
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
         "time_shares": {name: ns / max(busy_ns, 1) for name, ns in _time_by_part(run, logs).items()},

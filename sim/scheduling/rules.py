@@ -109,7 +109,7 @@ class Vllm(Rules):
             blocked = encoder.first_without_room(images)
             last = images[-1]
             largest_chunk = min(self.settings.max_num_batched_tokens, self._longest_chunk)
-            could_fit = last.start >= start and last.tokens <= largest_chunk
+            could_fit = last.tokens <= largest_chunk
             if self.settings.disable_chunked_mm_input and could_fit and last.end > start + rows:
                 blocked = blocked or last
             if blocked:

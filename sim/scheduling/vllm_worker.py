@@ -122,9 +122,6 @@ class Worker:
 
     def _chunk(self, name: str, start: int, rows: int, drafts: list[int]) -> Chunk:
         row = self._rows[name]
-        if row.decoding and rows != 1 + len(drafts):
-            message = f"it decodes {rows} rows from position {start}, and has one new token and {len(drafts)} drafts"
-            raise self._wrong("lengths", name, message)
         if row.decoding and not self._asynchronous and tuple(drafts) != self._proposed[name][: len(drafts)]:
             raise self._wrong("draft_tokens", name, "its scheduled drafts are not those that the worker last proposed")
         row.decoding = row.decoding or start + rows - len(drafts) >= row.prefill_end

@@ -16,6 +16,7 @@ class RequestProgress:
         "index",
         "last_token_ns",
         "preemptions",
+        "prefilled",
         "queued_ns",
         "reason",
         "replica",
@@ -33,6 +34,7 @@ class RequestProgress:
         self.generated = 0
         self.cached_tokens = 0  # hit at its first admission
         self.preemptions = 0
+        self.prefilled = 0  # where its latest prefill chunk ended, or 0 if that was the last one
         self.finished = False
         self.reason = ""  # why it was rejected
         self.sent_ns = spec.arrival_ns

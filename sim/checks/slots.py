@@ -1,0 +1,132 @@
+"""Who last wrote each slot of one cache before a forward read it, and what happened to its block since.
+
+It is built only after a failure, from the forwards themselves. So unlike `blocks.py` it knows the draft's cache too.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.checks.prompt import shared_tokens
+from sim.core.evidence import Forward
+from sim.core.records import Step
+from sim.workload.spec import RequestSpec
+
+PADDING = -1
+_LATEST_EVENTS = 6
+
+
+class SlotWrite(NamedTuple):
+    step: int
+    request: int  # or PADDING
+    position: int
+
+
+def slots_read(forward: Forward, place: int, block_size: int) -> list[int]:
+    """By position, the slots that attention was given for one of the forward's pieces."""
+    piece = forward.pieces[place]
+    table, length = forward.misreads.get(place, (piece.table, piece.start + piece.rows))
+    slots = np.add.outer(np.array(table, np.int64) * block_size, np.arange(block_size))
+    return list(slots.ravel()[:length].tolist())
+
+
+class SlotHistory:
+    def __init__(
+        self,
+        origin: Forward,
+        forwards: Sequence[Forward],
+        steps: Sequence[Step],
+        block_size: int,
+        spec_of: Callable[[int], RequestSpec],
+    ) -> None:
+        """Of the cache that `origin` used, just after its writes."""
+        self.origin = origin
+        self.block_size = block_size
+        self.forwards = [f for f in forwards if (f.replica, f.stage) == (origin.replica, origin.stage)]
+        self.writes: dict[int, SlotWrite] = {}
+        self._steps = [step for step in steps if step.replica == origin.replica and step.number <= origin.step]
+        self._shared_tokens = functools.cache(lambda a, b: shared_tokens(spec_of(a), spec_of(b)))
+        receipts = {step.number: step.batch.received for step in self._steps}
+        for forward in self.forwards:
+            if forward.order > origin.order:
+                break
+            for receipt in receipts.pop(forward.step, ()):
+                for position in range(receipt.tokens):
+                    slot = receipt.block_table[position // block_size] * block_size + position % block_size
+                    self.writes[slot] = SlotWrite(forward.step, receipt.request, position)
+            self._note_writes(forward)
+
+    def _note_writes(self, forward: Forward) -> None:
+        rows = [(p.request, position) for p in forward.pieces for position in range(p.start, p.start + p.rows)]
+        dropped = set(forward.dropped_rows)
+        for row, slot in enumerate(forward.slots.tolist()):
+            if slot >= 0 and row not in dropped:
+                request, position = rows[row] if row < len(rows) else (PADDING, 0)
+                self.writes[slot] = SlotWrite(forward.step, request, position)
+
+    def wrong_reads(self, request: int | None) -> dict[int, int]:
+        """By position, the slots that the request reads and that were not written for its text at that position."""
+        wrong = {}
+        for place, piece in enumerate(self.origin.pieces):
+            if piece.request == request:
+                for position, slot in enumerate(slots_read(self.origin, place, self.block_size)):
+                    if not self._suits(self.writes.get(slot), piece.request, position):
+                        wrong[position] = slot
+        return wrong
+
+    def _suits(self, write: SlotWrite | None, reader: int, position: int) -> bool:
+        if write is None or write.request == PADDING or write.position != position:
+            return False
+        tokens = position + (2 if self.origin.depth else 1)  # the draft's KV depends on the next token too
+        return write.request == reader or self._shared_tokens(reader, write.request) >= tokens
+
+    def explain(self, request: int) -> str:
+        """What the request's attention found in the cache."""
+        wrong = self.wrong_reads(request)
+        if not wrong:
+            return (
+                "Each slot that the kernel was given was last written for this text and position, so the kernel "
+                "itself may read other slots, or compute wrongly"
+            )
+        position, slot = next(iter(wrong.items()))
+        block = slot // self.block_size
+        read = f"For position {position} it reads {self.origin.stage} cache slot {slot} in block {block}"
+        write = self.writes.get(slot)
+        if write is None:
+            source = "which was never written"
+        elif write.request == PADDING:
+            source = f"which a padding row last wrote at step {write.step}"
+        else:
+            source = f"which request {write.request} last wrote at step {write.step}, for its position {write.position}"
+            if write.position == position:
+                source += f"; their texts differ from position {self._shared_tokens(request, write.request)}"
+        events = self.since(write, block)
+        return f"{read}, {source}" + (f". Then {', '.join(events)}" if events else "")
+
+    def since(self, write: SlotWrite | None, block: int) -> list[str]:
+        """What the scheduler did with the block after that write, oldest first."""
+        return list(self._events(write, block))[-_LATEST_EVENTS:]
+
+    def _events(self, write: SlotWrite | None, block: int) -> Iterator[str]:
+        holders = {write.request} if write else set()
+        for step in self._steps:
+            if write and step.number < write.step:
+                continue
+            batch = step.batch
+            if not write or step.number > write.step:
+                for request in sorted(holders.intersection(batch.preempted)):
+                    holders.remove(request)
+                    yield f"request {request} was preempted at step {step.number}"
+            for chunk in batch.prefills + batch.decodes:
+                if chunk.request not in holders and block in (table := chunk.block_tables[0]):
+                    holders.add(chunk.request)
+                    if (table.index(block) + 1) * self.block_size <= chunk.start:
+                        yield f"request {chunk.request} took the block as cached at step {step.number}"
+                    else:
+                        yield f"the block was given to request {chunk.request} at step {step.number}"
+            if step.number < self.origin.step:
+                for request in sorted(holders.intersection(step.finished)):
+                    holders.remove(request)
+                    yield f"request {request} finished at step {step.number}"
