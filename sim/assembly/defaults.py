@@ -1,39 +1,91 @@
-"""Each engine's defaults, and the size of its pool."""
+"""The values of keys that a scenario leaves unset: the engine's own defaults, or those of plain keys."""
 
-from sim.core.errors import InputError
-from sim.cost.deployment import Deployment
-from sim.cost.hardware import Hardware
-from sim.scenario.schema import Engine
+from sim.core import limits
+from sim.core.errors import log
+from sim.cost.hardware import Hardware, Profile
+from sim.scenario.schema import BLOCK_SIZES, Engine
+
+_GIB = 2**30
+_FASTDEPLOY_LENGTH = 2048
+_VLLM_UTILIZATION = 0.92
+_SGLANG_CHUNKS = ((20, 2048), (60, 4096), (160, 8192))  # on cards under this many GiB
+_SGLANG_GRAPHS_MIB = 1024  # about what it keeps back for CUDA graphs
 
 
-def fill_defaults(engine: Engine, hardware: Hardware, context: int) -> None:
+def has_own_defaults(given: Engine, vllm_class: bool) -> bool:
+    """Plain keys for FastDeploy and vLLM have defaults that never change, so that old scenarios keep their meaning."""
+    return given.file is not None or vllm_class or given.scheduler in ("sglang", "trtllm")
+
+
+def fill_defaults(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
+    """All but `max_model_len`, which waits for the pool, and `async_scheduling`, which waits for the profile."""
     if engine.scheduler == "fastdeploy":
-        block_size, seqs, budget = 64, 8, (engine.max_model_len or context) if hardware.xpu else 8192
-    elif hardware.memory_gb * 1e9 >= 70 * 2**30 and "a100" not in hardware.name.lower():
-        block_size, seqs, budget = 16, 1024, 8192
+        _fastdeploy(engine, hardware, context, own)
+    elif engine.scheduler == "vllm":
+        _vllm(engine, hardware, context, own)
+    elif engine.scheduler == "sglang":
+        _sglang(engine, hardware)
     else:
-        block_size, seqs, budget = 16, 256, 2048
-    engine.block_size = engine.block_size or block_size
-    engine.max_num_seqs = engine.max_num_seqs or seqs
-    engine.max_num_batched_tokens = engine.max_num_batched_tokens or min(budget, 2**24)
+        _fill(engine, seqs=2048, budget=8192)
 
 
-def size_pool(engine: Engine, deployment: Deployment, notes: list[str]) -> int:
-    """The real block count, which also settles `max_model_len`."""
-    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
-    load = (engine.gpu_memory_utilization, engine.max_num_batched_tokens, engine.max_num_seqs)
-    fitting = int(deployment.kv_room_bytes(*load) // (deployment.kv_bytes_per_token * engine.block_size))
-    if fitting < 1:
-        raise deployment.too_large(*load)
-    blocks = engine.num_gpu_blocks_override or min(fitting, 2**31 - 1)
-    if blocks > fitting:
-        notes.append(f"num_gpu_blocks_override is {blocks:,}, and the card's memory holds {fitting:,}.")
-    room = blocks * engine.block_size - 2 * deployment.draft_tokens
-    if room < (engine.max_model_len or 2):
-        more = "num_gpu_blocks_override" if engine.num_gpu_blocks_override else "gpu_memory_utilization"
-        raise InputError(
-            f"engine.max_model_len: a pool of {blocks:,} blocks holds a request of {max(room, 0):,} tokens, and "
-            f"{engine.max_model_len or 2:,} are needed. Lower max_model_len or leave it null, or raise engine.{more}."
+def default_length(engine: Engine, context: int) -> int:
+    """The `max_model_len` that the real engine starts with if it is told none."""
+    return _FASTDEPLOY_LENGTH if engine.scheduler == "fastdeploy" else min(context, limits.TOKENS)
+
+
+def default_async(engine: Engine, own: bool, profile: Profile, is_users: bool) -> bool:
+    """A user's calibration holds only for the way that it was fitted, so it goes before the engine's default."""
+    engines_own = engine.scheduler != "fastdeploy"
+    if own and not (is_users and profile.fitted_to):
+        return engines_own
+    if own and engines_own != profile.host_time_hidden:
+        log.info(
+            f"engine.async_scheduling: is {str(profile.host_time_hidden).lower()}, as when the profile was fitted. "
+            "The engine's default differs. Set the key, or calibrate again."
         )
-    engine.max_model_len = engine.max_model_len or min(deployment.model.context, room, 2**24)
-    return blocks
+    return profile.host_time_hidden
+
+
+def _fill(engine: Engine, seqs: int, budget: int) -> None:
+    engine.block_size = engine.block_size or BLOCK_SIZES[engine.scheduler]
+    engine.max_num_seqs = engine.max_num_seqs or seqs
+    engine.max_num_batched_tokens = engine.max_num_batched_tokens or min(budget, limits.TOKENS)
+
+
+def _gib(hardware: Hardware) -> float:
+    return hardware.memory_gb * 1e9 / _GIB
+
+
+def _fastdeploy(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
+    budget = (engine.max_model_len or context) if hardware.xpu and not own else 8192
+    _fill(engine, seqs=8, budget=budget)
+    if own and "truncate_outputs" not in engine.model_fields_set:
+        engine.truncate_outputs = True
+
+
+def _vllm(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
+    if own and _gib(hardware) >= 160:
+        seqs, budget = 1024, 16_384
+    elif _gib(hardware) >= 70 and "a100" not in hardware.name.lower():
+        seqs, budget = 1024, 8192
+    else:
+        seqs, budget = 256, 2048
+    if own:
+        budget = min(budget, (engine.max_num_seqs or seqs) * (engine.max_model_len or context))
+        seqs = min(seqs, engine.max_num_batched_tokens or budget)
+        if "gpu_memory_utilization" not in engine.model_fields_set:
+            engine.gpu_memory_utilization = _VLLM_UTILIZATION
+    _fill(engine, seqs=seqs, budget=budget)
+
+
+def _sglang(engine: Engine, hardware: Hardware) -> None:
+    gib, ranks = _gib(hardware), engine.attention_ranks
+    chunk = next((tokens for under, tokens in _SGLANG_CHUNKS if gib < under), 16_384)
+    _fill(engine, seqs=max(1, 48 // ranks) if engine.speculation else 2048, budget=chunk // ranks)
+    if "gpu_memory_utilization" not in engine.model_fields_set:
+        assert engine.max_num_batched_tokens
+        activations_mib = 1.5 * max(2048, engine.max_num_batched_tokens * ranks)
+        reserved_mib = 512 + activations_mib + 128 * engine.tensor_parallel_size * ranks + _SGLANG_GRAPHS_MIB
+        reserved_gib = max(reserved_mib / 1024, 10 if gib > 60 else 0)
+        engine.gpu_memory_utilization = max(0.001, round(1 - reserved_gib / gib, 3))

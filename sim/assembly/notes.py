@@ -2,20 +2,29 @@
 
 from collections.abc import Sequence
 
+from sim.assembly.user_classes import UserClasses
 from sim.cost.deployment import Deployment
 from sim.executors.timing import DEFAULT_ACCEPTANCE
-from sim.scenario.schema import Scenario, Section, Speculation
+from sim.scenario.schema import Engine, Scenario, Section, Speculation
 from sim.workload.spec import RequestSpec
 
 _ONLY_FOR = {
-    "fastdeploy": ("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
+    "fastdeploy": (
+        *("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
+        "enable_output_caching",
+    ),
     "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
+    "trtllm": ("enable_chunked_prefill",),
 }
-_BUILT_IN_ONLY = (
-    *("policy", "scheduling_policy", "max_prefills_per_step", "max_mm_prefills_per_step", "encoder_cache_size"),
-    *_ONLY_FOR["fastdeploy"],
-    *_ONLY_FOR["vllm"],
+_EVERY_BUILT_IN = (
+    "policy",
+    "scheduling_policy",
+    "max_prefills_per_step",
+    "max_mm_prefills_per_step",
+    "encoder_cache_size",
 )
+_VLLM_CLASS = ("scheduling_policy", "encoder_cache_size", *_ONLY_FOR["vllm"])
+_SCHEDULING_KEYS = (*_EVERY_BUILT_IN, *(name for names in _ONLY_FOR.values() for name in names))
 
 
 def _changed(section: Section, *names: str) -> str:
@@ -34,7 +43,19 @@ def workload_notes(scenario: Scenario, specs: Sequence[RequestSpec]) -> list[str
     return []
 
 
-def scenario_notes(scenario: Scenario, deployment: Deployment) -> list[str]:
+def _unread(engine: Engine, classes: UserClasses) -> str:
+    """The scheduling keys that are set, and that this run's scheduler does not read."""
+    read: tuple[str, ...] = ()
+    if classes.vllm:
+        read = _VLLM_CLASS
+    elif not classes.scheduler:
+        read = (*_EVERY_BUILT_IN, *_ONLY_FOR.get(engine.scheduler, ()))
+    if engine.enable_chunked_prefill and not classes.scheduler:  # the others always split long prompts
+        read += ("enable_chunked_prefill",)
+    return _changed(engine, *(name for name in _SCHEDULING_KEYS if name not in read))
+
+
+def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClasses) -> list[str]:
     engine, model, draft = scenario.engine, deployment.model, scenario.engine.speculation
     timing, notes = scenario.mode == "timing", []
 
@@ -42,11 +63,8 @@ def scenario_notes(scenario: Scenario, deployment: Deployment) -> list[str]:
         if keys:
             notes.append(f"Not modelled {where}: {keys}.")
 
-    if engine.scheduler_cls:
-        unmodelled(_changed(engine, *_BUILT_IN_ONLY), "with engine.scheduler_cls")
-    for scheduler, keys in _ONLY_FOR.items():
-        if scheduler != engine.scheduler and not engine.scheduler_cls:
-            unmodelled(_changed(engine, *keys), f"under the {engine.scheduler} scheduler")
+    scheduler = "with engine.scheduler_cls" if classes.any_scheduler else f"under the {engine.scheduler} scheduler"
+    unmodelled(_unread(engine, classes), scheduler)
     if timing:
         unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")
     if timing and not scenario.workload.prompts:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from sim.assembly.defaults import fill_defaults, size_pool
+from sim.assembly.defaults import default_async, fill_defaults, has_own_defaults
 from sim.assembly.notes import scenario_notes
+from sim.assembly.pool_size import asked_length, count_blocks, fit_length
+from sim.assembly.refusals import refusals
 from sim.assembly.user_classes import UserClasses, load_user_classes
-from sim.core.errors import InputError
+from sim.core.errors import InputError, log
 from sim.core.settings import EngineSettings, Role
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
@@ -17,7 +19,7 @@ from sim.cost.model_config import choose_model, load_shape
 from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
 from sim.scenario.engine_file import read_engine
-from sim.scenario.schema import Scenario
+from sim.scenario.schema import ENGINE_NAMES, Engine, Scenario
 
 # Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
 _TABLE_ERRORS, _OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.10, 0.25), (0.30, 0.50)
@@ -70,8 +72,8 @@ class Setup:
             enc_dec_block_num=engine.enc_dec_block_num,
             prealloc_dec_block_slot_num_threshold=engine.prealloc_dec_block_slot_num_threshold,
             encoder_cache_size=engine.encoder_cache_size or engine.max_num_batched_tokens,
-            enable_chunked_prefill=engine.scheduler != "trtllm" or bool(engine.enable_chunked_prefill),
-            enable_output_caching=engine.scheduler != "fastdeploy" or engine.enable_output_caching,
+            enable_chunked_prefill=not built_in or engine.scheduler != "trtllm" or bool(engine.enable_chunked_prefill),
+            enable_output_caching=not built_in or engine.scheduler != "fastdeploy" or engine.enable_output_caching,
             max_model_len=engine.max_model_len or sys.maxsize,
         )
 
@@ -79,20 +81,21 @@ class Setup:
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     """`profile` stands in for the scenario's, for those who fit one."""
     scenario = scenario.model_copy(deep=True)
-    engine, named, _ = read_engine(scenario.engine)
+    given = scenario.engine
+    engine, named, _ = read_engine(given)
     scenario.engine = engine
     class_notes: list[str] = []
     classes = load_user_classes(scenario, class_notes)
     if named:
-        given = scenario.model if "model" in scenario.model_fields_set else None
-        scenario.model = choose_model(given, named, "engine.file", scenario.model)
+        given_model = scenario.model if "model" in scenario.model_fields_set else None
+        scenario.model = choose_model(given_model, named, "engine.file", scenario.model)
     model, hardware = load_shape(scenario.model), load_hardware(scenario.hardware)
     deployment = Deployment.of(model, hardware, engine)
     if deployment.draft_method == "eagle3" and scenario.mode == "numeric":
         raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
-    fill_defaults(engine, hardware, model.context)
-    notes = scenario_notes(scenario, deployment)
-    blocks = size_pool(engine, deployment, notes)
+    own = has_own_defaults(given, classes.vllm is not None)
+    notes = scenario_notes(scenario, deployment, classes)
+    blocks = _size(engine, deployment, classes, own, notes)
     notes += class_notes
     assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
     seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
@@ -108,7 +111,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     if scenario.frontend.latency_ms is None:
         scenario.frontend.latency_ms = profile.coefficients.frontend_ms
     if engine.async_scheduling is None:
-        engine.async_scheduling = profile.host_time_hidden
+        engine.async_scheduling = default_async(engine, own, profile, is_users=path is not None and not tables)
     coefficients = profile.coefficients
     cost: AnalyticCost
     if path and tables:
@@ -120,6 +123,21 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
     standing = _standing(scenario, deployment, profile, tables, foreign)
     return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes, classes)
+
+
+def _size(engine: Engine, deployment: Deployment, classes: UserClasses, own: bool, notes: list[str]) -> int:
+    """Fills in the engine's sizes, warns of those that the real engine would refuse, and returns the block count."""
+    context, seqs_given = deployment.model.context, engine.max_num_seqs is not None
+    fill_defaults(engine, deployment.hardware, context, own)
+    blocks = count_blocks(engine, deployment, notes)
+    as_started = engine.model_copy(update={"max_model_len": asked_length(engine, context, own)})
+    engine.max_model_len = fit_length(engine, deployment, blocks, own, classes.vllm is not None)
+    if engine.scheduler == "vllm" and not seqs_given:  # vLLM lowers its default to the budget
+        as_started.max_num_seqs = 1
+    if classes.any_scheduler is None:  # vLLM's classes refuse for themselves, and a user's is no engine's
+        for refusal in refusals(as_started, blocks, deployment.hardware):
+            log.warning(f"engine: {refusal}")
+    return blocks
 
 
 def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:
@@ -134,8 +152,10 @@ def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tabl
     elif scenario.profile and profile.models and deployment.model.name not in profile.models:
         basis += f", none of them of {deployment.model.name}"
         errors = (max(errors[0] or 0, _OTHER_MODEL_ERRORS[0]), max(errors[1] or 0, _OTHER_MODEL_ERRORS[1]))
-    if calibrated and (tables or not scenario.profile) and scenario.engine.scheduler != "vllm":
-        basis += "; FastDeploy's timing is not validated"
-        errors = errors if tables else (None, None)
+    scheduler = scenario.engine.scheduler
+    from_vllm = calibrated and (tables or not scenario.profile)  # what was measured is another engine
+    if scheduler in ("sglang", "trtllm") or (scheduler == "fastdeploy" and from_vllm):
+        basis += f"; {ENGINE_NAMES[scheduler]}'s timing is not validated"
+        errors = (None, None) if from_vllm and not tables else errors
     tpot, ttft = (fallback if error is None else error for error, fallback in zip(errors, _UNMEASURED_ERRORS))
     return {"calibrated": calibrated, "basis": basis, "tpot_error": tpot, "ttft_error": ttft}

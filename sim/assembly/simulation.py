@@ -43,6 +43,7 @@ from sim.scheduling.user import UserScheduler, ordering_for
 from sim.scheduling.vllm_adapter import VllmScheduler
 from sim.workload.build import Requests, build
 from sim.workload.progress import NOT_YET, RequestProgress
+from sim.workload.truncation import truncate_outputs
 
 if TYPE_CHECKING:
     from sim.checks.checker import Correctness
@@ -77,9 +78,11 @@ class Simulation:
         self.setup = setup
         self._parts, numeric_parts = assemble(scenario.faults, scenario.mode == "numeric")
         self.workload = workload or build_workload(scenario)
+        self.notes = setup.notes + workload_notes(scenario, self.workload.specs)
+        if scenario.engine.truncate_outputs and scenario.engine.max_model_len:
+            self.workload = truncate_outputs(self.workload, scenario.engine.max_model_len, self.notes)
         self.requests = [RequestProgress(index, spec) for index, spec in enumerate(self.workload.specs)]
         self._spec_of = self.workload.specs.__getitem__
-        self.notes = setup.notes + workload_notes(scenario, self.workload.specs)
         _screen(setup, self.requests)
 
         self.numeric = None

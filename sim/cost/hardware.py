@@ -64,7 +64,7 @@ class Hardware(Section):
     network_gb_s: Rate = key(50.0, "One way, from a node to the others.")
     cards_per_node: Cards = key(8, "Cards that the link joins.")
     mixed_query_tile: Cards = key(1, "Query rows that vLLM's attention pads a decoder to beside longer ones.")
-    xpu: bool = key(False, "FastDeploy's token budget then defaults to `max_model_len`.")
+    xpu: bool = key(False, "With plain keys, FastDeploy's budget then defaults to `max_model_len`.")
 
 
 @functools.cache

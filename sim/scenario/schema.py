@@ -58,6 +58,9 @@ Pixels = Annotated[str, Field(pattern=r"^[1-9]\d{0,5} ?[x×] ?[1-9]\d{0,5}$")]
 Ordered = AfterValidator(_ordered)
 Grid = dict[str, Annotated[list[Any], Field(min_length=1), Listed]]
 
+ENGINE_NAMES = {"fastdeploy": "FastDeploy", "vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
+BLOCK_SIZES = {"fastdeploy": 64, "vllm": 16, "sglang": 1, "trtllm": 32}
+
 
 def key(default: Any, description: str) -> Any:
     return Field(default, description=description)
@@ -112,9 +115,9 @@ class Speculation(Section):
 
 
 class Engine(Section):
-    file: str | None = key(None, "A FastDeploy or vLLM YAML, or a launch line. Keys here override it.")
+    file: str | None = key(None, "An engine's YAML file or launch line. Keys here override it.")
     scheduler: Annotated[Literal["fastdeploy", "vllm", "sglang", "trtllm"], Lower] = key(
-        "fastdeploy", "Unset keys take this engine's defaults."
+        "fastdeploy", "Whose scheduling rules and defaults apply."
     )
     scheduler_cls: str | None = key(None, "`FILE.py:CLASS` or `module:CLASS`: a vLLM scheduler, or a `sim.Scheduler`.")
     policy: str | None = key(None, "`FILE.py:CLASS`: a `sim.Policy` for the built-in scheduler.")
@@ -122,6 +125,7 @@ class Engine(Section):
         "fcfs", "With `priority`, lower numbers are admitted first and preempted last."
     )
     max_model_len: Size | None = key(None, "Null: the model's limit, or what the pool holds if less.")
+    truncate_outputs: bool = key(False, "Cut an output that would pass `max_model_len`, instead of rejecting it.")
     max_num_seqs: Annotated[int, Field(ge=1, le=65_536), Number] | None = key(None, "Requests run at once.")
     max_num_batched_tokens: Size | None = key(None, "The token budget of a step.")
     max_prefill_batch: Count = key(3, "FastDeploy's `MAX_PREFILL_NUM`: requests taken in at a time.")
@@ -140,7 +144,7 @@ class Engine(Section):
     )
     enable_prefix_caching: bool = key(True, "Reuse full blocks of equal prefixes.")
     encoder_cache_size: Size | None = key(None, "Image tokens whose features are kept. Null: the budget.")
-    async_scheduling: bool | None = key(None, "Schedule a step while the one before runs. Null: as in the profile.")
+    async_scheduling: bool | None = key(None, "Schedule a step while the last runs. Null: by the engine or profile.")
     cudagraph_capture_sizes: Annotated[list[Size], Listed] = key([], "Pad a step's tokens to the next size.")
     tensor_parallel_size: Cards = key(1, "Cards that share each layer.")
     data_parallel_size: Cards = key(1, "Engines in a replica, each with its own scheduler.")
@@ -154,6 +158,11 @@ class Engine(Section):
         """The speculative config, if it drafts anything."""
         config = self.speculative_config
         return config if config and config.num_speculative_tokens else None
+
+    @property
+    def attention_ranks(self) -> int:
+        """Engines that share their experts. SGLang and TensorRT-LLM call that data-parallel attention."""
+        return self.data_parallel_size if self.enable_expert_parallel else 1
 
 
 class Frontend(Section):

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
+from sim.assembly.setup import resolve
 from sim.core.errors import InputError
 from sim.cost.hardware import Coefficients, Profile, load_hardware, shipped_profile
 from sim.results.summary import Summary
+from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.studies.calibration.measurements import Measurement
 from sim.studies.calibration.validate import Score, predict, predicted_figure, score
@@ -142,12 +144,13 @@ def calibrate(
             held |= dict(zip(fold, fitter.summaries(fold_costs, fold)))
     held_out = score(measurements, [held[n] for n in everything]) if held else Score(median_error={}, rows=[])
     tpot, ttft = (held_out["median_error"].get(name) for name in _NOISE)
+    as_fitted = resolve(loading.override(scenario, measurements[0].overrides), Profile())
     profile = Profile(
         fitted_to=f"{len(measurements)} measurements on {card}",
         hardware=card,
         models=sorted({summary["served_model"] for summary in summaries}),
         coefficients=_coefficients(costs),
-        host_time_hidden=bool(scenario.engine.async_scheduling),
+        host_time_hidden=bool(as_fitted.scenario.engine.async_scheduling),
         unfixed=fitter.unfixed(costs),
         tpot_error=tpot and round(tpot, 4),
         ttft_error=ttft and round(ttft, 4),

@@ -1,37 +1,21 @@
 """A planned deployment in the real engine's own terms."""
 
-import json
 import math
 import shlex
 from pathlib import Path
 from typing import TypedDict
 
+from sim.assembly.pool_size import longest_accepted
+from sim.assembly.refusals import refusals
 from sim.assembly.setup import Setup
 from sim.cost.model_config import preset_name
 from sim.io.documents import Document
 from sim.scenario.engine_file import EngineFile
-from sim.scenario.schema import Engine
+from sim.scenario.schema import ENGINE_NAMES, Engine
+from sim.scenario.to_engine import engine_config, launch_line, left_out
 from sim.studies.parallel.tasks import SloDetail, run_here
 
-_ALWAYS = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size")
-_BOTH = (
-    *("gpu_memory_utilization", "num_gpu_blocks_override", "enable_prefix_caching", "data_parallel_size"),
-    *("enable_expert_parallel", "quantization"),
-)
-_REAL = {
-    "fastdeploy": _BOTH,
-    "vllm": (
-        *_BOTH,
-        "kv_cache_dtype",
-        "long_prefill_token_threshold",
-        "disable_chunked_mm_input",
-        "async_scheduling",
-        "scheduling_policy",
-    ),
-}
-_SERVE = {"fastdeploy": "python -m fastdeploy.entrypoints.openai.api_server --model", "vllm": "vllm serve"}
 _FEWEST_PROMPTS = 16
-_HANDLED = ("file", "scheduler", "speculative_config", "max_prefill_batch", "async_scheduling")
 
 
 class Benchmark(TypedDict):
@@ -48,29 +32,18 @@ class Launch(Benchmark):
 def launch_files(setup: Setup, slo: SloDetail, file: EngineFile) -> tuple[Launch, list[str]]:
     """How to start and confirm the deployment, and notes on what the real engine cannot be told."""
     scenario = setup.scenario
-    engine = scenario.engine
-    changed = {name: value for name, value in engine if value != Engine.model_fields[name].default}
-    config = {name: changed.get(name, getattr(engine, name)) for name in _ALWAYS}
-    config |= {name: changed[name] for name in _REAL[engine.scheduler] if name in changed}
-    if not config.get("async_scheduling", True):
-        del config["async_scheduling"]
-    if draft := engine.speculation:
-        config["speculative_config"] = {"method": draft.method, "num_speculative_tokens": draft.num_speculative_tokens}
+    engine = _startable(scenario.engine, setup.blocks)
+    name = ENGINE_NAMES[engine.scheduler]
     model = str(Path(scenario.model).parent) if scenario.model.endswith("config.json") else scenario.model
     if file.model and preset_name(file.model) in (None, setup.deployment.model.name):
         model = file.model
-    words = [_SERVE[engine.scheduler], shlex.quote(model)]
-    for name, value in config.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words.append(f"--{flag} {shlex.quote(json.dumps(value) if isinstance(value, dict) else str(value))}")
-    if engine.scheduler == "fastdeploy":
-        words.insert(0, f"MAX_PREFILL_NUM={engine.max_prefill_batch}")
-    notes = []
-    if left := [name for name in changed if name not in (*config, *_HANDLED)]:
-        notes.append(f"The launch line leaves out {', '.join(left)}: {engine.scheduler} has no such flag.")
+    notes = refusals(engine, setup.blocks, setup.deployment.hardware)
+    if lowered := [f"{key} to {value:,}" for key, value in engine if value != getattr(scenario.engine, key)]:
+        notes.append(f"The launch line lowers {' and '.join(lowered)}, since {name} would not start with more.")
+    if left := left_out(engine):
+        notes.append(f"The launch line leaves out {', '.join(left)}: {name} has no such flag.")
+    if engine.speculation and engine.speculation.method == "eagle3":
+        notes.append("Add the path of your EAGLE3 draft model to the launch line.")
     if file.unused:
         notes.append(
             f"Add to the launch line what engine.file has and the plan leaves alone: {', '.join(file.unused)}."
@@ -79,11 +52,23 @@ def launch_files(setup: Setup, slo: SloDetail, file: EngineFile) -> tuple[Launch
         notes.append("The launch line starts one instance. The link between prefill and decode is yours to set up.")
     launch: Launch = {
         "scheduler": engine.scheduler,
-        "engine_config": config,
-        "launch": " ".join(words),
+        "engine_config": engine_config(engine),
+        "launch": launch_line(engine, model),
         **_benchmark(setup, slo, model),
     }
     return launch, notes
+
+
+def _startable(engine: Engine, blocks: int) -> Engine:
+    """With the limits that a run could hardly reach lowered to what the real engine accepts."""
+    assert engine.max_model_len and engine.max_num_seqs and engine.max_num_batched_tokens
+    length = min(engine.max_model_len, longest_accepted(engine, blocks) or engine.max_model_len)
+    lowered = {"max_model_len": length}
+    if engine.scheduler == "vllm":
+        lowered["max_num_seqs"] = min(engine.max_num_seqs, engine.max_num_batched_tokens)
+    elif engine.scheduler == "fastdeploy":
+        lowered["max_num_batched_tokens"] = min(engine.max_num_batched_tokens, engine.max_num_seqs * length)
+    return engine.model_copy(update=lowered)
 
 
 def _benchmark(setup: Setup, slo: SloDetail, model: str) -> Benchmark:

@@ -1,0 +1,115 @@
+"""SGLang's server arguments, to and from our keys."""
+
+from sim.io.documents import Document
+from sim.scenario.dialect import count, spread_experts, switch
+from sim.scenario.schema import Engine
+
+NAMES = {
+    "model_path": "model",
+    "context_length": "max_model_len",
+    "max_running_requests": "max_num_seqs",
+    "chunked_prefill_size": "max_num_batched_tokens",
+    "prefill_max_requests": "max_prefills_per_step",
+    "page_size": "block_size",
+    "mem_fraction_static": "gpu_memory_utilization",
+    "tp_size": "tensor_parallel_size",
+    "dp_size": "data_parallel_size",
+    "pp_size": "pipeline_parallel_size",
+    "ep": "ep_size",
+    "expert_parallel_size": "ep_size",
+    "attention_data_parallel_size": "attn_dp_size",
+}
+# A YAML file with one of these is SGLang's.
+MARKS = {
+    *("model_path", "context_length", "max_running_requests", "chunked_prefill_size", "page_size", "tp_size"),
+    *("mem_fraction_static", "max_total_tokens", "disable_radix_cache", "speculative_algorithm", "schedule_policy"),
+}
+_SWITCHES = {"disable_radix_cache": "enable_prefix_caching", "disable_overlap_schedule": "async_scheduling"}
+_PRIORITY = ("enable_priority_scheduling", "schedule_low_priority_values_first")
+_METHODS = {"NEXTN": "mtp", "EAGLE": "mtp", "EAGLE3": "eagle3", "NGRAM": "ngram"}  # EAGLE has an MTP layer's shape
+_ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
+_QUANTIZATIONS = {"modelopt_fp8": "fp8", "w8a8_fp8": "fp8", "modelopt_fp4": "nvfp4", "w8a8_int8": "w8a8"}
+_UNCHUNKED_BUDGET, _DRAFT_STEPS, _NGRAM_ROWS = 16_384, 3, 12
+
+
+def read(settings: Document, source: str) -> None:
+    """Works out our keys from those that `NAMES` cannot just rename. What is left is for the caller to report."""
+    for flag, name in _SWITCHES.items():
+        if flag in settings:
+            settings[name] = not switch(settings, flag, source)
+    if all(settings.get(flag) is True for flag in _PRIORITY):
+        for flag in _PRIORITY:
+            del settings[flag]
+        settings["scheduling_policy"] = "priority"
+    if settings.get("max_num_batched_tokens") in (-1, 0):
+        settings["chunked_prefill_size"] = settings["max_num_batched_tokens"]
+        settings["max_num_batched_tokens"] = settings.pop("max_prefill_tokens", _UNCHUNKED_BUDGET)
+    if (quantization := str(settings.get("quantization"))) in _QUANTIZATIONS:
+        settings["quantization"] = _QUANTIZATIONS[quantization]
+    _read_parallelism(settings, source)
+    _read_speculation(settings, source)
+
+
+def _read_parallelism(settings: Document, source: str) -> None:
+    ranks = count(settings, "attn_dp_size", 1, source)
+    if switch(settings, "enable_dp_attention", source) and ranks == 1:
+        ranks = count(settings, "data_parallel_size", 1, source)
+    elif ranks > 1 and count(settings, "data_parallel_size", 1, source) > 1:
+        settings["dp_size"] = settings["data_parallel_size"]
+    settings.pop("attn_dp_size", None)
+    spread_experts(settings, "ep_size", ranks, source)
+    for name in ("max_num_seqs", "max_num_batched_tokens"):  # the ranks share these
+        if ranks > 1 and settings.get(name) is not None:
+            settings[name] = max(1, count(settings, name, 1, source) // ranks)
+
+
+def _read_speculation(settings: Document, source: str) -> None:
+    method = _METHODS.get(str(settings.get("speculative_algorithm")).upper())
+    if method is None:
+        return
+    used = ["speculative_algorithm"]
+    if method == "ngram":
+        k = count(settings, "speculative_num_draft_tokens", _NGRAM_ROWS, source) - 1
+        used.append("speculative_num_draft_tokens")
+    else:
+        k = count(settings, "speculative_num_steps", _DRAFT_STEPS, source)
+        used.append("speculative_num_steps")
+        if count(settings, "speculative_eagle_topk", 1, source) == 1:  # a chain of drafts; a tree is not modelled
+            used += ["speculative_eagle_topk", "speculative_num_draft_tokens"]
+    for name in used:
+        settings.pop(name, None)
+    settings["speculative_config"] = {"method": method, "num_speculative_tokens": k}
+
+
+def write(engine: Engine) -> Document:
+    """The arguments that give these settings, of which no default may be left open."""
+    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
+    ranks = engine.attention_ranks
+    cards = engine.tensor_parallel_size * ranks
+    config: Document = {
+        "context_length": engine.max_model_len,
+        "max_running_requests": engine.max_num_seqs * ranks,
+        "chunked_prefill_size": engine.max_num_batched_tokens * ranks,
+        "page_size": engine.block_size,
+        "mem_fraction_static": engine.gpu_memory_utilization,
+        "tp_size": cards,
+    }
+    optional = {
+        "attn_dp_size": ranks > 1 and ranks,
+        "dp_size": engine.data_parallel_size > ranks and engine.data_parallel_size,
+        "ep_size": engine.enable_expert_parallel and cards,
+        "max_total_tokens": (engine.num_gpu_blocks_override or 0) * engine.block_size,
+        "prefill_max_requests": engine.max_prefills_per_step,
+        "quantization": {"nvfp4": "modelopt_fp4", "w8a8": "w8a8_int8"}.get(str(engine.quantization))
+        or engine.quantization,
+        "kv_cache_dtype": {"auto": None, "fp8": "fp8_e4m3"}.get(engine.kv_cache_dtype, engine.kv_cache_dtype),
+        **{flag: not getattr(engine, name) for flag, name in _SWITCHES.items()},
+        **dict.fromkeys(_PRIORITY, engine.scheduling_policy == "priority"),
+    }
+    config |= {name: value for name, value in optional.items() if value}
+    if draft := engine.speculation:
+        config["speculative_algorithm"] = _ALGORITHMS[draft.method]
+        if draft.method != "ngram":
+            config |= {"speculative_num_steps": draft.num_speculative_tokens, "speculative_eagle_topk": 1}
+        config["speculative_num_draft_tokens"] = draft.num_speculative_tokens + 1
+    return config
