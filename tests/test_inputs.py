@@ -159,6 +159,7 @@ def test_engine_files_and_launch_lines(cli, text):
 )
 def test_a_launch_line_gives_the_engine_and_the_model(cli, line):
     engine = {"scheduler": "vllm", "tensor_parallel_size": 2, "quantization": "fp8"}
+    engine |= {"async_scheduling": True, "gpu_memory_utilization": 0.92}
     spelt_out = sim.run({"mode": "timing", "model": "Qwen3-32B", "engine": engine}).summary
     done = cli(write("s.yaml", {"mode": "timing", "engine": {"file": line}}), "--json", "--out", "run")
     assert done.json == spelt_out == sim.run("run").summary and "warning" not in done.err
@@ -252,6 +253,9 @@ def test_damaged_files_never_crash(data):
                 *(("workload.trace", text) for text in (AZURE, MOONCAKE, BENCHMARK)),
                 ("engine.file", 'max_num_seqs: 4\nspeculative_config: \'{"method": "mtp"}\''),
                 ("engine.file", "vllm serve m -tp 2 --speculative-config.method mtp"),
+                ("engine.file", "sglang serve m --tp 4 --attn-dp-size 2 --speculative-algorithm NEXTN --page-size 8"),
+                ("engine.file", "trtllm-serve m --tp_size 2 --ep_size 2 --set kv_cache_config.max_tokens=9000"),
+                ("engine.file", "kv_cache_config: {dtype: fp8}\nspeculative_config: {decoding_type: MTP}"),
                 (None, (CONFIGS / "demo.yaml").read_text()),
             ]
         )

@@ -140,6 +140,10 @@ def _size(engine: Engine, deployment: Deployment, classes: UserClasses, own: boo
     return blocks
 
 
+def _at_least(errors: tuple[float | None, float | None], floor: tuple[float, float]) -> tuple[float, float]:
+    return max(errors[0] or 0, floor[0]), max(errors[1] or 0, floor[1])
+
+
 def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:
     calibrated = (tables or bool(profile.fitted_to)) and not foreign
     basis = "operator tables measured on the card" if tables else f"fitted to {profile.fitted_to}"
@@ -151,11 +155,15 @@ def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tabl
         errors = _TABLE_ERRORS
     elif scenario.profile and profile.models and deployment.model.name not in profile.models:
         basis += f", none of them of {deployment.model.name}"
-        errors = (max(errors[0] or 0, _OTHER_MODEL_ERRORS[0]), max(errors[1] or 0, _OTHER_MODEL_ERRORS[1]))
-    scheduler = scenario.engine.scheduler
+        errors = _at_least(errors, _OTHER_MODEL_ERRORS)
+    engine = scenario.engine
+    scheduler = engine.scheduler
     from_vllm = calibrated and (tables or not scenario.profile)  # what was measured is another engine
     if scheduler in ("sglang", "trtllm") or (scheduler == "fastdeploy" and from_vllm):
         basis += f"; {ENGINE_NAMES[scheduler]}'s timing is not validated"
         errors = (None, None) if from_vllm and not tables else errors
+    elif scheduler == "vllm" and calibrated and not tables and engine.async_scheduling and not profile.host_time_hidden:
+        basis += "; those runs were fitted as synchronous, so the gain from asynchronous scheduling is not validated"
+        errors = errors if None in errors else _at_least(errors, _OTHER_MODEL_ERRORS)
     tpot, ttft = (fallback if error is None else error for error, fallback in zip(errors, _UNMEASURED_ERRORS))
     return {"calibrated": calibrated, "basis": basis, "tpot_error": tpot, "ttft_error": ttft}

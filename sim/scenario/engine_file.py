@@ -26,7 +26,7 @@ _ALIASES = {
     "fd_enc_dec_block_num": "enc_dec_block_num",
 }
 _NAMES = {"sglang": sglang_settings.NAMES, "trtllm": trtllm_settings.NAMES}
-_FASTDEPLOY_KV_TYPES = {"block_wise_fp8": "fp8", "float8_e4m3fn": "fp8", "float8_e4m3": "fp8", "int4_zp": "int4"}
+_FASTDEPLOY_KV_TYPES = {"block_wise_fp8": "fp8", "float8_e4m3fn": "fp8", "int8": "int8", "int4_zp": "int4"}
 _SPECULATIVE_VALUES = {"eagle": "eagle3", "ngram_match": "ngram", "topp": "top_p"}
 _HARMLESS = re.compile(
     r"(.*_)?(ports?|parser|parser_plugin|template|log|logs|tokenizer|revision|dir|path)(_.*)?"
@@ -114,7 +114,8 @@ def _report(unused: Document, scheduler: str, source: str) -> None:
     if ignored:
         log.info(f"{source}: ignored, as they cannot affect a simulation: {', '.join(ignored)}.")
     if unmodelled := [name for name in unused if name not in ignored]:
-        near = [key for name in unmodelled for key in difflib.get_close_matches(name, FILE_KEYS, 1, 0.92)]
+        unknown = [name for name in unmodelled if name not in FILE_KEYS]
+        near = [key for name in unknown for key in difflib.get_close_matches(name, FILE_KEYS, 1, 0.92)]
         hint = f" Did you mean {' and '.join(near)}?" if near else ""
         log.warning(f"{source}: not modelled, so the real engine may differ: {', '.join(unmodelled)}.{hint}")
 
@@ -157,7 +158,8 @@ def _normalised(settings: dict[Any, Any]) -> Document:
             value = None
         if name == "quantization" and isinstance(value, dict):
             if kv_type := value.get("kv_cache_quant_type"):
-                result["kv_cache_dtype"] = _FASTDEPLOY_KV_TYPES.get(str(kv_type), kv_type)
+                dtype = _FASTDEPLOY_KV_TYPES.get(str(kv_type))
+                result["kv_cache_dtype" if dtype else "kv_cache_quant_type"] = dtype or kv_type
             value = value.get("moe_quant_type") or value.get("quantization")
         result[_ALIASES.get(name, name)] = value
     return result

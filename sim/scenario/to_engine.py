@@ -33,7 +33,8 @@ _FLAGS = {
     "trtllm": _EVERY_ENGINE,
 }
 _FASTDEPLOY_VARIABLES = ("max_prefill_batch", "enc_dec_block_num")
-_FASTDEPLOY_KV_TYPES = {"fp8": "block_wise_fp8", "int4": "int4_zp"}
+_FASTDEPLOY_WEIGHT_TYPES = {"fp8": "block_wise_fp8", "int8": "w8a8", "int4": "wint4"}
+_FASTDEPLOY_KV_TYPES = {"fp8": "block_wise_fp8", "fp8_e4m3": "block_wise_fp8", "int4": "int4_zp"}
 
 
 def engine_config(engine: Engine) -> Document:
@@ -47,13 +48,8 @@ def engine_config(engine: Engine) -> Document:
         config["async_scheduling"] = engine.async_scheduling
     elif engine.async_scheduling:
         config["enable_overlap_schedule"] = True
-    if engine.scheduler == "fastdeploy" and engine.quantization and engine.changed("kv_cache_dtype"):
-        config["quantization"] = {
-            "quantization": "mix_quant",
-            "dense_quant_type": engine.quantization,
-            "moe_quant_type": engine.quantization,
-            "kv_cache_quant_type": _FASTDEPLOY_KV_TYPES.get(engine.kv_cache_dtype, engine.kv_cache_dtype),
-        }
+    if engine.scheduler == "fastdeploy" and engine.quantization:
+        config["quantization"] = _fastdeploy_quantization(engine.quantization, engine.kv_cache_dtype)
     if draft := engine.speculation:
         config["speculative_config"] = {"method": draft.method, "num_speculative_tokens": draft.num_speculative_tokens}
         if engine.scheduler == "fastdeploy" and draft.method == "mtp":  # it runs one draft forward unless told
@@ -86,6 +82,19 @@ def left_out(engine: Engine) -> list[str]:
     if engine.scheduler == "trtllm" or engine.enable_chunked_prefill:
         carried.append("enable_chunked_prefill")
     return engine.changed(*(name for name in Engine.model_fields if name not in carried))
+
+
+def _fastdeploy_quantization(weights: str, kv: str) -> str | dict[str, str]:
+    """It has no flag for the KV cache's precision but this one."""
+    weights = _FASTDEPLOY_WEIGHT_TYPES.get(weights, weights)
+    if kv == "auto":
+        return weights
+    return {
+        "quantization": "mix_quant",
+        "dense_quant_type": weights,
+        "moe_quant_type": weights,
+        "kv_cache_quant_type": _FASTDEPLOY_KV_TYPES.get(kv, kv),
+    }
 
 
 def _flag(name: str, value: Any) -> str:

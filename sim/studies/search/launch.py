@@ -41,9 +41,11 @@ def launch_files(setup: Setup, slo: SloDetail, file: EngineFile) -> tuple[Launch
     if lowered := [f"{key} to {value:,}" for key, value in engine if value != getattr(scenario.engine, key)]:
         notes.append(f"The launch line lowers {' and '.join(lowered)}, since {name} would not start with more.")
     if left := left_out(engine):
-        notes.append(f"The launch line leaves out {', '.join(left)}: {name} has no such flag.")
+        notes.append(f"The launch line leaves out {', '.join(left)}: {name} has no flag for that alone.")
     if engine.speculation and engine.speculation.method == "eagle3":
         notes.append("Add the path of your EAGLE3 draft model to the launch line.")
+    if engine.scheduler in ("vllm", "sglang") and (engine.quantization or "").startswith("wint"):
+        notes.append(f"{engine.quantization} is FastDeploy's name. Give {name} a checkpoint of that precision instead.")
     if file.unused:
         notes.append(
             f"Add to the launch line what engine.file has and the plan leaves alone: {', '.join(file.unused)}."
