@@ -40,7 +40,7 @@ def blocks(run: Folder) -> Page:
 
 
 def _headline(run: Folder) -> Block:
-    summary, slo = run.summary, run.scenario["slo"]
+    summary, slo = run.summary, run.scenario.get("slo", {})
     items: list[Tile] = [{"key": "completed", "label": "Completed", "value": summary["completed"]}]
     for key in ("output_throughput", "p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "spec_decode_acceptance_rate"):
         if (value := summary[key]) is not None:
@@ -114,7 +114,7 @@ def _replicas(summary: Summary) -> Block | None:
 def _latencies(run: Folder) -> Iterator[Block | None]:
     for name, label in LATENCIES.items():
         figure = charts.figure(charts.cdf(label, run.completed[name], "plain"), f"{label} (ms)", "Requests within (%)")
-        if bound := run.scenario["slo"][name]:
+        if bound := run.scenario.get("slo", {}).get(name):
             charts.mark(figure, bound, "SLO")
         yield page.chart(name, f"{label} distribution", figure, half=True)
     if count := len(run.completed["request"]):

@@ -1,5 +1,7 @@
 """The scheduler or the policy that a scenario names."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 from sim.core.errors import InputError
@@ -8,6 +10,9 @@ from sim.scenario.schema import Scenario
 from sim.scheduling import vllm_setup
 from sim.scheduling.policy import Policy
 from sim.scheduling.user import Scheduler
+
+# As in vLLM, a file runs once in a process: it may patch vLLM's modules, and a second run would patch them again.
+_vllm_classes: dict[tuple[str, bytes], type] = {}
 
 
 class UserClasses(NamedTuple):
@@ -57,10 +62,17 @@ def load_user_classes(scenario: Scenario, notes: list[str]) -> UserClasses:
 
 def _load_scheduler(target: str) -> type:
     vllm_setup.before_import()
+    file = Path(target.rpartition(":")[0])
+    version = target, file.read_bytes() if file.suffix == ".py" and os.path.isfile(file) else b""
+    if version in _vllm_classes:
+        return _vllm_classes[version]
     try:
-        return load_class(target, "engine.scheduler_cls", "MyScheduler")
+        cls = load_class(target, "engine.scheduler_cls", "MyScheduler")
     except InputError as error:
         if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "vllm":
             message = f"engine.scheduler_cls: {target} needs vLLM, which is not installed. {vllm_setup.INSTALL}"
             raise InputError(message) from None
         raise
+    if vllm_setup.is_vllm_class(cls):
+        _vllm_classes[version] = cls
+    return cls

@@ -61,10 +61,13 @@ def _depths(transcript: Transcript, reference: DenseReference) -> Iterator[_Dept
     trace = reference.first_draft(trace.hidden, anchors)
     yield _Depth(by_depth[1], [s.start for s in by_depth[1]], trace)
     hidden = trace.hidden[anchors]
+    proposals = np.array([s.proposal for s in proposing])
+    rounds = {(s.forward.replica, s.forward.step): n for n, s in enumerate(proposing)}
     for depth in range(2, len(by_depth)):
-        trace = reference.later_draft(anchors, np.array([s.proposal for s in proposing]), hidden)
-        proposing, hidden = by_depth[depth], trace.hidden
-        yield _Depth(proposing, list(range(len(proposing))), trace)
+        trace = reference.later_draft(anchors, proposals, hidden)
+        going_on = [rounds[s.forward.replica, s.forward.step] for s in by_depth[depth]]  # some stop at max_model_len
+        proposals[going_on], hidden = [s.proposal for s in by_depth[depth]], trace.hidden
+        yield _Depth(by_depth[depth], going_on, trace)
 
 
 class _Logits(NamedTuple):

@@ -61,6 +61,15 @@ def given_keys(section: BaseModel) -> Document:
     return given
 
 
+def leaves(section: Document, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key."""
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
 def parse_assignments(assignments: list[str]) -> Overrides:
     """The arguments of `--set`, with values read as YAML."""
     overrides = {}

@@ -6,11 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from sim.core.errors import InputError, brief
 from sim.core.records import Batch, Limit, Request, StepOutput, Usage
 from sim.core.settings import EngineSettings
 from sim.core.violations import Halt
 from sim.scheduling import vllm_setup
 from sim.scheduling.user import guarded_call
+from sim.scheduling.vllm_contract import Contract
 from sim.scheduling.vllm_worker import Worker
 
 _EMPTY_PASSES = 8  # in a row with nothing in flight, after which nothing will ever run
@@ -22,6 +24,7 @@ class VllmScheduler:
         self._settings = settings
         self._construct = vllm_setup.build(cls, vllm_setup.engine_config(settings, policy), settings)
         self._worker = Worker(settings.max_num_seqs, asynchronous=settings.depth > 1)
+        self._contract = Contract(settings)
         self._in_flight: list[Any] = []  # vLLM's outputs
         self._encoder_cache_size = 0
 
@@ -37,6 +40,7 @@ class VllmScheduler:
         from vllm.sampling_params import SamplingParams
         from vllm.v1.request import Request as VllmRequest
 
+        self._contract.add(request)
         if request.images:
             self._make_room_for(max(image.tokens for image in request.images))
         features = [
@@ -57,9 +61,16 @@ class VllmScheduler:
 
     def _make_room_for(self, image_tokens: int) -> None:
         """vLLM sizes the encoder for the model's largest image. Here that is the largest so far."""
+        if self._settings.disable_chunked_mm_input and image_tokens > self._settings.max_num_batched_tokens:
+            raise InputError(
+                f"engine.disable_chunked_mm_input: vLLM refuses it when an image ({image_tokens:,} tokens) is over "
+                "max_num_batched_tokens. Raise that."
+            )
         scheduler = self._built.scheduler
         budget = max(self._settings.max_num_batched_tokens, image_tokens)
-        scheduler.max_num_encoder_input_tokens = max(scheduler.max_num_encoder_input_tokens, budget)
+        if (more := budget - self._contract.encoder_budget) > 0:
+            self._contract.encoder_budget += more
+            scheduler.max_num_encoder_input_tokens += more
         more = max(self._settings.encoder_cache_size, image_tokens) - self._encoder_cache_size
         if more > 0:
             self._encoder_cache_size += more
@@ -73,7 +84,13 @@ class VllmScheduler:
             if not self._call("has_requests"):
                 return None
             output = self._call("schedule")
+            if not hasattr(output, "num_scheduled_tokens"):
+                raise Halt(
+                    "invalid_batch", None, f"{self._name}.schedule returned {brief(output)}, not a SchedulerOutput"
+                )
+            self._contract.check_lists(output)
             if batch := self._worker.batch(output, self._encoder_cache_size):
+                self._contract.check_batch(output, batch)
                 self._in_flight.append(output)
                 return replace(batch, limit=self._limit(batch))
             if self._report(output, {}):
@@ -96,22 +113,37 @@ class VllmScheduler:
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         from vllm.v1.outputs import DraftTokenIds
 
+        self._contract.on_output(output)
         finished = self._report(self._in_flight.pop(0), self._worker.sampled_ids(output))
         if self._settings.num_speculative_tokens and self._settings.depth == 1:
-            drafts = DraftTokenIds(list(map(str, output.drafts)), list(map(list, output.drafts.values())))
-            self._call("update_draft_token_ids", drafts)
+            drafts = {str(index): list(tokens) for index, tokens in output.drafts.items()}
+            if self._settings.draft_model:  # it proposes after every chunk, and the scheduler must ignore some
+                unusable = [1] * self._settings.num_speculative_tokens
+                drafts |= {str(chunk.request): list(unusable) for chunk in batch.prefills if not chunk.samples}
+            self._call("update_draft_token_ids", DraftTokenIds(list(drafts), list(drafts.values())))
         return finished
 
     def _report(self, scheduled: Any, sampled: dict[str, list[int]]) -> list[int]:
         """Give vLLM a step's tokens. Returns the requests that it finishes."""
         from vllm.v1.outputs import ModelRunnerOutput
 
-        names = list(scheduled.num_scheduled_tokens)
+        names = list(scheduled.num_scheduled_tokens)[::-1]  # a worker has an order of its own
         tokens = [list(sampled.get(name, ())) for name in names]
         by_client = self._call("update_from_output", scheduled, ModelRunnerOutput(names, tokens))
         sent = [item for outputs in by_client.values() for item in outputs.outputs]
         self._worker.check_delivery(sampled, {item.request_id: list(item.new_token_ids) for item in sent})
-        return [self._worker.finish(item.request_id) for item in sent if item.finish_reason is not None]
+        return [
+            self._finish(item.request_id, item.finish_reason.name) for item in sent if item.finish_reason is not None
+        ]
+
+    def _finish(self, name: str, reason: str) -> int:
+        index = self._worker.finish(name)
+        self._contract.finish(name)
+        if reason != "LENGTH":
+            raise Halt("output_length", index, f"it can end only by its length, and its finish_reason is {reason}")
+        if name in self._built.scheduler.requests:
+            raise Halt("slots_conserved", index, "it has finished, and stays in the scheduler's `requests` for ever")
+        return index
 
     def usage(self) -> Usage:
         if "_built" not in vars(self):

@@ -6,24 +6,32 @@ from typing import Any
 
 from sim.core.records import Batch, BlockTable, Chunk, Image, Request, StepOutput
 from sim.core.violations import Halt
+from sim.workload.spec import ContentKind, content_id
 from sim_kernels.noise import make_key
 
 _PLACEHOLDER = 0  # for an image's cells, which differ only by the image's identifier
+_IDS = 2**30
 
 
 def prompt_ids(request: Request) -> list[int]:
     """Ids that are equal exactly where the text is, so that no two prompts share a block by chance."""
     ids: list[int] = []
-    for name, length in request.content[:-1] or [(~request.index, request.input_len)]:
-        first = _first_id(name)
-        ids += range(first, first + length)
+    for name, length in request.content[:-1] or [(_own_text(request.index), request.input_len)]:
+        ids += _ids(name, range(length))
     for image in request.images:
         ids[image.start : image.end] = [_PLACEHOLDER] * image.tokens
     return ids
 
 
-def _first_id(*names: int) -> int:
-    return 1 + make_key(*(hash(name) for name in names)) % 2**30
+def _own_text(index: int) -> int:
+    """A content id that no shared text has."""
+    return content_id(ContentKind.OUTPUT, index)
+
+
+def _ids(name: int, places: range) -> list[int]:
+    """vLLM's ids have 32 bits. Two texts differ in their first id or in their stride."""
+    stride, first = divmod(make_key(name % 2**64, name >> 64), _IDS)
+    return [1 + (first + place * (stride | 1)) % _IDS for place in places]
 
 
 @dataclass(slots=True)
@@ -87,6 +95,9 @@ class Worker:
         if untold := self._untold - output.finished_req_ids:
             message = "it has finished and is not in finished_req_ids, so the worker would keep its row for ever"
             raise self._wrong("slots_conserved", min(untold), message)
+        if again := output.finished_req_ids - self._untold:
+            message = "it is in finished_req_ids a second time, so the engine would never come to rest"
+            raise self._wrong("slots_conserved", min(again), message)
         self._untold.clear()
         preempted = sorted(output.preempted_req_ids or ())
         for name in [*sorted(output.finished_req_ids), *preempted]:
@@ -149,8 +160,7 @@ class Worker:
         for index, tokens in output.tokens.items():
             name = str(index)
             known = self._tokens.get(name, [])  # nothing, if this step was scheduled past its end
-            first = _first_id(index, 0) + len(known)
-            sampled[name] = list(range(first, first + len(tokens)))
+            sampled[name] = _ids(_own_text(index), range(len(known), len(known) + len(tokens)))
             known += sampled[name]
             if name in self._requests:
                 self._proposed[name] = output.drafts[index]

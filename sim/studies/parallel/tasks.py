@@ -77,7 +77,7 @@ def run_here(scenario: Scenario, overrides: Overrides) -> Result:
 
 
 def run_task(task: Task) -> Outcome:
-    with _captured_log() as warnings:
+    with captured_log() as warnings:
         try:
             scenario = loading.build(task.scenario, task.overrides, "scenario", "point")
             setup = resolve(scenario, Profile.model_validate(task.profile) if task.profile else None)
@@ -144,7 +144,7 @@ def _load(latencies: Latencies, chosen: NDArray[np.bool_]) -> Load:
 
 
 @contextmanager
-def _captured_log() -> Iterator[list[str]]:
+def captured_log() -> Iterator[list[str]]:
     """Many runs say the same things, so their caller says each once."""
     messages: list[str] = []
 

@@ -2,17 +2,21 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sim.core.errors import InputError, log
 from sim.io import processes
 from sim.studies.parallel.tasks import Outcome, Task, run_task
 
+T = TypeVar("T")
+
 _CONNECT_SECONDS = 15
+_KILLED = "A worker was killed, perhaps for memory. Run again with fewer --jobs."
 
 
 class Workers:
@@ -49,6 +53,29 @@ class Workers:
                     log.warning(message)
             yield index, outcome
 
+    def in_order(self, function: Callable[[int], T], count: int) -> Generator[T, None, None]:
+        """`function` of 0, 1 and so on, on local cores, for a caller that may stop early.
+
+        The first call runs here, so that forked workers share whatever is slow to load.
+        """
+        here = count if self._jobs == 1 else 1
+        yield from map(function, range(here))
+        if here == count:
+            return
+        pool = processes.start_pool(min(self._jobs, count - here))
+        ahead: deque[Future[T]] = deque()
+        try:
+            for number in range(here, count):
+                ahead.append(pool.submit(function, number))
+                if len(ahead) == 4 * self._jobs:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+        except BrokenProcessPool:
+            raise InputError(_KILLED) from None
+        finally:
+            processes.stop_pool(pool, abandon=bool(ahead))
+
     def _dispatch(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         if self._client:
             yield from self._on_cluster(self._client, tasks)
@@ -61,7 +88,7 @@ class Workers:
                 for future in as_completed(futures):
                     yield futures.pop(future), future.result()
             except BrokenProcessPool:
-                raise InputError("A worker was killed, perhaps for memory. Run again with fewer --jobs.") from None
+                raise InputError(_KILLED) from None
 
     def _on_cluster(self, client: Any, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         import distributed

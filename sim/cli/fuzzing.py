@@ -1,0 +1,70 @@
+"""`fuzz`."""
+
+import functools
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
+from sim.io import files
+from sim.results import folder
+from sim.results.summary import findings_of
+from sim.studies.fuzz import campaign
+from sim.studies.fuzz.campaign import Report
+from sim.studies.fuzz.space import Space
+from sim.studies.parallel.tasks import captured_log
+from sim_dashboards import run_words
+
+
+def fuzz(args: Namespace) -> int:
+    campaign.check_runs(args.runs)
+    path = out_folder(args, "fuzz")
+    space = Space(scenario_from(args))
+    with progress_bar("Runs") as progress:
+        report, small = campaign.fuzz(space, args.runs, args.seed, args.jobs, progress)
+    if small is None:
+        folder.save_report(path, args.force, report, {}, dashboard=False)
+        show(args, report, _passed, path)
+        return 0
+
+    with captured_log():
+        result, _ = campaign.run_case(small)
+    report["finding"] = next(iter(findings_of(result.summary)), report["finding"])
+    report["replay"] = shlex.join(["mixstep", "run", str(path / "scenario.yaml")])
+    text = f"# Found by mixstep fuzz, in run {report['runs']} of seed {args.seed}.\n{files.to_yaml(small)}"
+    with folder.writing(path, args.force) as staging:
+        result.save(staging, dashboard=False)
+        if not args.no_dashboard:
+            folder.add_dashboard(staging, path)
+        files.write_whole(staging / "scenario.yaml", text)  # only the keys that matter
+        files.write_whole(staging / "fuzz.json", files.to_json(report))
+    show(args, report, functools.partial(_failed, text, path), path)
+    return 1
+
+
+def _situations(report: Report) -> None:
+    if report["reached"]:
+        table(["Situation reached", "Runs"], report["reached"].items())
+    if report["never_reached"]:
+        say(f"Never reached: {'; '.join(report['never_reached'])}.", "yellow")
+    if report["avoided"]:
+        say(
+            f"Not drawn, as vLLM's own class fails there (docs/vllm-bugs.md): {'; '.join(report['avoided'])}.", "yellow"
+        )
+
+
+def _passed(report: Report) -> None:
+    _situations(report)
+    say(f"PASSED: {report['runs']:,} runs of seed {report['seed']}, with no finding.", "bold green")
+
+
+def _failed(scenario: str, path: Path, report: Report) -> None:
+    assert report["finding"]
+    _situations(report)
+    say()
+    print(scenario)
+    sizes = f"Requests: {report['requests_before']}, shrunk to {report['requests']}."
+    say(f"FAILED in run {report['runs']:,} of seed {report['seed']}. {sizes}", "bold red")
+    say(f"  {run_words.finding(report['finding'])}")
+    say(f"Replay: {report['replay']}", wrap=False)
+    say(f"Explain: {shlex.join(['mixstep', 'explain', str(path)])}", wrap=False)

@@ -1,0 +1,1 @@
+"""Small checked scenarios, aimed at what breaks schedulers."""

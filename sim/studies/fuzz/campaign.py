@@ -1,0 +1,144 @@
+"""Runs cases until one fails, and shrinks that one."""
+
+import functools
+import random
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
+
+from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation, build_workload
+from sim.checks.findings import ListedFinding
+from sim.core.errors import InputError, log
+from sim.io.documents import Document
+from sim.results.result import Result
+from sim.results.summary import findings_of
+from sim.scenario import loading
+from sim.scenario.engine_file import read_engine
+from sim.studies.debugging.shrink import Shrinker
+from sim.studies.fuzz.cases import draw_case
+from sim.studies.fuzz.known_bugs import bugs_to_avoid
+from sim.studies.fuzz.situations import Situation, Situations
+from sim.studies.fuzz.space import Space
+from sim.studies.parallel.tasks import captured_log
+from sim.studies.parallel.workers import Workers
+
+_MOST_RUNS = 1_000_000
+_DRAWS = 200  # for one case that can run with the user's keys
+# Shrinking is bounded by runs and not by time, so that its result does not depend on the machine.
+_SHRINK_RUNS = 400
+_SHRINK_RUNS_OF_A_HANG = 4
+
+
+class Report(TypedDict):
+    passed: bool
+    seed: int
+    runs: int  # up to the first that failed
+    reached: dict[str, int]  # by situation: the runs that reached it
+    never_reached: list[str]
+    avoided: list[str]  # settings that were not drawn, as vLLM's own class fails with them
+    finding: ListedFinding | None  # of the shrunk case
+    requests_before: int | None
+    requests: int | None
+    replay: str | None  # the command
+
+
+class Trial(NamedTuple):
+    case: Document
+    reached: set[Situation]
+    finding: ListedFinding | None
+
+
+def run_case(case: Document) -> tuple[Result, set[Situation]]:
+    simulation = Simulation(resolve(loading.build(case, {}, "scenario")), stepwise=True)
+    if all(request.reason for request in simulation.requests):
+        raise InputError(f"workload: no request can run, as for the first {simulation.requests[0].reason}.")
+    reached: set[Situation] = set()
+    for replica in (engine.replica for engine in simulation.engines):
+        observer = Situations(replica.settings, simulation.workload.specs, reached)
+        parts = replica.parts
+        replica.parts = replace(
+            parts, observers=[*parts.observers, observer], batch_observers=[*parts.batch_observers, observer]
+        )
+    return Result(simulation.run()), reached
+
+
+def _known_bugs_in(space: Space, case: Document) -> set[str]:
+    if not (bugs := bugs_to_avoid(space)):
+        return set()
+    scenario = loading.build(case, {}, "scenario")
+    with captured_log():
+        engine = read_engine(scenario.engine).engine
+        largest = max((image.tokens for spec in build_workload(scenario).specs for image in spec.images), default=0)
+    return {bug.settings for bug in bugs if bug.may_show(engine, largest)}
+
+
+def _trial(space: Space, seed: int, number: int) -> Trial:
+    """A case that does not go with the user's keys is drawn again. If none does, the last refusal is the error."""
+    rng = random.Random(f"{seed} {number}")
+    for draws_left in reversed(range(_DRAWS)):
+        try:
+            with captured_log():
+                case = draw_case(rng, space)
+                if draws_left < _DRAWS // 4 or not _known_bugs_in(space, case):  # the user's keys may leave no choice
+                    result, reached = run_case(case)
+                    return Trial(case, reached, next(iter(findings_of(result.summary)), None))
+        except InputError as error:
+            refusal = error
+    raise refusal
+
+
+def _shrunk(space: Space, case: Document, finding: ListedFinding) -> Document:
+    sizes = case["engine"].keys() & {"block_size", "num_gpu_blocks_override"}  # a card's whole pool is slow to make
+    known = _known_bugs_in(space, case)
+
+    def allowed(small: Document) -> bool:
+        return sizes <= small.get("engine", {}).keys() and _known_bugs_in(space, small) <= known
+
+    shrinker = Shrinker(
+        loading.build(case, {}, "scenario"),
+        finding,
+        most_runs=_SHRINK_RUNS_OF_A_HANG if finding["check"] == "hang" else _SHRINK_RUNS,
+        fixed=space.given,
+        allowed=allowed,
+    )
+    try:
+        return shrinker.shrink([])
+    except InputError:
+        log.warning("The case failed once and then passed. Does the scheduler keep state between runs, or use a clock?")
+        return case
+
+
+def check_runs(runs: int) -> None:
+    if not 1 <= runs <= _MOST_RUNS:
+        raise InputError(f"--runs {runs}: give a number from 1 to {_MOST_RUNS:,}.")
+
+
+def fuzz(
+    space: Space, runs: int, seed: int, jobs: int | None, progress: Callable[[int, int], None] | None = None
+) -> tuple[Report, Document | None]:
+    """Returns the shrunk case too, if one failed. Neither depends on `jobs`."""
+    counts: Counter[Situation] = Counter()
+    with closing(Workers(jobs).in_order(functools.partial(_trial, space, seed), runs)) as trials:
+        for done, trial in enumerate(trials, 1):
+            counts.update(trial.reached)
+            if progress:
+                progress(done, runs)
+            if trial.finding:
+                break
+    small = _shrunk(space, trial.case, trial.finding) if trial.finding else None
+    report = Report(
+        passed=small is None,
+        seed=seed,
+        runs=done,
+        reached={situation.value: counts[situation] for situation in Situation if counts[situation]},
+        never_reached=[situation.value for situation in Situation if not counts[situation]],
+        avoided=[bug.settings for bug in bugs_to_avoid(space)],
+        finding=trial.finding,
+        requests_before=len(space.requests or trial.case["workload"]["requests"]) if small else None,
+        requests=len(small["workload"]["requests"]) if small else None,
+        replay=None,
+    )
+    return report, small

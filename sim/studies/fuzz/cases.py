@@ -1,0 +1,116 @@
+"""Draws one small scenario: an engine with tight limits, and requests that press on them."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from sim.io.documents import Document, Overrides
+from sim.scenario import loading
+from sim.studies.fuzz.requests import Edges, RequestDraws, Shape
+from sim.studies.fuzz.space import Space
+
+_SPECULATION = "engine.speculative_config"
+_LONGEST = 320  # tokens of a request, however large the blocks that the user fixes
+
+
+class _Case:
+    def __init__(self, rng: random.Random, space: Space) -> None:
+        self._rng = rng
+        self._space = space
+        self._shape = rng.choice(
+            [Shape.GROWING, Shape.GROWING, Shape.OVERTAKING, Shape.CROWD, Shape.MIXED, Shape.MIXED]
+        )
+        self.drawn: Overrides = {}
+
+    def _pick(self, key: str, choices: Sequence[Any]) -> Any:
+        """The user's value for this key, or else one of the choices."""
+        if key in self._space.fixed:
+            return self._space.fixed[key]
+        self.drawn[key] = value = self._rng.choice(choices)
+        return value
+
+    def draw(self) -> None:
+        space = self._space
+        self._pick("seed", range(1000))
+        self._pick("engine.enable_prefix_caching", [True] * 5 + [False])
+        if space.is_built_in or space.is_vllm_class:  # a `sim.Scheduler` is not told of the policy
+            self._pick("engine.scheduling_policy", ["fcfs", "priority"])
+        rules = "vllm" if space.is_vllm_class else None
+        if space.is_built_in:
+            rules = self._pick("engine.scheduler", ["vllm", "vllm", "fastdeploy", "fastdeploy", "sglang", "trtllm"])
+            self._built_in_keys(rules)
+        edges = self._edges(rules)
+        totals = [spec.total_len for spec in space.requests]
+        if not totals:
+            workload = RequestDraws(self._rng, space, self._shape, edges).workload()
+            self.drawn |= {f"workload.{name}": value for name, value in workload.items()}
+            totals = [request["input_len"] + request["output_len"] for request in workload["requests"]]
+        self._pool(edges, totals)
+
+    def _built_in_keys(self, rules: str) -> None:
+        self._pick("engine.async_scheduling", [False, True])
+        self._pick("engine.cudagraph_capture_sizes", [[], [], [4, 16]])
+        self._pick("engine.max_prefills_per_step", [None, None, None, 1, 2])
+        if rules == "fastdeploy":
+            self._pick("engine.max_prefill_batch", [1, 3, 16])
+            self._pick("engine.enc_dec_block_num", [1, 2])
+            self._pick("engine.prealloc_dec_block_slot_num_threshold", [0, 2, 12])
+        if rules == "trtllm":
+            self._pick("engine.enable_chunked_prefill", [True])
+
+    def _drafts(self) -> int:
+        space = self._space
+        if _SPECULATION in space.fixed or not (space.speculates or self._rng.random() < 0.55):
+            return 0
+        given = (key for key in space.fixed if key.startswith(f"{_SPECULATION}.accept"))
+        drafts: int = self._pick(f"{_SPECULATION}.num_speculative_tokens", [1] if any(given) else [1, 2, 2, 3, 4])
+        self._pick(f"{_SPECULATION}.method", ["mtp", "mtp", "mtp", "ngram"] if space.has_draft_head else ["ngram"])
+        if space.fixed.get("mode") != "timing":
+            self._pick("numerics.temperature", [0, 0.7, 0.7, 1.5])  # from most drafts accepted to few
+        return drafts
+
+    def _edges(self, rules: str | None) -> Edges:
+        fixed = self._space.fixed
+        overtaking = self._shape is Shape.OVERTAKING
+        drafts = self._drafts()
+        block = self._pick("engine.block_size", [2, 4, 4, 4, 8, 16])
+        longest = min(block * self._rng.randint(*(7, 12) if overtaking else (3, 8)) + 2 * drafts, _LONGEST)
+        longest = max(longest, 12)
+        if blocks := fixed.get("engine.num_gpu_blocks_override"):
+            longest = min((blocks - 1) * block - 2 * drafts, _LONGEST)
+        longest = max(2, min(longest, fixed.get("engine.max_model_len") or longest))
+
+        budgets = [max(4, longest // parts // block * block + more) for parts in (2, 3, 4) for more in (0, 1, 3)]
+        budgets += [2 * longest] * (9 if overtaking else 4) + [4, 6, 9] * (longest < 48 and not overtaking)
+        fewest = max(1 + drafts, fixed.get("engine.max_num_seqs", 1))
+        chunk = budget = self._pick("engine.max_num_batched_tokens", [max(fewest, size) for size in budgets])
+        slots = [3, 4, 8, 16, 16] if self._shape is Shape.CROWD else [1, 2, 2, 3, 4, 4, 8, 8]
+        self._pick("engine.max_num_seqs", [min(budget, count) for count in ([4] if overtaking else slots)])
+        if rules == "vllm":
+            thresholds = [min(longest, size) for size in (2 * block, 3 * block, 3 * block + 1, max(3, block - 1))]
+            threshold = self._pick("engine.long_prefill_token_threshold", thresholds + [0] * (1 if overtaking else 8))
+            chunk = min(budget, threshold or budget)
+            self._pick("engine.disable_chunked_mm_input", [False, False, True])
+        return Edges(block, chunk, drafts, longest)
+
+    def _pool(self, edges: Edges, totals: list[int]) -> None:
+        """From room for just the longest request, through one block too few for all, to plenty."""
+        block, _, drafts, _ = edges
+        limit = self._pick("engine.max_model_len", [max(totals) + more for more in (0, 0, 0, 1, drafts + 1, block)])
+        longest = limit or max(totals) + 2 * drafts + 1
+        # vLLM keeps one block aside, and every engine needs room for the last drafts.
+        fewest = max(-(-longest // block) + 1, -(-(longest + 2 * drafts) // block))
+        for_all = 1 + sum(-(-(total - 1) // block) for total in totals)
+        sizes = [fewest, fewest, fewest + 1, fewest + 2]
+        if self._shape is not Shape.OVERTAKING:
+            sizes += [(fewest + for_all) // 2, for_all - 1]
+        if self._shape is Shape.MIXED:
+            sizes += [2 * for_all]
+        self._pick("engine.num_gpu_blocks_override", [max(fewest, size) for size in sizes])
+
+
+def draw_case(rng: random.Random, space: Space) -> Document:
+    case = _Case(rng, space)
+    case.draw()
+    drawn = {key: value for key, value in case.drawn.items() if key not in space.fixed or key == "workload.requests"}
+    return loading.given_keys(loading.build(space.base, drawn, "scenario", "fuzz"))

@@ -1,0 +1,122 @@
+"""The requests of one case. Lengths sit on the edges of blocks and chunks, where schedulers go wrong."""
+
+import random
+from enum import Enum
+from typing import Any, NamedTuple
+
+from sim.io.documents import Document
+from sim.studies.fuzz.space import Space
+
+
+class Shape(Enum):
+    GROWING = "decoders that outgrow the pool together"
+    OVERTAKING = "long prompts in chunks, and short urgent ones that come a little later"
+    CROWD = "many tiny requests"
+    MIXED = "any lengths, at any time"
+
+
+class Edges(NamedTuple):
+    block: int
+    chunk: int
+    drafts: int
+    longest: int  # prompt and output
+
+
+class RequestDraws:
+    def __init__(self, rng: random.Random, space: Space, shape: Shape, edges: Edges) -> None:
+        self._rng = rng
+        self._space = space
+        self._shape = shape
+        self._edges = edges
+        self._sharing = rng.choice(["none", "prefix", "prefix", "pieces"])
+        if "workload.shared_prefix_len" in space.fixed:
+            self._sharing = "prefix"
+        self._prefix = rng.choice([self._length(edges.longest), edges.longest])
+        self._image_share = rng.choice([0, 0, 0, 0.6, 1]) if space.takes_images else 0
+        self._image_sizes = [self._length(min(edges.longest // 2, 3 * edges.chunk // 2)) for _ in range(2)]
+        self._last_step = rng.choice([0, 4, 4, 12, 30])  # of arrivals
+
+    def workload(self) -> Document:
+        rng = self._rng
+        low, high = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 4)}.get(self._shape, (2, 6))
+        count = self._given("num_prompts", rng.randint(low, high))
+        requests: list[Document] = []
+        for place in range(min(count, self._space.fixed.get("workload.limit") or count)):
+            twin = requests and self._sharing != "none" and rng.random() < 0.25
+            request = dict(rng.choice(requests)) if twin else self._request(place)
+            requests.append(request | self._arrival(place))
+        workload: Document = {"requests": sorted(requests, key=lambda request: request["arrival_s"])}
+        if self._sharing == "pieces":
+            workload["hash_block_size"] = self._edges.block * rng.choice([1, 1, 2])
+        return workload
+
+    def _given(self, name: str, otherwise: Any) -> Any:
+        """A value of the user's key, which may be a range."""
+        value = self._space.fixed.get(f"workload.{name}", otherwise)
+        return self._rng.randint(*value) if isinstance(value, tuple) else value
+
+    def _length(self, most: int) -> int:
+        """From 1 to `most`, and usually on an edge or beside one."""
+        rng = self._rng
+        block, chunk, drafts, _ = self._edges
+        unit = rng.choice([block, block, chunk, 1])
+        length = unit * rng.randint(1, max(1, most // unit)) + rng.choice([0, 0, 0, 1, 1, -1, -drafts, -drafts - 1])
+        return max(1, min(most, length))
+
+    def _lengths(self, place: int) -> tuple[int, int]:
+        rng = self._rng
+        block, _, drafts, longest = self._edges
+        if self._shape is Shape.OVERTAKING and (place == 0 or rng.random() < 0.2):
+            output = rng.randint(1, 4)
+            return longest - output - rng.choice([0, rng.randrange(block)]), output
+        if self._shape is Shape.OVERTAKING:
+            return self._length(min(2 * block, longest // 2)), rng.randint(2, min(2 * block, 12) + 3 * drafts)
+        if self._shape is Shape.CROWD:
+            return self._length(min(3 * block, longest // 2)), rng.randint(1, 4 + 2 * drafts)
+        if self._shape is Shape.GROWING:
+            prompt = self._length(longest // 2)
+            return prompt, min(longest - prompt, rng.randint(block, 3 * block + 4 * drafts), 32)
+        prompt = self._length(longest - 1)
+        return prompt, rng.choice([1, 2, self._length(20), self._length(20), min(longest - prompt, 24)])
+
+    def _request(self, place: int) -> Document:
+        rng = self._rng
+        longest = self._edges.longest
+        prompt, output = self._lengths(place)
+        prompt = max(1, min(prompt, longest - 1))
+        sizes = self._images(prompt)
+        text = self._given("input_len", max(1, prompt - sum(sizes)))
+        request: Document = {"input_len": text + sum(sizes)}
+        request["output_len"] = self._given("output_len", max(1, min(output, longest - request["input_len"])))
+        if self._sharing == "prefix":
+            prefix = rng.choice([self._prefix, self._prefix, self._length(longest)])
+            request["shared_prefix_len"] = self._given("shared_prefix_len", prefix)
+        elif self._sharing == "pieces":  # equal blocks after unequal ones, and at other places
+            request["hash_ids"] = [rng.randint(0, 1) for _ in range(rng.randint(1, 5))]
+        if sizes:
+            offsets = (rng.choice([0, self._prefix, self._length(text), text]) for _ in sizes)
+            request["image_tokens"] = sizes
+            request["image_offsets"] = sorted(min(text, offset) for offset in offsets)
+            request["image_ids"] = [rng.randrange(self._given("distinct_images", None) or 3) for _ in sizes]
+        return request
+
+    def _images(self, prompt: int) -> list[int]:
+        rng = self._rng
+        count = self._given("images_per_request", rng.choice([1, 1, 2, 3]) * (rng.random() < self._image_share))
+        sizes = [self._given("image_tokens", rng.choice(self._image_sizes)) for _ in range(count)]
+        if "workload.images_per_request" not in self._space.fixed:
+            while sum(sizes) >= max(prompt, self._edges.longest // 2):
+                sizes.pop()
+        return sizes
+
+    def _arrival(self, place: int) -> Document:
+        rng = self._rng
+        step = rng.randint(0, self._last_step) if place else 0
+        priority = rng.randint(0, 2)
+        if self._shape is Shape.OVERTAKING:
+            step = rng.randint(1, 3) if place else 0
+            priority = rng.randint(0, 1) if place else 2
+        arrival_s = max(0, step - 0.5) * self._space.step_s
+        if rate := self._space.fixed.get("workload.request_rate"):
+            arrival_s = place / rate
+        return {"arrival_s": float(f"{arrival_s:.3g}"), "priority": priority}
