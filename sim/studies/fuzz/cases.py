@@ -10,6 +10,7 @@ from sim.studies.fuzz.requests import Edges, RequestDraws, Shape
 from sim.studies.fuzz.space import Space
 
 _SPECULATION = "engine.speculative_config"
+_POLICY = "engine.scheduling_policy"
 _LONGEST = 320  # tokens of a request, however large the blocks that the user fixes
 
 
@@ -17,9 +18,9 @@ class _Case:
     def __init__(self, rng: random.Random, space: Space) -> None:
         self._rng = rng
         self._space = space
-        self._shape = rng.choice(
-            [Shape.GROWING, Shape.GROWING, Shape.OVERTAKING, Shape.CROWD, Shape.MIXED, Shape.MIXED]
-        )
+        overtaking = 3 if space.fixed.get(_POLICY) == "priority" else 1
+        self._shape = rng.choice([Shape.GROWING, Shape.MIXED] * 2 + [Shape.CROWD] + [Shape.OVERTAKING] * overtaking)
+        self._asynchronous = space.asynchronous
         self.drawn: Overrides = {}
 
     def _pick(self, key: str, choices: Sequence[Any]) -> Any:
@@ -32,23 +33,30 @@ class _Case:
     def draw(self) -> None:
         space = self._space
         self._pick("seed", range(1000))
-        self._pick("engine.enable_prefix_caching", [True] * 5 + [False])
-        if space.is_built_in or space.is_vllm_class:  # a `sim.Scheduler` is not told of the policy
-            self._pick("engine.scheduling_policy", ["fcfs", "priority"])
+        self._policy_and_caching()
         rules = "vllm" if space.is_vllm_class else None
         if space.is_built_in:
             rules = self._pick("engine.scheduler", ["vllm", "vllm", "fastdeploy", "fastdeploy", "sglang", "trtllm"])
             self._built_in_keys(rules)
         edges = self._edges(rules)
-        totals = [spec.total_len for spec in space.requests]
-        if not totals:
+        lengths = [(spec.input_len, spec.output_len) for spec in space.requests]
+        if not lengths:
             workload = RequestDraws(self._rng, space, self._shape, edges).workload()
             self.drawn |= {f"workload.{name}": value for name, value in workload.items()}
-            totals = [request["input_len"] + request["output_len"] for request in workload["requests"]]
-        self._pool(edges, totals)
+            lengths = [(request["input_len"], request["output_len"]) for request in workload["requests"]]
+        self._pool(edges, lengths)
+
+    def _policy_and_caching(self) -> None:
+        space = self._space
+        caching = [True] * 7 + [False]
+        if space.is_built_in or space.is_vllm_class:  # a `sim.Scheduler` is not told of the policy
+            policy = self._pick(_POLICY, ["priority"] + ["fcfs"] * 3 * (self._shape is not Shape.OVERTAKING))
+            if space.is_vllm_class and policy == "priority" and _POLICY not in space.fixed:
+                caching = [False]  # the two together are a known bug, which would have the case drawn again
+        self._pick("engine.enable_prefix_caching", caching)
 
     def _built_in_keys(self, rules: str) -> None:
-        self._pick("engine.async_scheduling", [False, True])
+        self._asynchronous = self._pick("engine.async_scheduling", [False, True])
         self._pick("engine.cudagraph_capture_sizes", [[], [], [4, 16]])
         self._pick("engine.max_prefills_per_step", [None, None, None, 1, 2])
         if rules == "fastdeploy":
@@ -70,42 +78,56 @@ class _Case:
         return drafts
 
     def _edges(self, rules: str | None) -> Edges:
-        fixed = self._space.fixed
-        overtaking = self._shape is Shape.OVERTAKING
+        rng = self._rng
         drafts = self._drafts()
         block = self._pick("engine.block_size", [2, 4, 4, 4, 8, 16])
-        longest = min(block * self._rng.randint(*(7, 12) if overtaking else (3, 8)) + 2 * drafts, _LONGEST)
-        longest = max(longest, 12)
-        if blocks := fixed.get("engine.num_gpu_blocks_override"):
-            longest = min((blocks - 1) * block - 2 * drafts, _LONGEST)
-        longest = max(2, min(longest, fixed.get("engine.max_model_len") or longest))
+        if self._shape is Shape.OVERTAKING:  # chunks of a few blocks, with room for a short prompt beside them
+            chunk = block * rng.choice([2, 3, 4]) + rng.choice([0, 0, 1])
+            thresholds = [chunk]
+            budgets = [chunk + block + rng.choice([0, 1, block]) + drafts]
+            later_chunks = rng.choice([2, 2, 3]) + bool(self._asynchronous)  # which sees an arrival a step later
+            longest = budgets[0] + chunk * later_chunks + 4
+            slots = [2, 4, 4]
+        else:
+            longest = max(12, block * rng.randint(3, 8) + 2 * drafts)
+            thresholds = [2 * block, 3 * block + 1, max(3, block - 1)] + [0] * 6
+            budgets = [max(4, longest // parts // block * block + more) for parts in (2, 3, 4) for more in (0, 1, 3)]
+            budgets += [2 * longest] * 5 + [4, 6, 9] * (longest < 48)
+            slots = [3, 4, 8, 16, 16] if self._shape is Shape.CROWD else [1, 2, 2, 3, 4, 4, 8, 8]
 
-        budgets = [max(4, longest // parts // block * block + more) for parts in (2, 3, 4) for more in (0, 1, 3)]
-        budgets += [2 * longest] * (9 if overtaking else 4) + [4, 6, 9] * (longest < 48 and not overtaking)
+        fixed = self._space.fixed
+        if blocks := fixed.get("engine.num_gpu_blocks_override"):
+            spare = rng.choice([0, 1, 2]) * (blocks > 5)
+            longest = (blocks - 1 - spare) * block - 2 * drafts
+        longest = max(2, min(longest, fixed.get("engine.max_model_len") or longest, _LONGEST))
         fewest = max(1 + drafts, fixed.get("engine.max_num_seqs", 1))
         chunk = budget = self._pick("engine.max_num_batched_tokens", [max(fewest, size) for size in budgets])
-        slots = [3, 4, 8, 16, 16] if self._shape is Shape.CROWD else [1, 2, 2, 3, 4, 4, 8, 8]
-        self._pick("engine.max_num_seqs", [min(budget, count) for count in ([4] if overtaking else slots)])
+        self._pick("engine.max_num_seqs", [min(budget, count) for count in slots])
         if rules == "vllm":
-            thresholds = [min(longest, size) for size in (2 * block, 3 * block, 3 * block + 1, max(3, block - 1))]
-            threshold = self._pick("engine.long_prefill_token_threshold", thresholds + [0] * (1 if overtaking else 8))
+            threshold = self._pick("engine.long_prefill_token_threshold", thresholds)
             chunk = min(budget, threshold or budget)
             self._pick("engine.disable_chunked_mm_input", [False, False, True])
         return Edges(block, chunk, drafts, longest)
 
-    def _pool(self, edges: Edges, totals: list[int]) -> None:
+    def _pool(self, edges: Edges, lengths: list[tuple[int, int]]) -> None:
         """From room for just the longest request, through one block too few for all, to plenty."""
         block, _, drafts, _ = edges
+
+        def blocks(tokens: int) -> int:
+            return -(-tokens // block)
+
+        totals = [prompt + output for prompt, output in lengths]
         limit = self._pick("engine.max_model_len", [max(totals) + more for more in (0, 0, 0, 1, drafts + 1, block)])
         longest = limit or max(totals) + 2 * drafts + 1
         # vLLM keeps one block aside, and every engine needs room for the last drafts.
-        fewest = max(-(-longest // block) + 1, -(-(longest + 2 * drafts) // block))
-        for_all = 1 + sum(-(-(total - 1) // block) for total in totals)
-        sizes = [fewest, fewest, fewest + 1, fewest + 2]
-        if self._shape is not Shape.OVERTAKING:
-            sizes += [(fewest + for_all) // 2, for_all - 1]
-        if self._shape is Shape.MIXED:
-            sizes += [2 * for_all]
+        fewest = max(1 + blocks(longest), blocks(longest + 2 * drafts))
+        for_all = 1 + sum(blocks(total - 1) for total in totals)
+        if self._shape is Shape.OVERTAKING:  # the prompts fit, and the first block that a decoder wants does not
+            for_prompts = 1 + sum(blocks(prompt + drafts) for prompt, _ in lengths)
+            sizes = [for_prompts, for_prompts, for_prompts - 1, fewest + 1]
+        else:
+            sizes = [fewest, fewest, fewest + 1, fewest + 2, (fewest + for_all) // 2, for_all - 1]
+            sizes += [2 * for_all] * (self._shape is Shape.MIXED)
         self._pick("engine.num_gpu_blocks_override", [max(fewest, size) for size in sizes])
 
 

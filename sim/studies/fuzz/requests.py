@@ -35,14 +35,15 @@ class RequestDraws:
         self._image_share = rng.choice([0, 0, 0, 0.6, 1]) if space.takes_images else 0
         self._image_sizes = [self._length(min(edges.longest // 2, 3 * edges.chunk // 2)) for _ in range(2)]
         self._last_step = rng.choice([0, 4, 4, 12, 30])  # of arrivals
+        self._later_is_urgent = rng.random() < 0.35  # so that a victim is ahead of the request that preempts it
 
     def workload(self) -> Document:
         rng = self._rng
-        low, high = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 4)}.get(self._shape, (2, 6))
+        low, high = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 3)}.get(self._shape, (2, 6))
         count = self._given("num_prompts", rng.randint(low, high))
         requests: list[Document] = []
         for place in range(min(count, self._space.fixed.get("workload.limit") or count)):
-            twin = requests and self._sharing != "none" and rng.random() < 0.25
+            twin = requests and self._shape is not Shape.OVERTAKING and self._sharing != "none" and rng.random() < 0.25
             request = dict(rng.choice(requests)) if twin else self._request(place)
             requests.append(request | self._arrival(place))
         workload: Document = {"requests": sorted(requests, key=lambda request: request["arrival_s"])}
@@ -66,11 +67,10 @@ class RequestDraws:
     def _lengths(self, place: int) -> tuple[int, int]:
         rng = self._rng
         block, _, drafts, longest = self._edges
-        if self._shape is Shape.OVERTAKING and (place == 0 or rng.random() < 0.2):
-            output = rng.randint(1, 4)
-            return longest - output - rng.choice([0, rng.randrange(block)]), output
-        if self._shape is Shape.OVERTAKING:
-            return self._length(min(2 * block, longest // 2)), rng.randint(2, min(2 * block, 12) + 3 * drafts)
+        if self._shape is Shape.OVERTAKING and place == 0:
+            return longest - 4 - rng.choice([0, rng.randrange(block)]), rng.randint(1, 4)
+        if self._shape is Shape.OVERTAKING:  # it needs a second block within a step or two
+            return max(1, block - drafts - rng.choice([0, 0, 1])), rng.choice([3, 3, 4, 8]) + drafts
         if self._shape is Shape.CROWD:
             return self._length(min(3 * block, longest // 2)), rng.randint(1, 4 + 2 * drafts)
         if self._shape is Shape.GROWING:
@@ -114,8 +114,11 @@ class RequestDraws:
         step = rng.randint(0, self._last_step) if place else 0
         priority = rng.randint(0, 2)
         if self._shape is Shape.OVERTAKING:
-            step = rng.randint(1, 3) if place else 0
+            step = rng.choice([1, 1, 2]) if place else 0
             priority = rng.randint(0, 1) if place else 2
+        elif self._later_is_urgent:
+            step = min(place, 4)
+            priority = 4 - step
         arrival_s = max(0, step - 0.5) * self._space.step_s
         if rate := self._space.fixed.get("workload.request_rate"):
             arrival_s = place / rate

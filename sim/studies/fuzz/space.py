@@ -24,6 +24,7 @@ class Space:
         setup = resolve(scenario)
         self.is_vllm_class = setup.classes.vllm is not None
         self.is_built_in = setup.classes.any_scheduler is None
+        self.asynchronous = bool(setup.scenario.engine.async_scheduling)
         engine, model_in_file, _ = read_engine(scenario.engine)
         # A `sim.Scheduler` need not take images, so it gets them only if the scenario asks.
         wants_images = setup.classes.scheduler is None or scenario.workload.images_per_request != 0
