@@ -11,7 +11,7 @@ from sim.executors.parts import NumericParts
 from sim.faults.catalogue import FAULTS
 from sim.kv.pool import BlockIds
 from sim.scheduling.builtin import BuiltinScheduler
-from sim.scheduling.rules import FastDeploy
+from sim.scheduling.engines.fastdeploy import FastDeploy
 from sim_kernels import attention, cache_write, sampling
 
 FIRST_FINDING = {
@@ -31,6 +31,7 @@ FIRST_FINDING = {
     "recompute_as_decode": ("base", "logits"),
     "resample_reuses_noise": ("verify", "distribution"),
     "encoder_cache_starves": ("scheduler", "encoder_references"),
+    "priority_preemption_stale_cache": ("scheduler", "skipped_token"),
 }
 
 

@@ -45,7 +45,7 @@ def _garbling(incident: Folder) -> list[Block | None]:
         "Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked."
     )
     step = inspector(before)
-    return [story, step and step | {"title": "The mixed step that broke it"}]
+    return [story, step and step | {"title": "The step that broke it"}]
 
 
 def _prefill_limit(incident: Folder) -> list[Block | None]:
@@ -58,7 +58,12 @@ def _prefill_limit(incident: Folder) -> list[Block | None]:
 
 def blocks(incident: Folder) -> Page:
     summary = incident.summary
-    story = {"stale_draft_cache": _acceptance, "missing_qkv_offset": _garbling, "one_prefill_per_step": _prefill_limit}
+    story = {
+        "stale_draft_cache": _acceptance,
+        "missing_qkv_offset": _garbling,
+        "one_prefill_per_step": _prefill_limit,
+        "priority_preemption_stale_cache": _garbling,
+    }
     runs = {label: summary[label] for label in summary["runs"]}
     firsts = [
         f"{label}: {run_words.finding(item)}" for label, run in runs.items() for item in run_words.findings(run)[:1]

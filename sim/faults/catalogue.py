@@ -170,6 +170,14 @@ _FAULTS = (
         "encoder_cache",
         engine.EncoderCacheThatKeepsReferences,
     ),
+    Fault(
+        "priority_preemption_stale_cache",
+        "A chunk's blocks are cached when it is scheduled, and stay cached when a preemption takes the chunk back.",
+        "vLLM's rules, priorities, prefix caching, and a victim that the same pass has already scheduled",
+        f"{_VLLM}/blob/v0.35.0/vllm/v1/core/sched/scheduler.py#L969-L976",
+        "unschedule",
+        engine.keep_unscheduled_blocks_cached,
+    ),
 )
 FAULTS = {fault.name: fault for fault in _FAULTS}
 

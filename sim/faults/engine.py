@@ -23,5 +23,9 @@ class EncoderCacheThatKeepsReferences(EncoderCache):
         pass
 
 
+def keep_unscheduled_blocks_cached(allocation: Allocation, start: int) -> None:
+    pass
+
+
 def content_without_digests(spec: RequestSpec) -> list[Segment]:
     return prompt_content(replace(spec, images=tuple(image._replace(name=0) for image in spec.images)))

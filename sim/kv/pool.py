@@ -48,6 +48,11 @@ class Allocation:
         self.cacheable = 0  # tokens that may be cached although their step has not ended
 
 
+def unschedule(allocation: Allocation, start: int) -> None:
+    """Its chunk from `start` was taken out of the batch, so no step will compute it."""
+    allocation.cacheable = min(allocation.cacheable, start)
+
+
 class PoolRules(NamedTuple):
     key_lookahead: int = 0  # tokens after a block that its prefix key covers
     null_blocks: int = 0  # set aside by the engine. Only a request that needs the whole pool may take them.
@@ -97,10 +102,6 @@ class KvPool:
     def take(self, blocks: int) -> None:
         """Hand out blocks of an unnumbered pool. The caller adds them to `num_blocks` of their allocations."""
         self.available -= blocks
-
-    def unschedule(self, allocation: Allocation, start: int) -> None:
-        """Its chunk from `start` was taken out of the batch, so no step will compute it."""
-        allocation.cacheable = min(allocation.cacheable, start)
 
     def publish(self, allocation: Allocation, computed: int) -> None:
         """Give the cache the blocks that `computed` tokens fill, and those that are cacheable ahead of their step."""

@@ -30,6 +30,7 @@ class BuiltinScheduler(SchedulerBase):
         """With `numbered`, chunks carry real block tables."""
         super().__init__(settings, parts, ordering.queue_key, numbered)
         self._victim = ordering.victim or self._rules.victim
+        self._unschedule_blocks = parts.unschedule
         self._full_at = 0  # requests that held blocks when admission last found too few
 
         # The pass in progress.
@@ -266,7 +267,7 @@ class BuiltinScheduler(SchedulerBase):
             self._prefills = tuple(other for other in self._prefills if other is not chunk)
             self._budget += chunk.rows
             self._image_prefills -= bool(images_in(state.request.images, chunk.start, chunk.rows))
-            self._pool.unschedule(state.allocation, chunk.start)
+            self._unschedule_blocks(state.allocation, chunk.start)
             state.in_flight -= 1
 
     def _admit(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sim.core.records import Segment
 from sim.kv.content import prompt_content
 from sim.kv.encoder_cache import EncoderCache
-from sim.kv.pool import KvPool
+from sim.kv.pool import Allocation, KvPool, unschedule
 from sim.workload.spec import RequestSpec
 
 
@@ -14,4 +14,5 @@ from sim.workload.spec import RequestSpec
 class SchedulerParts:
     pool: type[KvPool] = KvPool
     encoder_cache: type[EncoderCache] = EncoderCache
+    unschedule: Callable[[Allocation, int], None] = unschedule
     prefix_content: Callable[[RequestSpec], list[Segment]] = prompt_content

@@ -39,6 +39,7 @@ CHANGES: dict[str, Change] = {
     "recompute_as_decode": _no_preemption,
     "resample_reuses_noise": lambda *_: {"engine.speculative_config.verify_strategy": "target_match"},
     "encoder_cache_starves": _no_preemption,
+    "priority_preemption_stale_cache": lambda *_: {"engine.enable_prefix_caching": False},
 }
 
 
@@ -46,11 +47,13 @@ def can_act(part: str, setup: Setup, images: bool) -> bool:
     """Whether the scenario ever calls the part that a fault replaces."""
     engine, k = setup.scenario.engine, setup.deployment.draft_tokens
     mtp = setup.deployment.has_draft_layer
+    chooses_victims = engine.scheduling_policy == "priority" or engine.policy is not None
     return {
         "resize_caches": mtp,
         "first_draft_slots": mtp,
         "later_draft_owners": mtp and k > 1,
         "later_draft_index": mtp and k > 1 and images,
+        "unschedule": engine.scheduler == "vllm" and engine.enable_prefix_caching and chooses_victims,
         "padding_slots": bool(engine.cudagraph_capture_sizes),
         "resample_stream": engine.speculation is not None and engine.speculation.verify_strategy == "rejection",
         **dict.fromkeys(("write_paths", "pool"), k > 0),

@@ -1,4 +1,4 @@
-"""The three incidents, each run before and after its cure."""
+"""The incidents, each run before and after its cure."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -93,6 +93,14 @@ INCIDENTS = {
         "Two limits hid a feature buffer that each prefill overwrote. Cure: join the features, and lift both.",
         {"limits lifted only": _prefill_limit(8), "after": _prefill_limit(8) | {"faults": []}},
         _by_prefill_limit,
+    ),
+    "priority_preemption_stale_cache": Incident(
+        (),
+        "With the priority policy, a preempted request came back with other text.",
+        "A chunk's blocks were cached when it was scheduled. The same pass then preempted its request, so no step "
+        "computed them. Cure: evict the victim's blocks past its computed tokens.",
+        {"after": {"faults": []}},
+        lambda scenario: [],
     ),
 }
 
