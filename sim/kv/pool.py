@@ -75,6 +75,11 @@ class KvPool:
         counted = self._num_blocks - self.available
         return max(counted, self._ids.taken - self._cache.idle_blocks) if self._ids else counted
 
+    @property
+    def free(self) -> int:
+        """Blocks that can be taken without an eviction."""
+        return max(0, self.available - self._cache.idle_blocks)
+
     def _prefix(self, allocation: Allocation) -> Prefix:
         if allocation.prefix is None:
             allocation.prefix = Prefix(allocation.request, self.block_size, self._rules.key_lookahead)

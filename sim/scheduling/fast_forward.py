@@ -60,6 +60,8 @@ class FastForwardScheduler(BuiltinScheduler):
     def _pause_decoders(self) -> CohortRows | None:
         self._served = False
         self._withdraw_from(0)
+        if self._cohort.scheduled >= self._cohort.ledger_steps:
+            self._cohort.restart_ledger()
         return self._cohort.next_rows()
 
     def schedule(self) -> Batch | None:
@@ -129,8 +131,9 @@ class FastForwardScheduler(BuiltinScheduler):
     def steady_steps(self, batch: Batch) -> SteadySteps | None:
         if not self._rules.steady:
             return None
+        available = self._pool.free if self._waiting_hit_is_idle else self._pool.available
         if not batch.prefills:
-            return self._cohort.steady_steps(self._pool.available)
+            return self._cohort.steady_steps(available)
 
         # A long prompt that takes the rest of the budget gets equal chunks until its last.
         chunk = batch.prefills[0]
@@ -140,7 +143,7 @@ class FastForwardScheduler(BuiltinScheduler):
             return None
         if self._arrived and self._intake():
             return None
-        available = self._pool.available - self._blocks_after(state, chunk.rows, repeats) + state.allocation.num_blocks
+        available -= self._blocks_after(state, chunk.rows, repeats) - state.allocation.num_blocks
         return self._cohort.steady_steps(available, repeats) if available >= 0 else None
 
     def _blocks_after(self, state: RequestState, rows: int, repeats: int) -> int:
