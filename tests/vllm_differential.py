@@ -34,14 +34,16 @@ def random_scenario(seed, asynchronous):
     length = max(request["input_len"] + request["output_len"] for request in workload["requests"])
     length += rng.choice([0, 0, 1, 30])
     tightest = max(-(-length // block_size) + 1, -(-(length + 2 * k) // block_size))
+    budget = rng.choice([16, 17, 32, 64, 512])
+    largest_image = max(size for request in workload["requests"] for size in request.get("image_tokens", [0]))
     engine = {
         "scheduler": "vllm",
         "block_size": block_size,
         "max_model_len": length,
         "max_num_seqs": rng.choice([1, 2, 4, 16, 16]),
-        "max_num_batched_tokens": rng.choice([16, 17, 32, 64, 512]),
+        "max_num_batched_tokens": budget,
         "long_prefill_token_threshold": rng.choice([0, 0, 8, 24]),
-        "disable_chunked_mm_input": rng.random() < 0.1,
+        "disable_chunked_mm_input": rng.random() < 0.1 and largest_image <= budget,
         "encoder_cache_size": rng.choice([None, 24]),
         "enable_prefix_caching": rng.random() < 0.8,
         "num_gpu_blocks_override": rng.choice([tightest, tightest + 1, 2 * tightest, 4 * tightest]),

@@ -39,11 +39,13 @@ class BuiltinScheduler(SchedulerBase):
         self._decodes: list[Chunk] = []
         self._image_prefills = 0
         self._limit = _NO_LIMIT
+        self._stalled = False  # the pass before it could schedule nothing
         self._waiting_hit_is_idle = False  # so an eviction may change what a waiting request asks for
 
     def schedule(self) -> Batch | None:
         """Serve running requests, and then admit waiting ones if nobody was preempted."""
         rules = self._rules
+        self._stalled = False
         while self._lone_preemptions < _LONE_PREEMPTIONS:
             preempted_before = len(self._preempted)
             available_before = self._pool.available
@@ -66,11 +68,17 @@ class BuiltinScheduler(SchedulerBase):
                 if rules.adapting:
                     rules.after_steps(1, bool(self._prefills), preempted or self._pool.available < available_before)
                 return self._close_batch(cohort)
-            if not preempted or self._batches > self._batches_ended:
+            if self._batches > self._batches_ended or not (preempted or self._stalls_on_images()):
                 break
-            if not self._transfers and not self._num_running:
+            if not preempted:
+                self._stalled = True
+            elif not self._transfers and not self._num_running:
                 self._lone_preemptions += 1
         return None
+
+    def _stalls_on_images(self) -> bool:
+        """Unchunked images wait for a chunk above the long-prefill threshold. vLLM would wait for ever, and we cut."""
+        return self._settings.disable_chunked_mm_input and not self._stalled and bool(self._states)
 
     def _close_batch(self, cohort: CohortRows | None) -> Batch:
         limit = self._limit
@@ -182,8 +190,9 @@ class BuiltinScheduler(SchedulerBase):
         if len(self._prefills) >= settings.max_prefills_per_step:
             self._limit = Limit.PREFILL_LIMIT
             return 0
-        largest = self._most_rows(settings.max_num_batched_tokens)
-        rows = self._rules.chunk(state, start, largest if largest < self._budget else self._budget, largest)
+        largest = settings.max_num_batched_tokens
+        budget = self._most_rows(self._budget)
+        rows = self._rules.chunk(state, start, budget, self._most_rows(largest) if self._stalled else largest)
         images = state.request.images
         if images and rows:
             if self._image_prefills >= settings.max_mm_prefills_per_step and images_in(images, start, rows):
@@ -287,6 +296,8 @@ class BuiltinScheduler(SchedulerBase):
                 if self._limit != Limit.ENCODER_CACHE or len(skipped) == _MOST_SKIPPED:
                     break
                 skipped.append(self._waiting.popleft())
+        if skipped and not self._free_slots:
+            self._limit = _SLOTS
         while skipped:
             self._waiting.appendleft(skipped.pop())
 
