@@ -105,7 +105,7 @@ BROKEN = {
     ),
     "twins that share their last block": (
         [FIRST, step(seq("b", 8, A[8:], [1, 2, 3], A)), step(*DECODES[0]["seqs"], seq("b", 10, [2], [1, 2, 3]))],
-        ("single_owner", "a", "another token, 2"),
+        ("single_owner", "a", "holds token 2, not"),
     ),
     "a block twice": ([step(seq("a", 0, A, [1, 2, 1], A))], ("single_owner", "a", "It holds position 8")),
     "a skipped decode": ([FIRST, DECODES[1]], ("skipped_token", "a", "position 10 in block 3")),
@@ -140,7 +140,7 @@ BROKEN = {
     ),
     "a hit on a rejected draft": (
         [FIRST, step(seq("a", 10, [1, 9], [1, 2, 3])), step(seq("b", 12, [3], [1, 2, 3, 4], [*A, 1, 2, 3]))],
-        ("prefix_content", "b", "another token, 9"),
+        ("prefix_content", "b", "holds token 9, not"),
     ),
     "a wrong slot": ([FIRST, step(seq("a", 10, [1], [1, 2, 3], slot_mapping=[13]))], ("slot_mapping", "a", "slot 14")),
     "no slot": ([FIRST, DECODES[0] | {"slot_mapping": [-1]}], ("slot_mapping", "a", "slot -1")),

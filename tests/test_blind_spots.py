@@ -88,7 +88,7 @@ def test_an_image_is_cut_although_that_is_disabled(monkeypatch, budget, cut):
 
 
 @pytest.mark.parametrize("mode", ["numeric", "timing"])
-@pytest.mark.parametrize("victim", [(8, 30), (33, 4)], ids=["decoder", "prefill"])
+@pytest.mark.parametrize("victim", [(4, 30), (33, 4)], ids=["decoder", "prefill"])
 def test_a_request_runs_in_the_step_that_preempts_it(mode, victim):
     """The oldest request is the victim, and the chunk that it already has in this pass is not taken back."""
     engine = simple_with(

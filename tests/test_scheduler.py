@@ -1,52 +1,25 @@
 """Schedules worked by hand, on a scheduler with no SimPy environment."""
 
-from sim.core.records import Image, Request, StepOutput
-from sim.core.settings import EngineSettings
-from sim.kv.content import output_content, prompt_content
-from sim.scheduling.builtin import BuiltinScheduler
-from sim.scheduling.parts import SchedulerParts
-from sim.scheduling.user import ordering_for
-from sim.workload.spec import RequestSpec, image_grid
+import pytest
+from bench import Bench
+
+from sim.core.records import Image, Request
+from sim.kv.content import output_content
+from sim.workload.spec import image_grid
 
 
-class Bench:
-    def __init__(self, specs, blocks=100, k=0, scheduler="fastdeploy", policy="fcfs", **keys):
-        defaults = {"block_size": 16, "max_num_seqs": 8, "max_num_batched_tokens": 64, "enable_prefix_caching": True}
-        settings = EngineSettings(
-            num_blocks=blocks,
-            num_speculative_tokens=k,
-            lookahead_slots=max(0, k - 1),
-            draft_model=k > 0,
-            rules=scheduler,
-            **defaults | keys,
-        )
-        self.k = k
-        self.scheduler = BuiltinScheduler(settings, SchedulerParts(), ordering_for(policy, None), numbered=True)
-        for index, lengths in enumerate(specs):
-            spec = RequestSpec(index, 0, *lengths)
-            content = (*prompt_content(spec), output_content(index, spec.output_len))
-            self.scheduler.add(Request(index, 0, spec.input_len, spec.output_len, 0, spec.images, content))
-
-    def step(self):
-        """Prefills as (request, start, rows), and decoders. No draft is accepted."""
-        self.batch = batch = self.scheduler.schedule()
-        sampling = [chunk.request for chunk in batch.prefills + batch.decodes if chunk.samples]
-        self.scheduler.update(batch, StepOutput(dict.fromkeys(sampling, (0,)), dict.fromkeys(sampling, (0,) * self.k)))
-        return [(c.request, c.start, c.rows) for c in batch.prefills], [c.request for c in batch.decodes]
-
-
-def test_fastdeploy_takes_three_and_waits_for_their_prefills():
+def test_fastdeploy_takes_in_three_arrivals_at_a_time_while_prefills_run():
     bench = Bench([(30, 9)] * 5)
     assert bench.step() == ([(0, 0, 30), (1, 0, 30), (2, 0, 4)], [])
-    assert bench.step() == ([(2, 4, 26)], [0, 1])
-    assert bench.step() == ([(3, 0, 30), (4, 0, 30)], [0, 1, 2])
+    assert bench.step() == ([(2, 4, 26), (3, 0, 30), (4, 0, 6)], [0, 1])
+    assert len(Bench([(5, 9)] * 5).step()[0]) == 3
 
 
-def test_only_vllm_charges_for_drafts():
-    for scheduler, chunk in (("fastdeploy", 63), ("vllm", 60)):
-        bench = Bench([(64, 9), (200, 9)], k=3, scheduler=scheduler)
-        bench.step()
-        assert bench.step() == ([(1, 0, chunk)], [0])
+@pytest.mark.parametrize("scheduler", ["fastdeploy", "vllm"])
+def test_a_decoder_is_charged_its_drafts(scheduler):
+    bench = Bench([(64, 9), (200, 9)], k=3, scheduler=scheduler)
+    bench.step()
+    assert bench.step() == ([(1, 0, 60)], [0])
 
 
 def test_fastdeploy_adds_two_blocks_when_twelve_slots_are_left():
@@ -56,7 +29,7 @@ def test_fastdeploy_adds_two_blocks_when_twelve_slots_are_left():
 
 
 def test_the_last_request_is_preempted_and_recomputes_its_output():
-    bench = Bench([(15, 4), (15, 4)], blocks=3, scheduler="vllm", enable_prefix_caching=False)
+    bench = Bench([(15, 4), (15, 4)], blocks=4, scheduler="vllm", enable_prefix_caching=False)
     bench.step()
     assert bench.step() == ([], [0, 1])
     assert bench.step() == ([], [0]) and bench.batch.preempted == (1,)
@@ -65,7 +38,7 @@ def test_the_last_request_is_preempted_and_recomputes_its_output():
 
 
 def test_a_preempted_request_hits_its_own_blocks():
-    bench = Bench([(15, 4), (31, 4)], blocks=4, scheduler="vllm")
+    bench = Bench([(15, 4), (31, 4)], blocks=5, scheduler="vllm")
     assert [bench.step() for _ in range(5)][-1] == ([(1, 32, 1)], [])
 
 
@@ -91,7 +64,7 @@ def test_prefix_hits():
     assert hit(60, 48) == 48
     assert hit(48, 48) == 32  # a complete hit recomputes the last block
     assert (hit(60, 48, k=1), hit(60, 49, k=1)) == (32, 48)  # the draft needs the following token to match
-    assert hit(60, 49, k=1, scheduler="vllm") == 32
+    assert hit(60, 49, k=1, scheduler="vllm") == 48
     assert hit(60, 48, enable_prefix_caching=False) == 0
 
 
@@ -106,7 +79,7 @@ def test_a_later_prompt_hits_the_blocks_of_an_earlier_output():
 
 
 def test_priority_orders_the_queue_and_picks_the_victim():
-    bench = Bench([], blocks=3, scheduler="vllm", policy="priority", max_num_seqs=2)
+    bench = Bench([], blocks=4, scheduler="vllm", policy="priority", max_num_seqs=2)
     bench.scheduler.add(Request(0, 0, 15, 9, priority=5))
     bench.step()
     for index, priority in ((1, 3), (2, 1)):

@@ -13,10 +13,7 @@ from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.scenario.loading import from_mapping
 
-CLASSES = {
-    False: "vllm.v1.core.sched.scheduler:Scheduler",
-    True: "vllm.v1.core.sched.async_scheduler:AsyncScheduler",
-}
+CLASSES = {False: "vllm.v1.core.sched.scheduler:Scheduler", True: "vllm.v1.core.sched.async_scheduler:AsyncScheduler"}
 
 
 class Batches(list):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sim.core.records import Segment
+from sim.core.records import Image, Segment
 from sim.kv.content import prompt_content
 from sim.kv.encoder_cache import EncoderCache
 from sim.kv.pool import Allocation, KvPool
@@ -19,8 +19,21 @@ class PoolThatForgetsDraftSlots(KvPool):
 
 
 class EncoderCacheThatKeepsReferences(EncoderCache):
+    def __init__(self, capacity_tokens: int, step_tokens: int) -> None:
+        super().__init__(capacity_tokens, step_tokens)
+        self._never_encoded: set[int] = set()
+
     def refuse(self, request: int) -> None:
-        pass
+        """Its images keep their room, although no step encodes them."""
+        for image in self.holds.get(request, ()):
+            if self._refs[image.digest] == 1 and self._to_encode.pop(image.digest, None):
+                self._never_encoded.add(image.digest)
+
+    def hold(self, request: int, image: Image) -> None:
+        super().hold(request, image)
+        if image.digest in self._never_encoded:
+            self._never_encoded.remove(image.digest)
+            self._to_encode[image.digest] = image
 
 
 def keep_unscheduled_blocks_cached(allocation: Allocation, start: int) -> None:

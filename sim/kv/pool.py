@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 from sim.core.records import BlockTable, Request
@@ -13,8 +14,10 @@ from sim.kv.radix_tree import Prefix
 class BlockIds:
     """The free list: lowest id first."""
 
-    def __init__(self) -> None:
-        self._issued = 0  # ids from here up have never been used
+    def __init__(self, num_blocks: int, null_blocks: int) -> None:
+        # The null block is number 0, and the last to be used. Only a faulty engine gets past it.
+        self._unused = chain(range(null_blocks, num_blocks), range(null_blocks), count(num_blocks))
+        self._issued = 0
         self._returned: list[int] = []
 
     @property
@@ -23,9 +26,9 @@ class BlockIds:
 
     def take(self, blocks: int) -> list[int]:
         ids = [heapq.heappop(self._returned) for _ in range(min(blocks, len(self._returned)))]
-        first_new = self._issued
-        self._issued += blocks - len(ids)
-        return [*ids, *range(first_new, self._issued)]
+        new = blocks - len(ids)
+        self._issued += new
+        return [*ids, *islice(self._unused, new)]
 
     def give(self, ids: Sequence[int]) -> None:
         for block in ids:
@@ -67,7 +70,7 @@ class KvPool:
         self.available = self._num_blocks  # free, or cached and idle
         self.block_size = config.block_size
         self._cache = PrefixCache()
-        self._ids = BlockIds() if numbered else None
+        self._ids = BlockIds(config.num_blocks, rules.null_blocks) if numbered else None
 
     @property
     def used(self) -> int:

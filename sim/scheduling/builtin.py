@@ -40,7 +40,7 @@ class BuiltinScheduler(SchedulerBase):
         self._image_prefills = 0
         self._limit = _NO_LIMIT
         self._stalled = False  # the pass before it could schedule nothing
-        self._waiting_hit_is_idle = False  # so an eviction may change what a waiting request asks for
+        self._eviction_matters = False  # a shorter hit could let a waiting request in, or change why it waits
 
     def schedule(self) -> Batch | None:
         """Serve running requests, and then admit waiting ones if nobody was preempted."""
@@ -54,7 +54,7 @@ class BuiltinScheduler(SchedulerBase):
             self._decodes = []
             self._image_prefills = 0
             self._limit = _NO_LIMIT
-            self._waiting_hit_is_idle = False
+            self._eviction_matters = False
             if self._arrived:
                 self._take_in()
             cohort = self._prefill_or_decode() if rules.prefill_first else self._serve_running()
@@ -310,9 +310,10 @@ class BuiltinScheduler(SchedulerBase):
         hit = revived = 0
         if state.request.content or state.preempted:  # the last token is always computed, for its logits
             hit, revived = pool.match(state.allocation, (state.prefill_end - 1) // pool.block_size)
-            self._waiting_hit_is_idle |= revived > 0
         start = hit * pool.block_size
         padding = self._padding(state, start) if may_pad and (beside_decoders or hit) else 0
+        if revived and (padding or state.request.images or self._rules.reserving):
+            self._eviction_matters = True
         if padding >= self._budget:
             self._limit = _BUDGET
             return False

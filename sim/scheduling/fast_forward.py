@@ -131,7 +131,7 @@ class FastForwardScheduler(BuiltinScheduler):
     def steady_steps(self, batch: Batch) -> SteadySteps | None:
         if not self._rules.steady:
             return None
-        available = self._pool.free if self._waiting_hit_is_idle else self._pool.available
+        available = self._pool.free if self._eviction_matters else self._pool.available
         if not batch.prefills:
             return self._cohort.steady_steps(available)
 

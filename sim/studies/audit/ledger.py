@@ -78,5 +78,5 @@ class Ledger:
         if writer is reader:
             return f"{written}. It holds a row that was rolled back"
         if self._tokens[slot] != reader.tokens[position]:
-            return f"{written}. It holds another token, {self._tokens[slot]}"
+            return f"{written}. It holds token {self._tokens[slot]}, not {reader.tokens[position]}"
         return f"{written}. It holds the same token, computed after other tokens"
