@@ -28,7 +28,8 @@ class SchedulerBase:
         self._free_slots = list(range(settings.max_num_seqs))
         self._batches = 0
         self._batches_ended = 0
-        self._lone_preemptions = 0
+        self._preemptions = 0  # since a token was last emitted
+        self._lone_preemptions = 0  # of those, the ones that left nobody running
 
         # Requests that hold room here while their KV is on another replica or a link.
         self._transfers: dict[int, RequestState] = {}
@@ -71,7 +72,7 @@ class SchedulerBase:
         done = []
         for index in tokens:
             if state := self._states.get(index):
-                self._lone_preemptions = 0
+                self._preemptions = self._lone_preemptions = 0
                 state.drafts = len(output.drafts[index])
                 if state.generated == state.target:
                     done.append(state)
@@ -129,11 +130,15 @@ class SchedulerBase:
         if state.request.images:
             self._encoder.drop(state.index)
 
+    def _room_when_alone(self) -> int:
+        return self._pool.available + (0 if self._transfers else self._rules.pool_rules.null_blocks)
+
     # With prefill and decode apart, a decode replica reserves and receives, and a prefill replica hands over.
 
     def reserve(self, request: Request) -> bool:
         blocks = self._reservation(request)
-        if self._waiting or not self._free_slots or blocks > self._pool.available:
+        room = self._pool.available if self._num_running else self._room_when_alone()
+        if self._waiting or not self._free_slots or blocks > room:
             return False
         state = self._new_state(request)
         state.slot = heapq.heappop(self._free_slots)
@@ -159,8 +164,9 @@ class SchedulerBase:
             self._encoder.make_room_for(state.request.images)
 
     def _reservation(self, request: Request) -> int:
-        blocks = self._rules.blocks_for(request.input_len) + self._settings.enc_dec_block_num
-        return min(blocks, self._settings.num_blocks - self._rules.pool_rules.null_blocks)
+        prompt = self._rules.blocks_for(request.input_len)
+        usable = self._settings.num_blocks - self._rules.pool_rules.null_blocks
+        return max(prompt, min(prompt + self._settings.enc_dec_block_num, usable))
 
     def _hold_for_transfer(self, state: RequestState) -> None:
         self._transfers[state.index] = state

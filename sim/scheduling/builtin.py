@@ -12,6 +12,7 @@ from sim.scheduling.rules import Admission
 from sim.scheduling.state import NEVER, NO_SLOT, RequestState
 
 _LONE_PREEMPTIONS = 4  # in a row, after which a request can never advance
+_LIVELOCK = 8  # preemptions with no token between them
 _MOST_SKIPPED = 64  # vLLM looks past any number of blocked requests, which would make a long queue slow to simulate
 _NO_LIMIT = Limit.NONE  # looking up an enum's member is slow, and most passes need one of these
 _BUDGET = Limit.BUDGET
@@ -39,13 +40,13 @@ class BuiltinScheduler(SchedulerBase):
         self._decodes: list[Chunk] = []
         self._image_prefills = 0
         self._limit = _NO_LIMIT
-        self._stalled = False  # the pass before it could schedule nothing
+        self._stalled = False  # it may cut an unchunked image, since the engine gets nowhere otherwise
         self._eviction_matters = False  # a shorter hit could let a waiting request in, or change why it waits
 
     def schedule(self) -> Batch | None:
         """Serve running requests, and then admit waiting ones if nobody was preempted."""
         rules = self._rules
-        self._stalled = False
+        self._stalled = self._preemptions > _LIVELOCK
         while self._lone_preemptions < _LONE_PREEMPTIONS:
             preempted_before = len(self._preempted)
             available_before = self._pool.available
@@ -244,9 +245,6 @@ class BuiltinScheduler(SchedulerBase):
         self._pool.grow(allocation, blocks)
         return True
 
-    def _room_when_alone(self) -> int:
-        return self._pool.available + (0 if self._transfers else self._rules.pool_rules.null_blocks)
-
     def _choose_victim(self) -> RequestState:
         if self._victim is None:
             return self._running[-1]
@@ -267,6 +265,7 @@ class BuiltinScheduler(SchedulerBase):
         else:
             self._waiting.appendleft(state)
         self._preempted += (state.index,)
+        self._preemptions += 1
 
     def _unschedule(self, state: RequestState) -> None:
         """Take back the chunk of a victim that this pass has already served."""

@@ -169,7 +169,7 @@ class FastForwardScheduler(BuiltinScheduler):
                 state.scheduled += chunk.rows * (steps - 1)
                 state.computed += chunk.rows * (steps - 1)
         output, self._finished_members = self._cohort.commit(steps)
-        self._lone_preemptions = 0
+        self._preemptions = self._lone_preemptions = 0
         if self._landing:
             for state, tokens in self._landing:
                 self._commit_decode(state, 1 + self._k, tokens)
