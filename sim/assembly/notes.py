@@ -23,7 +23,7 @@ _EVERY_BUILT_IN = (
     "max_mm_prefills_per_step",
     "encoder_cache_size",
 )
-_VLLM_CLASS = ("scheduling_policy", "encoder_cache_size", *_ONLY_FOR["vllm"])
+_VLLM_CLASS = ("scheduling_policy", "encoder_cache_size", "enable_chunked_prefill", *_ONLY_FOR["vllm"])
 _SCHEDULING_KEYS = (*_EVERY_BUILT_IN, *(name for names in _ONLY_FOR.values() for name in names))
 
 

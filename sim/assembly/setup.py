@@ -72,10 +72,16 @@ class Setup:
             enc_dec_block_num=engine.enc_dec_block_num,
             prealloc_dec_block_slot_num_threshold=engine.prealloc_dec_block_slot_num_threshold,
             encoder_cache_size=engine.encoder_cache_size or engine.max_num_batched_tokens,
-            enable_chunked_prefill=not built_in or engine.scheduler != "trtllm" or bool(engine.enable_chunked_prefill),
+            enable_chunked_prefill=self._chunks_prefills(),
             enable_output_caching=not built_in or engine.scheduler != "fastdeploy" or engine.enable_output_caching,
             max_model_len=engine.max_model_len or sys.maxsize,
         )
+
+    def _chunks_prefills(self) -> bool:
+        engine = self.scenario.engine
+        if self.classes.vllm:
+            return engine.enable_chunked_prefill is not False
+        return bool(self.classes.scheduler or engine.scheduler != "trtllm" or engine.enable_chunked_prefill)
 
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:

@@ -62,7 +62,8 @@ def console() -> int:
     """`main` as a whole process, which needs few garbage collections and none on the way out."""
     gc.set_threshold(200_000)
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # it would report every object that is left as a leak
+        gc.freeze()
     return status
 
 

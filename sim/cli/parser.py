@@ -60,7 +60,7 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("--symptom", required=True, choices=("low-acceptance", "garbled", "stall", "leak"))
     sub = command("fuzz", "fuzzing:fuzz", f"{_RESULTS} --jobs", "run small checked scenarios until one fails")
     sub.add_argument("scenario", nargs="?", help="the keys that it sets stay fixed")
-    sub.add_argument("--runs", type=int, default=300, metavar="N", help="how many to try (default: 300)")
+    sub.add_argument("--runs", type=int, default=1000, metavar="N", help="how many to try (default: 1000)")
     sub.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the scenarios (default: 0)")
     sub = command("audit", "auditing:audit", _RESULTS, "replay an engine's recorded steps through the checks")
     sub.add_argument("steps", metavar="STEPS.jsonl")

@@ -26,7 +26,8 @@ class EncoderCacheThatKeepsReferences(EncoderCache):
     def refuse(self, request: int) -> None:
         """Its images keep their room, although no step encodes them."""
         for image in self.holds.get(request, ()):
-            if self._refs[image.digest] == 1 and self._to_encode.pop(image.digest, None):
+            if self._refs[image.digest] == 1 and image.digest in self._to_encode:
+                del self._to_encode[image.digest]
                 self._never_encoded.add(image.digest)
 
     def hold(self, request: int, image: Image) -> None:

@@ -133,7 +133,9 @@ class Engine(Section):
     max_mm_prefills_per_step: Count | None = key(None, "Prefill chunks with image tokens in a step.")
     long_prefill_token_threshold: Length = key(0, "vLLM: the largest chunk; 0 is no limit.")
     disable_chunked_mm_input: bool = key(False, "vLLM: never cut an image that a chunk could hold.")
-    enable_chunked_prefill: bool | None = key(None, "TensorRT-LLM: split long prompts. Null: off.")
+    enable_chunked_prefill: bool | None = key(
+        None, "Split long prompts. Null: off for TensorRT-LLM, on for a vLLM class."
+    )
     enable_output_caching: bool = key(True, "FastDeploy: keep output blocks in the prefix cache.")
     enc_dec_block_num: Cards = key(2, "FastDeploy: blocks that a decoder adds at a time.")
     prealloc_dec_block_slot_num_threshold: Length = key(12, "FastDeploy: free slots at which it adds them.")

@@ -36,20 +36,24 @@ class VllmScheduler:
         return guarded_call(f"{self._name}.{method}", getattr(self._built.scheduler, method), *arguments)
 
     def add(self, request: Request) -> None:
+        self._contract.add(request)
+        if request.images:
+            sizes = [image.tokens for image in request.images]
+            self._make_room_for(max(sizes) if self._settings.enable_chunked_prefill else sum(sizes))
+        self._call("add_request", self._their_request(request, self._worker.add(request)))
+
+    def _their_request(self, request: Request, prompt: list[int]) -> Any:
         from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
         from vllm.sampling_params import SamplingParams
         from vllm.v1.request import Request as VllmRequest
 
-        self._contract.add(request)
-        if request.images:
-            self._make_room_for(max(image.tokens for image in request.images))
         features = [
             MultiModalFeatureSpec(None, "image", str(image.digest), PlaceholderRange(image.start, image.tokens))
             for image in request.images
         ]
-        theirs = VllmRequest(
+        return VllmRequest(
             request_id=str(request.index),
-            prompt_token_ids=self._worker.add(request),
+            prompt_token_ids=prompt,
             sampling_params=SamplingParams(max_tokens=request.output_len, ignore_eos=True),
             pooling_params=None,
             arrival_time=request.arrival_s + request.index * 1e-10,  # real arrivals never tie
@@ -57,7 +61,6 @@ class VllmScheduler:
             priority=request.priority,
             block_hasher=self._built.block_hasher,
         )
-        self._call("add_request", theirs)
 
     def _make_room_for(self, image_tokens: int) -> None:
         """vLLM sizes the encoder for the model's largest image. Here that is the largest so far."""
@@ -137,6 +140,8 @@ class VllmScheduler:
         ]
 
     def _finish(self, name: str, reason: str) -> int:
+        if self._settings.enable_prefix_caching and (turn := self._worker.next_turn(name)):
+            self._check_next_turn(*turn)
         index = self._worker.finish(name)
         self._contract.finish(name)
         if reason != "LENGTH":
@@ -144,6 +149,17 @@ class VllmScheduler:
         if name in self._built.scheduler.requests:
             raise Halt("slots_conserved", index, "it has finished, and stays in the scheduler's `requests` for ever")
         return index
+
+    def _check_next_turn(self, request: Request, prompt: list[int], computed: int) -> None:
+        """Ask the cache what the next turn of a finished request would hit."""
+        look_up = self._built.scheduler.kv_cache_manager.get_computed_blocks
+        _, hit, *_ = guarded_call(f"{self._name}'s get_computed_blocks", look_up, self._their_request(request, prompt))
+        if hit > computed:
+            message = (
+                f"it has finished with KV for {computed} tokens, and a prompt that goes on from its output would hit "
+                f"{hit} in the prefix cache. The last sampled token has no KV"
+            )
+            raise Halt("prefix_content", request.index, message)
 
     def usage(self) -> Usage:
         if "_built" not in vars(self):

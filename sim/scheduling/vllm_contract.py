@@ -108,7 +108,10 @@ class Contract:
         if (length := chunk.start + chunk.rows + chunk.samples) > settings.max_model_len:
             message = f"the step may take it to {length} tokens, past max_model_len ({settings.max_model_len})"
             raise Halt("out_of_range", chunk.request, message)
-        if chunk.rows > settings.long_prefill_token_threshold and len(self._requests) > 1:  # a lone request is exempt
+        if not settings.enable_chunked_prefill:
+            if not chunk.samples:
+                raise Halt("budget", chunk.request, "its prompt is cut, although enable_chunked_prefill is off")
+        elif chunk.rows > settings.long_prefill_token_threshold and len(self._requests) > 1:  # a lone one is exempt
             message = f"it has {chunk.rows} rows, over long_prefill_token_threshold"
             raise Halt("budget", chunk.request, f"{message} ({settings.long_prefill_token_threshold})")
 

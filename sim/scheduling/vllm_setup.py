@@ -88,6 +88,7 @@ def engine_config(settings: EngineSettings, policy: str) -> Any:
             max_num_batched_tokens=settings.max_num_batched_tokens,
             max_num_seqs=settings.max_num_seqs,
             long_prefill_token_threshold=threshold if threshold <= settings.max_model_len else 0,
+            enable_chunked_prefill=settings.enable_chunked_prefill,
             disable_chunked_mm_input=settings.disable_chunked_mm_input,
             enable_prefix_caching=settings.enable_prefix_caching,
             async_scheduling=settings.depth > 1,

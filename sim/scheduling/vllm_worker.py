@@ -11,6 +11,8 @@ from sim_kernels.noise import make_key
 
 _PLACEHOLDER = 0  # for an image's cells, which differ only by the image's identifier
 _IDS = 2**30
+# Only an output's first id is its own. Equal blocks then follow unequal text, which a sound cache tells apart.
+_COMMON_OUTPUT = content_id(ContentKind.OUTPUT, -1)
 
 
 def prompt_ids(request: Request) -> list[int]:
@@ -51,7 +53,7 @@ class Worker:
         self._tokens: dict[str, list[int]] = {}
         self._proposed: dict[str, tuple[int, ...]] = {}
         self._rows: dict[str, _Row] = {}
-        self._in_flight: list[list[tuple[_Row, int]]] = []  # for each step, its rows with drafts, and how many
+        self._in_flight: list[list[tuple[_Row, int]]] = []  # for each step, its rows and their drafts
         self._untold: set[str] = set()  # finished, and no output has said so yet
         self._features: dict[int, int] = {}  # tokens, by digest
 
@@ -137,9 +139,8 @@ class Worker:
             raise self._wrong("draft_tokens", name, "its scheduled drafts are not those that the worker last proposed")
         row.decoding = row.decoding or start + rows - len(drafts) >= row.prefill_end
         chunk = Chunk(int(name), row.slot, start, rows, (row.table,), row.decoding, len(drafts), row.drafts_in_flight)
-        if drafts:
-            row.drafts_in_flight += len(drafts)
-            self._in_flight[-1].append((row, len(drafts)))
+        row.drafts_in_flight += len(drafts)
+        self._in_flight[-1].append((row, len(drafts)))
         return chunk
 
     def _encode(self, inputs: dict[str, list[int]], cache_size: int) -> tuple[Image, ...]:
@@ -150,14 +151,16 @@ class Worker:
         return images
 
     def sampled_ids(self, output: StepOutput) -> dict[str, list[int]]:
-        """The ids that stand for a step's tokens. Like a prompt's, they belong to their request alone."""
+        """The ids that stand for a step's tokens."""
         for row, drafts in self._in_flight.pop(0):
             row.drafts_in_flight -= drafts
         sampled = {}
         for index, tokens in output.tokens.items():
             name = str(index)
             known = self._tokens.get(name, [])  # nothing, if this step was scheduled past its end
-            sampled[name] = _ids(_own_text(index), range(len(known), len(known) + len(tokens)))
+            sampled[name] = _ids(_COMMON_OUTPUT, range(len(known), len(known) + len(tokens)))
+            if name in self._requests and len(known) == self._requests[name].input_len:
+                sampled[name][:1] = _ids(_own_text(index), range(len(known), len(known) + 1))
             known += sampled[name]
             if name in self._requests:
                 self._proposed[name] = output.drafts[index]
@@ -173,6 +176,15 @@ class Worker:
             if (got := delivered.get(name, [])) != owed:
                 message = f"the step made {len(owed)} tokens for its client, and {len(got)} were sent"
                 raise self._wrong("output_length", name, message + ", but not the same" * (len(got) == len(owed)))
+
+    def next_turn(self, name: str) -> tuple[Request, list[int], int] | None:
+        """A request, a prompt that goes on from its output, and how many of those tokens have KV or soon will."""
+        if (request := self._requests.get(name)) is None:
+            return None
+        tokens = self._tokens[name]
+        sampled = tokens[: request.input_len + request.output_len]
+        still_running = any(row is self._rows.get(name) for step in self._in_flight for row, _ in step)
+        return request, [*sampled, *_ids(_own_text(request.index), range(2))], len(tokens) - 1 + still_running
 
     def finish(self, name: str) -> int:
         if self._requests.pop(name, None) is None:

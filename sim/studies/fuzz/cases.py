@@ -19,7 +19,8 @@ class _Case:
         self._rng = rng
         self._space = space
         overtaking = 3 if space.fixed.get(_POLICY) == "priority" else 1
-        self._shape = rng.choice([Shape.GROWING, Shape.MIXED] * 2 + [Shape.CROWD] + [Shape.OVERTAKING] * overtaking)
+        shapes = [Shape.GROWING, Shape.MIXED] * 2 + [Shape.CROWD, Shape.SQUEEZE] + [Shape.OVERTAKING] * overtaking
+        self._shape = rng.choice(shapes)
         self._asynchronous = space.asynchronous
         self.drawn: Overrides = {}
 
@@ -44,13 +45,18 @@ class _Case:
             workload = RequestDraws(self._rng, space, self._shape, edges).workload()
             self.drawn |= {f"workload.{name}": value for name, value in workload.items()}
             lengths = [(request["input_len"], request["output_len"]) for request in workload["requests"]]
+            if sizes := [size for request in workload["requests"] for size in request.get("image_tokens", ())]:
+                self._pick("engine.encoder_cache_size", [None, None, max(sizes), 2 * max(sizes)])
         self._pool(edges, lengths)
+        if space.is_vllm_class and self._shape is Shape.MIXED and not space.requests:
+            self._whole_prompts(edges)
 
     def _policy_and_caching(self) -> None:
         space = self._space
         caching = [True] * 7 + [False]
         if space.is_built_in or space.is_vllm_class:  # a `sim.Scheduler` is not told of the policy
-            policy = self._pick(_POLICY, ["priority"] + ["fcfs"] * 3 * (self._shape is not Shape.OVERTAKING))
+            needs_priorities = self._shape in (Shape.OVERTAKING, Shape.SQUEEZE)
+            policy = self._pick(_POLICY, ["priority"] if needs_priorities else ["priority"] + ["fcfs"] * 5)
             if space.is_vllm_class and policy == "priority" and _POLICY not in space.fixed:
                 caching = [False]  # the two together are a known bug, which would have the case drawn again
         self._pick("engine.enable_prefix_caching", caching)
@@ -88,6 +94,12 @@ class _Case:
             later_chunks = rng.choice([2, 2, 3]) + bool(self._asynchronous)  # which sees an arrival a step later
             longest = budgets[0] + chunk * later_chunks + 4
             slots = [2, 4, 4]
+        elif self._shape is Shape.SQUEEZE:  # two or three prompts advance in each step
+            chunk = block * rng.choice([1, 2]) + drafts + rng.choice([0, 1])
+            thresholds = [chunk]
+            budgets = [chunk + 2 + drafts, 2 * chunk, 2 * chunk + 2 + drafts]
+            longest = max(12, chunk * rng.randint(3, 6))
+            slots = [4, 8]
         else:
             longest = max(12, block * rng.randint(3, 8) + 2 * drafts)
             thresholds = [2 * block, 3 * block + 1, max(3, block - 1)] + [0] * 6
@@ -109,6 +121,13 @@ class _Case:
             self._pick("engine.disable_chunked_mm_input", [False, False, True])
         return Edges(block, chunk, drafts, longest)
 
+    def _whole_prompts(self, edges: Edges) -> None:
+        """Now and then, no chunks, and the least budget with which vLLM then starts."""
+        if not self._pick("engine.enable_chunked_prefill", [True, True, True, False]):
+            self._pick("engine.long_prefill_token_threshold", [0])
+            limit = self.drawn.get("engine.max_model_len") or self._space.fixed.get("engine.max_model_len")
+            self._pick("engine.max_num_batched_tokens", [max(limit or edges.longest, 16)])
+
     def _pool(self, edges: Edges, lengths: list[tuple[int, int]]) -> None:
         """From room for just the longest request, through one block too few for all, to plenty."""
         block, _, drafts, _ = edges
@@ -125,6 +144,8 @@ class _Case:
         if self._shape is Shape.OVERTAKING:  # the prompts fit, and the first block that a decoder wants does not
             for_prompts = 1 + sum(blocks(prompt + drafts) for prompt, _ in lengths)
             sizes = [for_prompts, for_prompts, for_prompts - 1, fewest + 1]
+        elif self._shape is Shape.SQUEEZE:
+            sizes = [fewest + 1, fewest + fewest // 4, fewest + fewest // 2]
         else:
             sizes = [fewest, fewest, fewest + 1, fewest + 2, (fewest + for_all) // 2, for_all - 1]
             sizes += [2 * for_all] * (self._shape is Shape.MIXED)

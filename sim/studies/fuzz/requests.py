@@ -11,8 +11,12 @@ from sim.studies.fuzz.space import Space
 class Shape(Enum):
     GROWING = "decoders that outgrow the pool together"
     OVERTAKING = "long prompts in chunks, and short urgent ones that come a little later"
+    SQUEEZE = "short decoders, and then urgent long prompts that each fit the pool, but not together"
     CROWD = "many tiny requests"
     MIXED = "any lengths, at any time"
+
+
+_COUNTS = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 3), Shape.SQUEEZE: (3, 6)}
 
 
 class Edges(NamedTuple):
@@ -32,14 +36,18 @@ class RequestDraws:
         if "workload.shared_prefix_len" in space.fixed:
             self._sharing = "prefix"
         self._prefix = rng.choice([self._length(edges.longest), edges.longest])
-        self._image_share = rng.choice([0, 0, 0, 0.6, 1]) if space.takes_images else 0
+        self._image_share = rng.choice([0, 0, 0, 0.6, 1, 1]) if space.takes_images else 0
         self._image_sizes = [self._length(min(edges.longest // 2, 3 * edges.chunk // 2)) for _ in range(2)]
+        self._many_images = rng.random() < 0.25
+        if self._many_images:  # so that a chunk holds several
+            self._image_sizes = [self._length(max(1, min(edges.longest, edges.chunk) // 4)) for _ in range(2)]
+        self._early = rng.choice([1, 1, 2])  # decoders, in a squeeze
         self._last_step = rng.choice([0, 4, 4, 12, 30])  # of arrivals
         self._later_is_urgent = rng.random() < 0.35  # so that a victim is ahead of the request that preempts it
 
     def workload(self) -> Document:
         rng = self._rng
-        low, high = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 3)}.get(self._shape, (2, 6))
+        low, high = _COUNTS.get(self._shape, (2, 6))
         count = self._given("num_prompts", rng.randint(low, high))
         requests: list[Document] = []
         for place in range(min(count, self._space.fixed.get("workload.limit") or count)):
@@ -71,6 +79,10 @@ class RequestDraws:
             return longest - 4 - rng.choice([0, rng.randrange(block)]), rng.randint(1, 4)
         if self._shape is Shape.OVERTAKING:  # it needs a second block within a step or two
             return max(1, block - drafts - rng.choice([0, 0, 1])), rng.choice([3, 3, 4, 8]) + drafts
+        if self._shape is Shape.SQUEEZE and place < self._early:
+            return self._length(longest // 3), min(longest // 2, rng.randint(6, 12) * (1 + drafts))
+        if self._shape is Shape.SQUEEZE:
+            return max(longest // 2, self._length(longest - 2)), 2
         if self._shape is Shape.CROWD:
             return self._length(min(3 * block, longest // 2)), rng.randint(1, 4 + 2 * drafts)
         if self._shape is Shape.GROWING:
@@ -97,12 +109,14 @@ class RequestDraws:
             offsets = (rng.choice([0, self._prefix, self._length(text), text]) for _ in sizes)
             request["image_tokens"] = sizes
             request["image_offsets"] = sorted(min(text, offset) for offset in offsets)
-            request["image_ids"] = [rng.randrange(self._given("distinct_images", None) or 3) for _ in sizes]
+            distinct = self._given("distinct_images", None) or rng.choice([2, 3, 9])
+            request["image_ids"] = [rng.randrange(distinct) for _ in sizes]
         return request
 
     def _images(self, prompt: int) -> list[int]:
         rng = self._rng
-        count = self._given("images_per_request", rng.choice([1, 1, 2, 3]) * (rng.random() < self._image_share))
+        counts = [2, 3, 4] if self._many_images else [1, 1, 2, 3]
+        count = self._given("images_per_request", rng.choice(counts) * (rng.random() < self._image_share))
         sizes = [self._given("image_tokens", rng.choice(self._image_sizes)) for _ in range(count)]
         if "workload.images_per_request" not in self._space.fixed:
             while sum(sizes) >= max(prompt, self._edges.longest // 2):
@@ -116,6 +130,9 @@ class RequestDraws:
         if self._shape is Shape.OVERTAKING:
             step = rng.choice([1, 1, 2]) if place else 0
             priority = rng.randint(0, 1) if place else 2
+        elif self._shape is Shape.SQUEEZE:
+            step = 0 if place < self._early else rng.choice([1, 2, 2, 3])
+            priority = 2 if place < self._early else rng.randint(0, 1)
         elif self._later_is_urgent:
             step = min(place, 4)
             priority = 4 - step
