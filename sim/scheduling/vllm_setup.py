@@ -3,12 +3,14 @@
 import functools
 import json
 import logging
+import operator
 import os
 import tempfile
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 from sim.core.errors import InputError, log
 from sim.core.settings import EngineSettings
@@ -76,12 +78,13 @@ def engine_config(settings: EngineSettings, policy: str) -> Any:
     """vLLM's own configuration. It refuses here whatever it would refuse at start-up."""
     try:
         from vllm.engine.arg_utils import EngineArgs
+        from vllm.model_executor.models import registry
         from vllm.platforms import current_platform
 
         type(current_platform).device_type = current_platform.device_type or "cpu"
         k = settings.num_speculative_tokens
         threshold = settings.long_prefill_token_threshold
-        config = EngineArgs(
+        arguments = EngineArgs(
             model=_model_folder().name,
             skip_tokenizer_init=True,
             max_model_len=settings.max_model_len,
@@ -94,7 +97,10 @@ def engine_config(settings: EngineSettings, policy: str) -> Any:
             async_scheduling=settings.depth > 1,
             scheduling_policy=policy,
             speculative_config=_speculation(settings.draft_model, k) if k else None,
-        ).create_engine_config()
+        )
+        # On a new machine, vLLM would import itself again in a subprocess for each model class: 20 s each.
+        with mock.patch.object(registry, "_run_in_subprocess", operator.call, create=True):
+            config = arguments.create_engine_config()
     except ValueError as error:
         reason = "; ".join(item["msg"] for item in error.errors()) if hasattr(error, "errors") else error
         raise InputError(f"engine: vLLM refuses these settings. {reason}") from None
