@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import os
 import re
@@ -29,6 +30,12 @@ def data():
     if not path.is_dir():
         missing(f"no public data at {path}; set MIXSTEP_DATA")
     return path
+
+
+@pytest.fixture
+def vllm():
+    if not importlib.util.find_spec("vllm"):
+        missing("vLLM is not installed; run python -m sim.scheduling.vllm_install")
 
 
 @pytest.fixture(autouse=True)

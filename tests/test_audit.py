@@ -1,13 +1,12 @@
 import csv
 import gzip
-import importlib.util
 import json
 import random
 import re
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, missing, mtp, printed_in, write
+from conftest import ROOT, mtp, printed_in, write
 
 import sim
 from sim.studies.audit import replay
@@ -271,10 +270,8 @@ def test_the_example_in_the_docs(audit, cli):
 
 
 @pytest.fixture
-def record_vllm(monkeypatch):
+def record_vllm(vllm, monkeypatch):
     """Runs a subclass of vLLM's scheduler under the recorder. Returns the run, and leaves steps.jsonl."""
-    if not importlib.util.find_spec("vllm"):
-        missing("vLLM is not installed")
     monkeypatch.setenv("MIXSTEP_STEPS", "steps.jsonl")
 
     def run(engine, requests, base="Recorder", body="pass"):

@@ -120,6 +120,17 @@ def test_one_prefill_per_step(cli):
     assert (before["peak_prefills_per_step"], after["peak_prefills_per_step"]) == (1, 8)
 
 
+def test_priority_preemption_stale_cache(cli):
+    summary = cli("incident", "priority_preemption_stale_cache", "--json").json
+    before, after = summary["before"]["correctness"], summary["after"]["correctness"]
+    assert (
+        "preempted at step 2 with 112 tokens computed" in before["findings"][0]["message"]
+    )
+    assert after["passed"] and before["output_digest"] != after["output_digest"]
+    for change in ({"engine.scheduling_policy": "fcfs"}, {"engine.enable_prefix_caching": False}):
+        assert incident("priority_preemption_stale_cache", change).passed
+
+
 def test_diagnose(cli):
     engine = {"max_num_seqs": 64, "max_num_batched_tokens": 2048, "speculative_config": mtp(1)}
     workload = {"num_prompts": 256, "max_concurrency": 64, "input_len": 1000, "output_len": 200}

@@ -136,6 +136,11 @@ def test_incidents(cli, visit, name):
     assert visit("out").locator("#story .point, mark").count() > 3
 
 
+def test_an_incident_of_the_scheduler(cli, visit):
+    cli("incident", "priority_preemption_stale_cache", "--out", "out")
+    assert "resumes at position 144" in visit("out").inner_text("main")
+
+
 def test_a_plan_and_a_validation(cli, visit):
     cli("plan", CONFIGS / "plan.yaml", "--set", "workload.num_prompts=150", "--out", "plan")
     assert "One replica fewer" in visit("plan").inner_text("main")

@@ -41,12 +41,16 @@ def test_the_reference_lists_every_key():
 @pytest.mark.parametrize(
     "page",
     [
-        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/operators.md"),
+        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/operators.md", "docs/audit.md"),
+        pytest.param("docs/fuzz.md", marks=pytest.mark.slow),
+        *(pytest.param(page, marks=pytest.mark.peers) for page in ("docs/vllm.md", "docs/vllm-bugs.md")),
         pytest.param("docs/engine-developers.md", marks=pytest.mark.slow),
     ],
 )
-def test_the_commands_in_the_guides_run(cli, page):
+def test_the_commands_in_the_guides_run(cli, page, request):
     """A block that starts with `# FILE` is that file. A command that should fail says `# exits 1`."""
+    if "vllm" in page:
+        request.getfixturevalue("vllm")
     shutil.copytree(CONFIGS, "configs")
     commands = 0
     for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S):

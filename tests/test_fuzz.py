@@ -1,0 +1,101 @@
+"""`fuzz`, on the built-in scheduler and on the one that the docs print."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import listed, write
+from planting import simple_with
+
+from sim.faults.catalogue import FAULTS
+
+
+@pytest.fixture
+def fuzz(cli):
+    def run(scenario, *flags):
+        return cli("fuzz", write("s.yaml", scenario), "--out", "out", "--force", "--no-dashboard", "--json", *flags)
+
+    return run
+
+
+def test_the_built_in_scheduler_passes_whatever_the_jobs(fuzz):
+    one, two = (fuzz({}, "--runs", 12, "--jobs", jobs) for jobs in (1, 2))
+    assert (one.status, one.json["runs"], one.json) == (0, 12, two.json)
+    assert one.json != fuzz({}, "--runs", 12, "--seed", 1).json | {"seed": 0}
+
+
+@pytest.mark.slow
+def test_every_situation_is_reached(fuzz):
+    done = fuzz({}, "--runs", 500)
+    assert (done.status, done.json["never_reached"]) == (0, [])
+
+
+def test_fixed_keys_rule_situations_out(fuzz):
+    engine = {"enable_prefix_caching": False, "speculative_config": None, "async_scheduling": False}
+    report = fuzz({"engine": engine}, "--runs", 30).json
+    ruled_out = {"a prefix cache hit", "a draft rejected", "a step scheduled while another runs"}
+    assert ruled_out <= set(report["never_reached"]) and "a decoder preempted" in report["reached"]
+
+
+def test_the_priority_bug_is_found_shrunk_and_replayed(fuzz, cli):
+    engine = {"scheduler": "vllm", "scheduling_policy": "priority", "block_size": 4}
+    done = fuzz({"faults": ["priority_preemption_stale_cache"], "engine": engine}, "--runs", 300)
+    report, small = done.json, yaml.safe_load(Path("out/scenario.yaml").read_text())
+    assert done.status == 1 and report == json.loads(Path("out/fuzz.json").read_text())
+    assert len(small["workload"]["requests"]) == report["requests"] <= 3 and engine.items() <= small["engine"].items()
+    replayed = cli(*shlex.split(report["replay"])[1:], "--json", "--no-dashboard")
+    assert replayed.json["correctness"]["findings"][0] == report["finding"]
+    assert "was preempted at step" in cli("explain", "out", "--json").json["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(FAULTS.keys() - {"resample_reuses_noise"}))
+def test_each_fault_is_found_with_nothing_else_fixed(fuzz, name):
+    """A bias in sampling takes more tokens than a case has."""
+    done = fuzz({"faults": [name]})
+    assert done.status == 1 and done.json["requests"] <= done.json["requests_before"]
+
+
+def test_a_scheduler_of_ones_own(fuzz):
+    assert fuzz({"engine": simple_with()}, "--runs", 30).status == 0
+    no_recompute = simple_with("seq.computed, seq.drafts = 0, None", "seq.drafts = None")
+    done = fuzz({"engine": no_recompute})
+    assert done.status == 1 and "preempted" in done.json["finding"]["message"]
+
+
+def test_ones_own_requests_are_kept(fuzz):
+    report = fuzz({"faults": ["recompute_as_decode"], "workload": listed(*[(9, 24)] * 4)}).json
+    small = yaml.safe_load(Path("out/scenario.yaml").read_text())
+    assert report["requests_before"] == 4 and all(one["input_len"] <= 9 for one in small["workload"]["requests"])
+
+
+@pytest.mark.parametrize(
+    ("scenario", "runs", "words"),
+    [
+        ({}, 0, "--runs 0"),
+        ({}, 10**9, "1,000,000"),
+        ({"engine": {"scheduler_cls": "nowhere.py:Mine"}}, 5, "nowhere.py"),
+        ({"engine": {"max_model_len": 8}, "workload": listed((20, 20))}, 5, "no request can run"),
+    ],
+)
+def test_bad_input(fuzz, scenario, runs, words):
+    done = fuzz(scenario, "--runs", runs)
+    assert (done.status, words in done.err, Path("out").exists()) == (2, True, False)
+
+
+def test_vllm_is_not_installed(fuzz, monkeypatch):
+    class NoVllm:
+        @staticmethod
+        def find_spec(name, *_):
+            if name == "vllm":
+                raise ModuleNotFoundError("No module named 'vllm'", name="vllm")
+
+    monkeypatch.setattr("sys.meta_path", [NoVllm, *sys.meta_path])
+    for name in [name for name in sys.modules if name.partition(".")[0] == "vllm"]:
+        monkeypatch.delitem(sys.modules, name)
+    write("mine.py", "from vllm.v1.core.sched.scheduler import Scheduler as Mine")
+    done = fuzz({"engine": {"scheduler_cls": "mine.py:Mine"}})
+    assert done.status == 2 and "python -m sim.scheduling.vllm_install" in done.err

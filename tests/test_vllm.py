@@ -1,0 +1,90 @@
+"""vLLM's own scheduler classes, on our kernels."""
+
+import ast
+import re
+
+import pytest
+from conftest import ROOT, mtp, printed_in, write
+from vllm_differential import CLASSES, first_difference, random_scenario
+
+import sim
+
+pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("vllm")]
+MISTAKES_FILE = ROOT / "tests" / "vllm_mistakes.py"
+MISTAKES = [name.id for name in ast.parse(MISTAKES_FILE.read_text()).body[-1].value.elts]
+
+
+@pytest.fixture
+def fuzz(cli):
+    def run(cls, *flags, **engine):
+        scenario = write("s.yaml", {"engine": {"scheduler_cls": cls, **engine}})
+        return cli("fuzz", scenario, "--out", "out", "--force", "--no-dashboard", "--json", *flags).json
+
+    return run
+
+
+@pytest.mark.parametrize("asynchronous", CLASSES)
+def test_the_built_in_scheduler_gives_the_real_batches(asynchronous):
+    """It may differ only where the real one stalls, or cuts an image that it must not."""
+    different = {seed: found for seed in range(400) if (found := first_difference(seed, asynchronous))}
+    assert len(different) <= 4
+    for seed, (*_, checks) in different.items():
+        assert random_scenario(seed, asynchronous)["engine"]["disable_chunked_mm_input"]
+        assert checks in (["progress"], ["image_cut"])
+
+
+@pytest.mark.parametrize("cls", CLASSES.values())
+@pytest.mark.parametrize("speculation", [None, mtp(2), mtp(2, method="ngram")])
+def test_the_text_is_that_of_the_built_in_scheduler(cls, speculation):
+    requests = [
+        {"input_len": 40 + 7 * n, "output_len": 30, "shared_prefix_len": 20, "priority": -n, "image_tokens": [9]}
+        for n in range(6)
+    ]
+    engine = {"num_gpu_blocks_override": 14, "max_num_batched_tokens": 48, "speculative_config": speculation}
+    scenario = {"model": "Qwen2.5-VL-7B-Instruct", "engine": engine, "workload": {"requests": requests}}
+    ours = sim.run(scenario, {"engine.num_gpu_blocks_override": 64}).summary
+    theirs = sim.run(scenario, {"engine.scheduler_cls": cls}).summary
+    assert theirs["correctness"]["passed"] and theirs["preemptions"] and theirs["prefix_cache_hit_rate"]
+    assert theirs["correctness"]["output_digest"] == ours["correctness"]["output_digest"]
+
+
+@pytest.mark.parametrize("cls", CLASSES.values())
+def test_fuzz_gives_no_false_finding(fuzz, cls):
+    report = fuzz(cls, "--runs", 500, scheduling_policy="fcfs")
+    assert (report["runs"], report["finding"]) == (500, None)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_fuzz_finds_the_priority_bug_and_the_cure_passes(fuzz, seed):
+    report = fuzz(CLASSES[False], "--runs", 300, "--seed", seed, scheduling_policy="priority")
+    assert report["requests"] <= 3 and re.search("preempted at step.* no step computed", report["finding"]["message"])
+    write("cured.py", printed_in("vllm-bugs.md", "cured.py"))
+    assert sim.run("out/scenario.yaml", {"engine.scheduler_cls": "cured.py:Cured"}).passed
+    assert fuzz("cured.py:Cured", "--runs", 100, "--seed", seed, scheduling_policy="priority")["passed"]
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_fuzz_catches_a_planted_mistake(fuzz, name):
+    assert fuzz(f"{MISTAKES_FILE}:{name}")["finding"]
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "words"),
+    [
+        ("priority.yaml", "skipped_token", "preempted at step 2 with 112 tokens computed, and resumes at position 144"),
+        ("padded.yaml", "crash", "scheduler.py line 1663"),
+        ("threshold.yaml", "progress", "waits at its image of 9 tokens"),
+        ("shift.yaml", "progress", "an image of 8 tokens follows at position 1"),
+    ],
+)
+def test_the_reproducers_in_the_docs(name, check, words):
+    summary = sim.run(write(name, printed_in("vllm-bugs.md", name))).summary
+    first = summary["correctness"]["findings"][0]
+    assert (first["check"], words in first["message"]) == (check, True)
+    assert sim.run(name, {"engine.scheduler_cls": None, "engine.scheduler": "vllm"}).passed
+
+
+def test_settings_that_vllm_refuses(cli):
+    engine = {"scheduler_cls": CLASSES[False], "max_num_seqs": 64, "max_num_batched_tokens": 32}
+    done = cli(write("s.yaml", {"engine": engine}))
+    assert (done.status, "max_num_seqs" in done.err) == (2, True)
