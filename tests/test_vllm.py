@@ -26,8 +26,8 @@ def fuzz(cli):
 @pytest.mark.parametrize("asynchronous", CLASSES)
 def test_the_built_in_scheduler_gives_the_real_batches(asynchronous):
     """It may differ only where the real one stalls, or cuts an image that it must not."""
-    different = {seed: found for seed in range(400) if (found := first_difference(seed, asynchronous))}
-    assert len(different) <= 4
+    different = {seed: found for seed in range(1000) if (found := first_difference(seed, asynchronous))}
+    assert len(different) <= 10
     for seed, (*_, checks) in different.items():
         assert random_scenario(seed, asynchronous)["engine"]["disable_chunked_mm_input"]
         assert checks in (["progress"], ["image_cut"])
