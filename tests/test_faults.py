@@ -123,9 +123,7 @@ def test_one_prefill_per_step(cli):
 def test_priority_preemption_stale_cache(cli):
     summary = cli("incident", "priority_preemption_stale_cache", "--json").json
     before, after = summary["before"]["correctness"], summary["after"]["correctness"]
-    assert (
-        "preempted at step 2 with 112 tokens computed" in before["findings"][0]["message"]
-    )
+    assert "preempted at step 2 with 112 tokens computed" in before["findings"][0]["message"]
     assert after["passed"] and before["output_digest"] != after["output_digest"]
     for change in ({"engine.scheduling_policy": "fcfs"}, {"engine.enable_prefix_caching": False}):
         assert incident("priority_preemption_stale_cache", change).passed

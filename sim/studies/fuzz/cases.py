@@ -20,7 +20,7 @@ class _Case:
         self._space = space
         overtaking = 3 if space.fixed.get(_POLICY) == "priority" else 1
         shapes = [Shape.GROWING, Shape.MIXED] * 2 + [Shape.CROWD, Shape.SQUEEZE] + [Shape.OVERTAKING] * overtaking
-        self._shape = rng.choice(shapes)
+        self._shape = rng.choice(shapes + [Shape.GALLERY] * space.takes_images)
         self._asynchronous = space.asynchronous
         self.drawn: Overrides = {}
 
@@ -46,10 +46,16 @@ class _Case:
             self.drawn |= {f"workload.{name}": value for name, value in workload.items()}
             lengths = [(request["input_len"], request["output_len"]) for request in workload["requests"]]
             if sizes := [size for request in workload["requests"] for size in request.get("image_tokens", ())]:
-                self._pick("engine.encoder_cache_size", [None, None, max(sizes), 2 * max(sizes)])
+                self._pick("engine.encoder_cache_size", self._encoder_cache_sizes(max(sizes)))
         self._pool(edges, lengths)
         if space.is_vllm_class and self._shape is Shape.MIXED and not space.requests:
             self._whole_prompts(edges)
+
+    def _encoder_cache_sizes(self, largest_image: int) -> list[int | None]:
+        """In a large cache, only the step's budget holds the encoder back."""
+        if self._shape is Shape.GALLERY:
+            return [2 * largest_image, 8 * largest_image]
+        return [None, None, largest_image, 2 * largest_image]
 
     def _policy_and_caching(self) -> None:
         space = self._space
@@ -94,11 +100,11 @@ class _Case:
             later_chunks = rng.choice([2, 2, 3]) + bool(self._asynchronous)  # which sees an arrival a step later
             longest = budgets[0] + chunk * later_chunks + 4
             slots = [2, 4, 4]
-        elif self._shape is Shape.SQUEEZE:  # two or three prompts advance in each step
+        elif self._shape in (Shape.SQUEEZE, Shape.GALLERY):  # two or three prompts advance in each step
             chunk = block * rng.choice([1, 2]) + drafts + rng.choice([0, 1])
             thresholds = [chunk]
             budgets = [chunk + 2 + drafts, 2 * chunk, 2 * chunk + 2 + drafts]
-            longest = max(12, chunk * rng.randint(3, 6))
+            longest = max(12, chunk * rng.randint(3, 6), 5 * chunk * (self._shape is Shape.GALLERY))
             slots = [4, 8]
         else:
             longest = max(12, block * rng.randint(3, 8) + 2 * drafts)
@@ -148,7 +154,7 @@ class _Case:
             sizes = [fewest + 1, fewest + fewest // 4, fewest + fewest // 2]
         else:
             sizes = [fewest, fewest, fewest + 1, fewest + 2, (fewest + for_all) // 2, for_all - 1]
-            sizes += [2 * for_all] * (self._shape is Shape.MIXED)
+            sizes += [2 * for_all] * (self._shape in (Shape.MIXED, Shape.GALLERY))
         self._pick("engine.num_gpu_blocks_override", [max(fewest, size) for size in sizes])
 
 

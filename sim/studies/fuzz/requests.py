@@ -12,11 +12,12 @@ class Shape(Enum):
     GROWING = "decoders that outgrow the pool together"
     OVERTAKING = "long prompts in chunks, and short urgent ones that come a little later"
     SQUEEZE = "short decoders, and then urgent long prompts that each fit the pool, but not together"
+    GALLERY = "long prompts that advance together, and reach large images in the same step"
     CROWD = "many tiny requests"
     MIXED = "any lengths, at any time"
 
 
-_COUNTS = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 3), Shape.SQUEEZE: (3, 6)}
+_COUNTS = {Shape.CROWD: (8, 18), Shape.OVERTAKING: (2, 3), Shape.SQUEEZE: (3, 6), Shape.GALLERY: (2, 4)}
 
 
 class Edges(NamedTuple):
@@ -24,6 +25,13 @@ class Edges(NamedTuple):
     chunk: int
     drafts: int
     longest: int  # prompt and output
+
+
+class _Pictures(NamedTuple):
+    share: float  # of the requests
+    counts: list[int]  # in a request
+    sizes: list[int]
+    spread: bool = False  # all different, and anywhere in the prompt
 
 
 class RequestDraws:
@@ -36,14 +44,22 @@ class RequestDraws:
         if "workload.shared_prefix_len" in space.fixed:
             self._sharing = "prefix"
         self._prefix = rng.choice([self._length(edges.longest), edges.longest])
-        self._image_share = rng.choice([0, 0, 0, 0.6, 1, 1]) if space.takes_images else 0
-        self._image_sizes = [self._length(min(edges.longest // 2, 3 * edges.chunk // 2)) for _ in range(2)]
-        self._many_images = rng.random() < 0.25
-        if self._many_images:  # so that a chunk holds several
-            self._image_sizes = [self._length(max(1, min(edges.longest, edges.chunk) // 4)) for _ in range(2)]
+        self._pictures = self._draw_pictures()
         self._early = rng.choice([1, 1, 2])  # decoders, in a squeeze
-        self._last_step = rng.choice([0, 4, 4, 12, 30])  # of arrivals
+        self._last_step = 2 if shape is Shape.GALLERY else rng.choice([0, 4, 4, 12, 30])  # of arrivals
         self._later_is_urgent = rng.random() < 0.35  # so that a victim is ahead of the request that preempts it
+
+    def _draw_pictures(self) -> _Pictures:
+        rng = self._rng
+        _, chunk, _, longest = self._edges
+        share = rng.choice([0, 0, 0, 0.6, 1, 1]) if self._space.takes_images else 0
+        if self._shape is Shape.GALLERY:  # two are more than a step may encode
+            return _Pictures(1, [1, 1, 2], [chunk + rng.randint(1, chunk) for _ in range(2)])
+        if self._shape is Shape.OVERTAKING:  # so that the chunk which is taken back has one to encode
+            return _Pictures(share, [6], [1, 2], spread=True)
+        if rng.random() < 0.25:  # so that a chunk holds several
+            return _Pictures(share, [2, 3, 4], [self._length(max(1, min(longest, chunk) // 4)) for _ in range(2)])
+        return _Pictures(share, [1, 1, 2, 3], [self._length(min(longest // 2, 3 * chunk // 2)) for _ in range(2)])
 
     def workload(self) -> Document:
         rng = self._rng
@@ -52,12 +68,19 @@ class RequestDraws:
         requests: list[Document] = []
         for place in range(min(count, self._space.fixed.get("workload.limit") or count)):
             twin = requests and self._shape is not Shape.OVERTAKING and self._sharing != "none" and rng.random() < 0.25
-            request = dict(rng.choice(requests)) if twin else self._request(place)
+            request = self._twin_of(rng.choice(requests)) if twin else self._request(place)
             requests.append(request | self._arrival(place))
         workload: Document = {"requests": sorted(requests, key=lambda request: request["arrival_s"])}
         if self._sharing == "pieces":
             workload["hash_block_size"] = self._edges.block * rng.choice([1, 1, 2])
         return workload
+
+    def _twin_of(self, request: Document) -> Document:
+        """The same prompt, or one that differs only in its last image."""
+        *others, last = request.get("image_ids") or [None]
+        if last is None or "workload.distinct_images" in self._space.fixed or self._rng.random() < 0.4:
+            return dict(request)
+        return request | {"image_ids": [*others, last + 1]}
 
     def _given(self, name: str, otherwise: Any) -> Any:
         """A value of the user's key, which may be a range."""
@@ -83,6 +106,8 @@ class RequestDraws:
             return self._length(longest // 3), min(longest // 2, rng.randint(6, 12) * (1 + drafts))
         if self._shape is Shape.SQUEEZE:
             return max(longest // 2, self._length(longest - 2)), 2
+        if self._shape is Shape.GALLERY:
+            return max(2 * longest // 3, self._length(longest - 3)), rng.randint(1, 3)
         if self._shape is Shape.CROWD:
             return self._length(min(3 * block, longest // 2)), rng.randint(1, 4 + 2 * drafts)
         if self._shape is Shape.GROWING:
@@ -106,18 +131,20 @@ class RequestDraws:
         elif self._sharing == "pieces":  # equal blocks after unequal ones, and at other places
             request["hash_ids"] = [rng.randint(0, 1) for _ in range(rng.randint(1, 5))]
         if sizes:
-            offsets = (rng.choice([0, self._prefix, self._length(text), text]) for _ in sizes)
+            spread = self._pictures.spread
+            edges = [] if spread else [0, self._prefix, text]
+            offsets = (rng.choice([*edges, self._length(text)]) for _ in sizes)
             request["image_tokens"] = sizes
             request["image_offsets"] = sorted(min(text, offset) for offset in offsets)
-            distinct = self._given("distinct_images", None) or rng.choice([2, 3, 9])
+            distinct = self._given("distinct_images", None) or (99 if spread else rng.choice([2, 3, 9]))
             request["image_ids"] = [rng.randrange(distinct) for _ in sizes]
         return request
 
     def _images(self, prompt: int) -> list[int]:
         rng = self._rng
-        counts = [2, 3, 4] if self._many_images else [1, 1, 2, 3]
-        count = self._given("images_per_request", rng.choice(counts) * (rng.random() < self._image_share))
-        sizes = [self._given("image_tokens", rng.choice(self._image_sizes)) for _ in range(count)]
+        pictures = self._pictures
+        count = self._given("images_per_request", rng.choice(pictures.counts) * (rng.random() < pictures.share))
+        sizes = [self._given("image_tokens", rng.choice(pictures.sizes)) for _ in range(count)]
         if "workload.images_per_request" not in self._space.fixed:
             while sum(sizes) >= max(prompt, self._edges.longest // 2):
                 sizes.pop()
