@@ -82,7 +82,10 @@ class _Sums:
         for row in range(first, end, _TILE_ROWS):
             stop = min(row + _TILE_ROWS, end)
             at, seen = slice(row * group, stop * group), length - (end - stop)
-            scores = self._q[:, at] @ k[:, :, :seen]
+            if end - first <= _PADDED_ROWS:  # BLAS is a third quicker with the long side first
+                scores = (k.swapaxes(1, 2)[:, :seen] @ self._q[:, at].swapaxes(1, 2).copy()).swapaxes(1, 2)
+            else:
+                scores = self._q[:, at] @ k[:, :, :seen]
             if stop - row > 1:
                 scores[:, :, row - stop :] += _future(stop - row, group)
             _weigh(scores, self._shift)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec import Struct
 
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.noise import uniform
@@ -66,8 +67,7 @@ def misreads(pieces: list[Piece], block_table: Ints, lengths: Ints, block_size: 
     return found
 
 
-@dataclass(slots=True)
-class ForwardId:
+class ForwardId(Struct, gc=False):
     """Enough of a forward to name it. Transcripts hold no more, since they travel to the reference's process."""
 
     order: int  # among all forwards of the run
@@ -80,7 +80,6 @@ class ForwardId:
         return "draft" if self.depth else "base"
 
 
-@dataclass(slots=True)
 class Forward(ForwardId):
     pieces: list[Piece]  # in packed order
     meant_slots: Ints
@@ -91,7 +90,7 @@ class Forward(ForwardId):
     misreads: Misreads
 
 
-class RowTrace(NamedTuple):
+class RowTrace(Struct, frozen=True, gc=False):
     """The rows of a piece that belong to the request's final text, or to a draft that it proposed."""
 
     forward: ForwardId
@@ -102,7 +101,7 @@ class RowTrace(NamedTuple):
     proposal: int = -1
 
 
-class Round(NamedTuple):
+class Round(Struct, frozen=True, gc=False):
     """A verification. Its first emitted token is at `position`."""
 
     forward: ForwardId

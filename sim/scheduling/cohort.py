@@ -38,6 +38,8 @@ class Member(Struct, gc=False):
 
     def tokens(self, rounds: int) -> int:
         """Emitted in its first `rounds`."""
+        if self.first + rounds > self.last:
+            return self.state.target - self.generated
         drafts = int(self.accepted[:rounds].sum()) if len(self.accepted) else 0
         return min(rounds + drafts, self.state.target - self.generated)
 
