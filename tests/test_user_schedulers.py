@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 from conftest import listed, mtp, printed_in, write
+from planting import SIMPLE, simple_with
 from random_scenarios import random_workload
 
 import sim
 
-SIMPLE = printed_in("schedulers.md", "simple.py")
 MIXED = {
     "engine": {
         "scheduler_cls": "mine.py:Simple",
@@ -148,3 +148,9 @@ def test_priorities_come_from_a_trace_and_order_the_queue():
     result = sim.run(scenario, {"engine.max_num_seqs": 1, "engine.scheduling_policy": "priority"})
     assert [row["priority"] for row in sorted(result.requests, key=lambda row: row["ttft_ms"])] == [-1, 0, 2]
     assert "priorities" in sim.run(scenario).summary["notes"][0]
+
+
+def test_a_fault_in_a_part_that_the_class_replaces_is_reported():
+    faults = ["encoder_cache_starves", "draft_blocks_leak"]
+    summary = sim.run({"faults": faults, "engine": simple_with(), "workload": listed((4, 2))}).summary
+    assert "Not modelled with engine.scheduler_cls: the fault encoder_cache_starves." in summary["notes"]

@@ -18,6 +18,8 @@ def build_page(folders: Sequence[Path], labels: Sequence[str]) -> str:
     builders = {"run": run, "sweep": sweep, "incident": incident, "plan": plan, "validation": validation}
     try:
         kinds = [result.summary["kind"] for result in results]
+        if "fuzz" in kinds:
+            raise FolderError(f"{labels[kinds.index('fuzz')]}: that fuzz found nothing, so it has no run to draw.")
         if len(results) == 1:
             return page.render(*builders[kinds[0]].blocks(results[0]))
         if set(kinds) != {"run"}:

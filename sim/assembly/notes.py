@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from sim.assembly.user_classes import UserClasses
 from sim.cost.deployment import Deployment
 from sim.executors.timing import DEFAULT_ACCEPTANCE
-from sim.scenario.schema import Engine, Scenario, Section, Speculation
+from sim.faults.catalogue import FAULTS
+from sim.scenario.schema import Scenario, Section, Speculation
 from sim.workload.spec import RequestSpec
 
 _ONLY_FOR = {
@@ -43,8 +44,9 @@ def workload_notes(scenario: Scenario, specs: Sequence[RequestSpec]) -> list[str
     return []
 
 
-def _unread(engine: Engine, classes: UserClasses) -> str:
+def _unread(scenario: Scenario, classes: UserClasses) -> str:
     """The scheduling keys that are set, and that this run's scheduler does not read."""
+    engine = scenario.engine
     read: tuple[str, ...] = ()
     if classes.vllm:
         read = _VLLM_CLASS
@@ -52,7 +54,17 @@ def _unread(engine: Engine, classes: UserClasses) -> str:
         read = (*_EVERY_BUILT_IN, *_ONLY_FOR.get(engine.scheduler, ()))
     if engine.enable_chunked_prefill and not classes.scheduler:  # the others always split long prompts
         read += ("enable_chunked_prefill",)
+    if scenario.cluster.prefill_replicas:  # it sizes the room that a transfer reserves
+        read += ("enc_dec_block_num",)
     return _changed(engine, *(name for name in _SCHEDULING_KEYS if name not in read))
+
+
+def _faults_in_unused_parts(names: Sequence[str], classes: UserClasses) -> str:
+    """A scheduler's class brings its own encoder cache and preemption, and one of vLLM's its own pool too."""
+    replaced = {"encoder_cache", "unschedule"} if classes.any_scheduler else set()
+    if classes.vllm:
+        replaced.add("pool")
+    return ", ".join(f"the fault {name}" for name in names if name in FAULTS and FAULTS[name].part in replaced)
 
 
 def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClasses) -> list[str]:
@@ -64,7 +76,8 @@ def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClas
             notes.append(f"Not modelled {where}: {keys}.")
 
     scheduler = "with engine.scheduler_cls" if classes.any_scheduler else f"under the {engine.scheduler} scheduler"
-    unmodelled(_unread(engine, classes), scheduler)
+    unmodelled(_unread(scenario, classes), scheduler)
+    unmodelled(_faults_in_unused_parts(scenario.faults, classes), scheduler)
     if timing:
         unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")
     if timing and not scenario.workload.prompts:

@@ -1,4 +1,4 @@
-"""Every request gets the tokens that it asked for, no fewer and no more. This check runs in both modes."""
+"""Every request gets the tokens that it asked for, no fewer and no more. This check needs no tensors."""
 
 from collections.abc import Iterator, Sequence
 

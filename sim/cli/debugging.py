@@ -23,6 +23,8 @@ def _read_run(path: Path) -> tuple[list[ListedFinding], "Blame | None"]:
     if not (path / "record.json").exists() and (inner := sorted(path.glob("*/record.json"))):
         raise InputError(f"{path}: is not a run, but holds some. Give one, such as {inner[-1].parent}.")
     summary = cast(Summary, folder.read_json(path / "summary.json", FORMAT_VERSION))
+    if summary.get("kind") == "fuzz":
+        raise InputError(f"{path}: that fuzz found nothing, so it saved no run. Give the folder of one that failed.")
     record = folder.read_json(path / "record.json", FORMAT_VERSION)
     try:
         findings = findings_of(summary)

@@ -62,9 +62,9 @@ class Chunk(Record, frozen=True):
     slot: int  # its place in the worker's batch, below max_num_seqs
     start: int
     rows: int
-    block_tables: tuple[BlockTable, ...]  # one for each KV group
+    block_tables: tuple[BlockTable, ...]  # one for each KV group; today's models have one
     samples: bool = True  # false for a prefill chunk that is not the last
-    draft_rows: int = 0  # of a decode's rows, all but the first
+    draft_rows: int = 0  # all of a decode's rows but the first, or the padding of a one-token prefill
     unverified_drafts: int = 0  # of `start`: drafts of a step still in flight, which the worker may yet reject
 
 

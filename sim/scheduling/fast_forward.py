@@ -37,7 +37,7 @@ class FastForwardScheduler(BuiltinScheduler):
         cohort = self._cohort
         self._served = False
         if cohort.scheduled >= cohort.ledger_steps:
-            self._withdraw_from(0)
+            self._withdraw_all()
             cohort.restart_ledger()
         if self._running and self._running[0].sampled_in == self._batches - 1:
             self._enrol()
@@ -59,7 +59,7 @@ class FastForwardScheduler(BuiltinScheduler):
 
     def _pause_decoders(self) -> CohortRows | None:
         self._served = False
-        self._withdraw_from(0)
+        self._withdraw_all()
         if self._cohort.scheduled >= self._cohort.ledger_steps:
             self._cohort.restart_ledger()
         return self._cohort.next_rows()
@@ -94,7 +94,7 @@ class FastForwardScheduler(BuiltinScheduler):
             state = member.state
             while state.slot != NO_SLOT and blocks - state.allocation.num_blocks > self._pool.available:
                 if self._num_running == 1:  # the plain walk has rules of its own for a lone request
-                    self._withdraw_from(0)
+                    self._withdraw_all()
                     return
                 self._preempt(self._choose_victim())
             if state.slot != NO_SLOT:
@@ -117,8 +117,8 @@ class FastForwardScheduler(BuiltinScheduler):
             self._cohort.after_withdrawals()
         super()._preempt(state)
 
-    def _withdraw_from(self, place: int) -> None:
-        for member in reversed(list(self._cohort.members.values())[place:]):
+    def _withdraw_all(self) -> None:
+        for member in reversed(list(self._cohort.members.values())):
             self._withdraw(member)
         self._cohort.after_withdrawals()
 

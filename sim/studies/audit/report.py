@@ -50,7 +50,6 @@ def summarise(replay: Replay, notes: list[str]) -> Document:
         "cards": 1,
         "completed": len(requests),
         "rejected": 0,
-        "aborted": 0,
         "total_input_tokens": prompt_tokens,
         "steps": replay.survey.steps,
         "mixed_steps": replay.log.mixed_steps,

@@ -14,7 +14,7 @@ from sim.checks.findings import ListedFinding
 from sim.core.errors import InputError, log
 from sim.io.documents import Document
 from sim.results.result import Result
-from sim.results.summary import findings_of
+from sim.results.summary import FORMAT_VERSION, findings_of
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.studies.debugging.shrink import Shrinker
@@ -33,6 +33,8 @@ _SHRINK_RUNS_OF_A_HANG = 4
 
 
 class Report(TypedDict):
+    format_version: int
+    kind: str
     passed: bool
     seed: int
     runs: int  # up to the first that failed
@@ -130,6 +132,8 @@ def fuzz(
                 break
     small = _shrunk(space, trial.case, trial.finding) if trial.finding else None
     report = Report(
+        format_version=FORMAT_VERSION,
+        kind="fuzz",
         passed=small is None,
         seed=seed,
         runs=done,
