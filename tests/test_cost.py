@@ -126,6 +126,7 @@ def test_eagle3_speed_up(data):
         assert gain == pytest.approx(float(on["output_tok_s"]) / float(off["output_tok_s"]), rel=0.10)
 
 
+@pytest.mark.slow
 def test_calibrate_recovers_known_coefficients(cli):
     truth = {"bandwidth_efficiency": 0.55, "kv_efficiency": 0.4, "compute_efficiency": 0.35, "sequence_us": 90}
     write("truth.yaml", {"format_version": 1, "coefficients": truth})

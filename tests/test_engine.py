@@ -81,6 +81,7 @@ def test_azure_requests_at_full_length(data):
     assert (whole["completed"], whole["total_input_tokens"], whole["total_output_tokens"]) == (19_366, *lengths.sum(0))
 
 
+@pytest.mark.slow
 def test_servegen_images(data):
     scenario = {
         "model": VL,
@@ -172,6 +173,7 @@ def test_prefill_apart_keeps_the_text_and_hides_the_qkv_fault():
     )
 
 
+@pytest.mark.slow
 def test_prefix_aware_routing_hits_more_within_the_traces_limit(data):
     import json
 

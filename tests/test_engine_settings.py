@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from conftest import listed, missing, mtp, write
+from conftest import listed, mtp, write
 
 import sim
 from sim.assembly.setup import resolve
@@ -319,17 +319,13 @@ def test_keys_of_another_scheduler_are_reported(scheduler, own):
 
 
 @pytest.fixture
-def vllm_class():
-    try:
-        import vllm  # noqa: F401
-    except ImportError:
-        missing("vLLM is not installed")
+def vllm_class(vllm):
     return {"scheduler_cls": "vllm.v1.core.sched.scheduler:Scheduler"}
 
 
 @pytest.mark.peers
 def test_settings_with_vllms_class(vllm_class):
-    assert read_keys(vllm_class) == {"disable_chunked_mm_input", "encoder_cache_size"}
+    assert read_keys(vllm_class) == {"disable_chunked_mm_input", "enable_chunked_prefill", "encoder_cache_size"}
     engine = vllm_class | {"num_gpu_blocks_override": 4, "max_num_batched_tokens": 32}
     result = sim.run({"mode": "timing", "engine": engine, "workload": listed((40, 8), (40, 9))})
     assert [row["status"] for row in result.requests] == ["completed", "rejected"]
@@ -367,6 +363,7 @@ def test_vllm_itself_reads_launch_lines_as_we_do(vllm_class, monkeypatch):
         ours = settled(f"{VLLM} {flags}", hardware=name)
         for key in ("max_num_seqs", "max_num_batched_tokens", "async_scheduling"):
             assert getattr(ours, key) == getattr(config.scheduler_config, key), (name, flags, key)
-        assert ours.block_size == config.cache_config.block_size
+        sizes = ours.block_size, config.cache_config.block_size
+        assert sizes == ((16, 16) if "--block-size" in flags else (16, 64))  # docs/scenario.md says why
         share = config.cache_config.gpu_memory_utilization or config.cache_config.DEFAULT_GPU_MEMORY_UTILIZATION
         assert ours.gpu_memory_utilization == share

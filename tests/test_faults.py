@@ -129,6 +129,7 @@ def test_priority_preemption_stale_cache(cli):
         assert incident("priority_preemption_stale_cache", change).passed
 
 
+@pytest.mark.slow
 def test_diagnose(cli):
     engine = {"max_num_seqs": 64, "max_num_batched_tokens": 2048, "speculative_config": mtp(1)}
     workload = {"num_prompts": 256, "max_concurrency": 64, "input_len": 1000, "output_len": 200}

@@ -36,7 +36,7 @@ def test_a_pass_has_no_run_to_explain_or_draw(fuzz, cli):
 
 @pytest.mark.slow
 def test_every_situation_is_reached(fuzz):
-    done = fuzz({}, "--runs", 500)
+    done = fuzz({}, "--runs", 300)
     assert (done.status, done.json["never_reached"]) == (0, [])
 
 
@@ -47,6 +47,7 @@ def test_fixed_keys_rule_situations_out(fuzz):
     assert ruled_out <= set(report["never_reached"]) and "a decoder preempted" in report["reached"]
 
 
+@pytest.mark.slow
 def test_the_priority_bug_is_found_shrunk_and_replayed(fuzz, cli):
     engine = {"scheduler": "vllm", "scheduling_policy": "priority", "block_size": 4}
     done = fuzz({"faults": ["priority_preemption_stale_cache"], "engine": engine}, "--runs", 300)

@@ -75,6 +75,7 @@ def test_the_inspector_marks_accesses_out_of_range(cli, visit):
     assert blocks and sorted(map(int, blocks)) == sorted(block for table in read for block in table if block >= 24)
 
 
+@pytest.mark.slow
 def test_the_whole_azure_trace_is_small_and_keeps_its_peaks(cli, visit, data):
     summary = cli(
         write("s.yaml", ""),

@@ -41,10 +41,10 @@ def test_the_reference_lists_every_key():
 @pytest.mark.parametrize(
     "page",
     [
-        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/operators.md", "docs/audit.md"),
-        pytest.param("docs/fuzz.md", marks=pytest.mark.slow),
-        *(pytest.param(page, marks=pytest.mark.peers) for page in ("docs/vllm.md", "docs/vllm-bugs.md")),
+        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/audit.md"),
+        *(pytest.param(page, marks=pytest.mark.slow) for page in ("docs/fuzz.md", "docs/operators.md")),
         pytest.param("docs/engine-developers.md", marks=pytest.mark.slow),
+        *(pytest.param(page, marks=pytest.mark.peers) for page in ("docs/vllm.md", "docs/vllm-bugs.md")),
     ],
 )
 def test_the_commands_in_the_guides_run(cli, page, request):
@@ -77,7 +77,7 @@ def test_the_commands_in_the_guides_run(cli, page, request):
     assert commands
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_installed_outside_the_checkout(tmp_path, source):
     def run(*command):
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -79,6 +79,7 @@ def dask(tmp_path):
             process.wait()
 
 
+@pytest.mark.slow
 def test_one_job_two_jobs_and_a_cluster_that_loses_a_worker_agree(cli, scenario, dask):
     address, worker = dask
     for jobs in (1, 2):
@@ -148,6 +149,7 @@ def test_sweep_scripts_print_their_answer(script, capsys):
     assert any(character.isdigit() for character in answer)
 
 
+@pytest.mark.slow
 def test_plan_agrees_with_an_exhaustive_search(cli):
     search = {
         "hardware": ["h100", "h20"],

@@ -60,7 +60,7 @@ def test_fuzz_finds_the_priority_bug_and_the_cure_passes(fuzz, seed):
     assert report["requests"] <= 3 and re.search("preempted at step.* no step computed", report["finding"]["message"])
     write("cured.py", printed_in("vllm-bugs.md", "cured.py"))
     assert sim.run("out/scenario.yaml", {"engine.scheduler_cls": "cured.py:Cured"}).passed
-    assert fuzz("cured.py:Cured", "--runs", 100, "--seed", seed, scheduling_policy="priority")["passed"]
+    assert fuzz("cured.py:Cured", "--runs", report["runs"], "--seed", seed, scheduling_policy="priority")["passed"]
 
 
 @pytest.mark.parametrize("name", MISTAKES)

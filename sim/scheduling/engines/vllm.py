@@ -37,8 +37,8 @@ class Vllm(Rules):
 
     def _stop_before(self, image: Image, state: RequestState, largest: int) -> int:
         """With MTP, vLLM stops one token early. We do not where that would cut another image, or stall."""
-        follows_an_image = any(other.end == image.start for other in state.request.images)
-        return image.start if follows_an_image or image.tokens == largest else image.start - self._shift
+        cuts_another = any(other.end == image.start and other.tokens > 1 for other in state.request.images)
+        return image.start if cuts_another or image.tokens == largest else image.start - self._shift
 
     def hold_images(self, state: RequestState, start: int, rows: int, encoder: EncoderCache) -> Image | None:
         for image in images_in(state.request.images, start, rows + self._shift):
