@@ -347,7 +347,8 @@ def test_vllm_itself_reads_launch_lines_as_we_do(vllm_class, monkeypatch):
     monkeypatch.setattr(platform, "device_type", platform.device_type or "cpu")
     monkeypatch.setattr(platform, "is_device_capability", lambda *_: False)
     parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
-    planned = settled({"scheduler": "vllm", "speculative_config": mtp(2), "scheduling_policy": "priority"} | COMMON)
+    chosen = {"scheduler": "vllm", "speculative_config": mtp(2), "scheduling_policy": "priority", "block_size": 32}
+    planned = settled(COMMON | chosen)
     for name, gb, flags in (
         ("a100", 85, "--max-model-len 9000"),
         ("h200", 150, "--max-model-len 9000"),
@@ -364,6 +365,6 @@ def test_vllm_itself_reads_launch_lines_as_we_do(vllm_class, monkeypatch):
         for key in ("max_num_seqs", "max_num_batched_tokens", "async_scheduling"):
             assert getattr(ours, key) == getattr(config.scheduler_config, key), (name, flags, key)
         sizes = ours.block_size, config.cache_config.block_size
-        assert sizes == ((16, 16) if "--block-size" in flags else (16, 64))  # docs/scenario.md says why
+        assert sizes == ((32, 32) if "--block-size" in flags else (16, 64))  # docs/scenario.md says why
         share = config.cache_config.gpu_memory_utilization or config.cache_config.DEFAULT_GPU_MEMORY_UTILIZATION
         assert ours.gpu_memory_utilization == share
