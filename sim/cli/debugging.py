@@ -22,9 +22,10 @@ def _read_run(path: Path) -> tuple[list[ListedFinding], "Blame | None"]:
     """A run's findings and its blame. Its scenario, which names the faults, is not read."""
     if not (path / "record.json").exists() and (inner := sorted(path.glob("*/record.json"))):
         raise InputError(f"{path}: is not a run, but holds some. Give one, such as {inner[-1].parent}.")
-    summary = cast(Summary, folder.read_json(path / "summary.json", FORMAT_VERSION))
-    if summary.get("kind") == "fuzz":
+    document = folder.read_json(path / "summary.json", FORMAT_VERSION)
+    if document.get("kind") == "fuzz":
         raise InputError(f"{path}: that fuzz found nothing, so it saved no run. Give the folder of one that failed.")
+    summary = cast(Summary, document)
     record = folder.read_json(path / "record.json", FORMAT_VERSION)
     try:
         findings = findings_of(summary)
