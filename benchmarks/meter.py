@@ -1,8 +1,10 @@
-"""The cost of whole processes. A shared machine's speed swings, so those to be compared are run in turn."""
+"""The cost of whole processes. A shared machine's speed swings, so two that are compared run at the same time."""
 
 import os
+import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +27,15 @@ def _once(command: list, folder: Path) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1024)
 
 
-def in_turn(commands: list[list], folder: Path, repeats: int) -> list[Cost]:
-    """Each command's quickest run. Other load only ever adds time."""
-    rounds = [[_once(command, folder) for command in commands] for _ in range(repeats)]
-    return [min(costs) for costs in zip(*rounds)]
+def quickest(command: list, folder: Path, repeats: int) -> Cost:
+    """Other load only ever adds time."""
+    return min(_once(command, folder) for _ in range(repeats))
+
+
+def side_by_side(ours: list, theirs: list, folder: Path, repeats: int) -> tuple[float, float]:
+    """The median ratios of CPU time and of memory."""
+    with ThreadPoolExecutor(2) as pool:
+        pairs = [list(pool.map(_once, [ours, theirs], [folder, folder])) for _ in range(repeats)]
+    cpu = statistics.median(our.cpu_s / their.cpu_s for our, their in pairs)
+    memory = statistics.median(our.megabytes / their.megabytes for our, their in pairs)
+    return cpu, memory

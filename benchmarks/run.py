@@ -13,7 +13,7 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from meter import Cost, in_turn
+from meter import Cost, quickest, side_by_side
 
 HERE = Path(__file__).parent
 _STEPPING = """
@@ -29,20 +29,20 @@ class Bench:
         self.args, self.scratch, self.traces = args, scratch, args.data.resolve() / "traces"
 
     def measure(self, label: str, command: list, repeats: int | None = None) -> Cost:
-        (cost,) = in_turn([command], self.scratch, repeats or self.args.repeats)
+        cost = quickest(command, self.scratch, repeats or self.args.repeats)
         print(f"{label:<26} {cost}", flush=True)
         return cost
 
     def ours(self, label: str, scenario: dict, *command: str, repeats: int | None = None, beside: bool = True) -> Cost:
         """With `beside`, release 1 runs the same scenario, if its venv was given."""
         (self.scratch / "s.json").write_text(json.dumps(scenario))
-        arguments = ["-m", "sim", *command, "s.json", "--out", label, "--force", "--no-dashboard", "--json"]
-        if not (beside and self.args.release1):
-            return self.measure(label, [sys.executable, *arguments], repeats)
-        pythons = (sys.executable, self.args.release1.absolute() / "bin/python")
-        cost, then = in_turn([[python, *arguments] for python in pythons], self.scratch, repeats or self.args.repeats)
-        ratios = f"{cost.cpu_s / then.cpu_s:.2f} times its CPU and {cost.megabytes / then.megabytes:.2f} its memory"
-        print(f"{label:<26} {cost}; beside release 1, {ratios}", flush=True)
+        arguments = ["-m", "sim", *command, "s.json", "--force", "--no-dashboard", "--json"]
+        ours = [sys.executable, *arguments, "--out", label]
+        cost = self.measure(label, ours, repeats)
+        if beside and self.args.release1:
+            theirs = [self.args.release1.absolute() / "bin/python", *arguments, "--out", f"{label}, release 1"]
+            cpu, memory = side_by_side(ours, theirs, self.scratch, repeats or self.args.repeats)
+            print(f"  beside release 1, {cpu:.2f} times its CPU and {memory:.2f} times its memory", flush=True)
         return cost
 
     def azure(self) -> None:
