@@ -10,7 +10,6 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 from sim.core.errors import InputError, log
 from sim.core.settings import EngineSettings
@@ -76,6 +75,8 @@ def _model_folder() -> "tempfile.TemporaryDirectory[str]":
 
 def engine_config(settings: EngineSettings, policy: str) -> Any:
     """vLLM's own configuration. It refuses here whatever it would refuse at start-up."""
+    from unittest import mock  # it is slow to import, and every run loads this module
+
     try:
         from vllm.engine.arg_utils import EngineArgs
         from vllm.model_executor.models import registry
