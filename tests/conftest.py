@@ -67,6 +67,14 @@ def cli(capfd):
     return run
 
 
+@pytest.fixture
+def fuzz(cli):
+    def run(scenario, *flags):
+        return cli("fuzz", write("s.yaml", scenario), "--out", "out", "--force", "--no-dashboard", "--json", *flags)
+
+    return run
+
+
 def write(name, document):
     Path(name).write_text(document if isinstance(document, str) else yaml.safe_dump(document, sort_keys=False))
     return Path(name)

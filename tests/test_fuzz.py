@@ -13,14 +13,6 @@ from planting import simple_with
 from sim.faults.catalogue import FAULTS
 
 
-@pytest.fixture
-def fuzz(cli):
-    def run(scenario, *flags):
-        return cli("fuzz", write("s.yaml", scenario), "--out", "out", "--force", "--no-dashboard", "--json", *flags)
-
-    return run
-
-
 def test_the_built_in_scheduler_passes_whatever_the_jobs(fuzz):
     one, two = (fuzz({}, "--runs", 12, "--jobs", jobs) for jobs in (1, 2))
     assert (one.status, one.json["runs"], one.json) == (0, 12, two.json)
@@ -78,6 +70,8 @@ def test_ones_own_requests_are_kept(fuzz):
     report = fuzz({"faults": ["recompute_as_decode"], "workload": listed(*[(9, 24)] * 4)}).json
     small = yaml.safe_load(Path("out/scenario.yaml").read_text())
     assert report["requests_before"] == 4 and all(one["input_len"] <= 9 for one in small["workload"]["requests"])
+    alone = fuzz({"workload": listed((9, 4))}, "--runs", 12).json
+    assert "prefills and decodes in one step" in alone["never_reached"]
 
 
 @pytest.mark.parametrize(

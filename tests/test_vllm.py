@@ -4,7 +4,8 @@ import ast
 import re
 
 import pytest
-from conftest import ROOT, mtp, printed_in, write
+from conftest import ROOT, listed, mtp, printed_in, write
+from planting import first_finding
 from vllm_differential import CLASSES, first_difference, random_scenario
 
 import sim
@@ -15,10 +16,9 @@ MISTAKES = [name.id for name in ast.parse(MISTAKES_FILE.read_text()).body[-1].va
 
 
 @pytest.fixture
-def fuzz(cli):
+def fuzz_class(fuzz):
     def run(cls, *flags, **engine):
-        scenario = write("s.yaml", {"engine": {"scheduler_cls": cls, **engine}})
-        return cli("fuzz", scenario, "--out", "out", "--force", "--no-dashboard", "--json", *flags).json
+        return fuzz({"engine": {"scheduler_cls": cls, **engine}}, *flags).json
 
     return run
 
@@ -49,23 +49,25 @@ def test_the_text_is_that_of_the_built_in_scheduler(cls, speculation):
 
 
 @pytest.mark.parametrize("cls", CLASSES.values())
-def test_fuzz_gives_no_false_finding(fuzz, cls):
-    report = fuzz(cls, "--runs", 500, scheduling_policy="fcfs")
+def test_fuzz_gives_no_false_finding(fuzz_class, cls):
+    report = fuzz_class(cls, "--runs", 500, scheduling_policy="fcfs")
     assert (report["runs"], report["finding"]) == (500, None)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_fuzz_finds_the_priority_bug_and_the_cure_passes(fuzz, seed):
-    report = fuzz(CLASSES[False], "--runs", 300, "--seed", seed, scheduling_policy="priority")
+def test_fuzz_finds_the_priority_bug_and_the_cure_passes(fuzz_class, seed):
+    report = fuzz_class(CLASSES[False], "--runs", 300, "--seed", seed, scheduling_policy="priority")
     assert report["requests"] <= 3 and re.search("preempted at step.* no step computed", report["finding"]["message"])
     write("cured.py", printed_in("vllm-bugs.md", "cured.py"))
     assert sim.run("out/scenario.yaml", {"engine.scheduler_cls": "cured.py:Cured"}).passed
-    assert fuzz("cured.py:Cured", "--runs", report["runs"], "--seed", seed, scheduling_policy="priority")["passed"]
+    assert fuzz_class("cured.py:Cured", "--runs", report["runs"], "--seed", seed, scheduling_policy="priority")[
+        "passed"
+    ]
 
 
 @pytest.mark.parametrize("name", MISTAKES)
-def test_fuzz_catches_a_planted_mistake(fuzz, name):
-    assert fuzz(f"{MISTAKES_FILE}:{name}")["finding"]
+def test_fuzz_catches_a_planted_mistake(fuzz_class, name):
+    assert fuzz_class(f"{MISTAKES_FILE}:{name}")["finding"]
 
 
 @pytest.mark.parametrize(
@@ -88,3 +90,18 @@ def test_settings_that_vllm_refuses(cli):
     engine = {"scheduler_cls": CLASSES[False], "max_num_seqs": 64, "max_num_batched_tokens": 32}
     done = cli(write("s.yaml", {"engine": engine}))
     assert (done.status, "max_num_seqs" in done.err) == (2, True)
+
+
+def test_a_prompt_is_cut_although_chunking_is_off():
+    source = """
+from vllm.v1.core.sched.scheduler import Scheduler
+class Cuts(Scheduler):
+    def schedule(self, *args, **kwargs):
+        self.scheduler_config.enable_chunked_prefill = True
+        return super().schedule(*args, **kwargs)
+"""
+    engine = {"enable_chunked_prefill": False, "max_model_len": 64, "max_num_batched_tokens": 64}
+    scenario = {"mode": "timing", "engine": engine, "workload": listed((40, 2), (40, 2))}
+    assert sim.run(scenario, {"engine.scheduler_cls": CLASSES[False]}).passed
+    first = first_finding(scenario, {"engine.scheduler_cls": f"{write('cuts.py', source)}:Cuts"})
+    assert (first["check"], first["request"], "its prompt is cut" in first["message"]) == ("budget", 1, True)
