@@ -1,7 +1,7 @@
 """A scenario made concrete: every default filled in, the pool sized and the clock chosen."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -18,6 +18,7 @@ from sim.cost.hardware import Profile, load_hardware, load_profile, shipped_prof
 from sim.cost.model_config import choose_model, load_shape
 from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
+from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import ENGINE_NAMES, Engine, Scenario
 
@@ -46,8 +47,14 @@ class Setup:
     standing: Standing
     notes: list[str]
     classes: UserClasses
+    prefill: "Setup | None" = None  # of the prefill replicas, if `cluster.prefill` makes them differ
+
+    def for_role(self, role: Role) -> "Setup":
+        return self.prefill if role == "prefill" and self.prefill else self
 
     def settings(self, role: Role) -> EngineSettings:
+        if role == "prefill" and self.prefill:
+            return self.prefill.settings(role)
         engine = self.scenario.engine
         assert engine.block_size and engine.max_num_seqs and engine.max_num_batched_tokens
         k = self.deployment.draft_tokens
@@ -62,7 +69,8 @@ class Setup:
             enable_prefix_caching=engine.enable_prefix_caching,
             role=role,
             rules=engine.scheduler,
-            depth=2 if engine.async_scheduling else 1,
+            depth=max(self.deployment.pp, 2 if engine.async_scheduling else 1),
+            pipeline_stages=self.deployment.pp,
             draft_model=self.deployment.has_draft_layer,
             max_prefill_batch=engine.max_prefill_batch,
             max_prefills_per_step=(built_in and engine.max_prefills_per_step) or sys.maxsize,
@@ -86,9 +94,18 @@ class Setup:
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     """`profile` stands in for the scenario's, for those who fit one."""
+    setup = _resolve_role(scenario, profile)
+    if not (scenario.cluster.prefill and scenario.cluster.prefill_replicas):
+        return setup
+    keys = {name if name == "hardware" else f"engine.{name}": value for name, value in scenario.cluster.prefill.items()}
+    return replace(setup, prefill=_resolve_role(loading.override(scenario, keys), profile))
+
+
+def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
     scenario = scenario.model_copy(deep=True)
     given = scenario.engine
-    engine, named, _ = read_engine(given)
+    file = read_engine(given)
+    engine, named = file.engine, file.model
     scenario.engine = engine
     class_notes: list[str] = []
     classes = load_user_classes(scenario, class_notes)

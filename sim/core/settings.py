@@ -28,6 +28,7 @@ class EngineSettings(SchedulerConfig):
     draft_model: bool  # drafts come from a layer with KV of its own
     role: Role = "both"
     depth: int = 1  # batches in flight
+    pipeline_stages: int = 1
     max_prefill_batch: int = 3
     max_prefills_per_step: int = sys.maxsize
     max_mm_prefills_per_step: int = sys.maxsize
@@ -39,6 +40,11 @@ class EngineSettings(SchedulerConfig):
     enable_chunked_prefill: bool = True
     enable_output_caching: bool = True
     max_model_len: int = sys.maxsize
+
+    @property
+    def runs_ahead(self) -> bool:
+        """A decoder is scheduled again before its token is known. In a pipeline it waits for the last stage."""
+        return self.depth > 1 and self.pipeline_stages == 1
 
     def length_limit(self, total_len: int) -> int:
         """The length past which no draft of such a request is scheduled or written. Only vLLM clips them."""

@@ -94,6 +94,18 @@ class AnalyticCost:
                 base += layers * (self.layer(tokens, moe) + self.collectives(tokens, moe))
         return _price(base, self._draft_layer(tokens) if self._draft_forwards else 0)
 
+    def shared_experts_ns(self, group_tokens: int) -> int:
+        """The part of a step that engines with shared experts do together, given the tokens of them all.
+
+        `by_tokens(n)` includes `shared_experts_ns(n * dp)`: it assumes that each engine has as many tokens.
+        """
+        tokens = -(-group_tokens // self.deployment.dp)
+        routed = (
+            self.layer(tokens, True).sum()
+            - self._product(self.model.dense_params(True, self.deployment.tp), tokens).sum()
+        )
+        return round(routed * self.model.moe_layers)
+
     def _by_rows(self, rows: int) -> Price:
         return _price(self.head(rows, self.model.vocab) if rows else times())
 

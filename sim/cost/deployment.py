@@ -40,6 +40,7 @@ class Deployment:
     kv_bytes: float
     tp: int
     dp: int
+    pp: int
     expert_parallel: bool
     draft_method: str | None
     draft_tokens: int
@@ -67,10 +68,30 @@ class Deployment:
             KV_BYTES[engine.kv_cache_dtype],
             tp,
             engine.data_parallel_size,
+            engine.pipeline_parallel_size,
             engine.enable_expert_parallel and model.experts is not None,
             draft.method if draft else None,
             draft.num_speculative_tokens if draft else 0,
         )
+
+    @property
+    def cards_per_engine(self) -> int:
+        return self.tp * self.pp
+
+    @property
+    def steps_together(self) -> bool:
+        """A replica's data-parallel engines share their experts, so each waits for the others in every layer."""
+        return self.expert_parallel and self.dp > 1
+
+    @property
+    def layers_by_stage(self) -> list[int]:
+        """As vLLM divides them: the stages before the last take one more each, from the back."""
+        each, left = divmod(self.model.layers, self.pp)
+        return [each + (self.pp - 1 - left <= stage < self.pp - 1) for stage in range(self.pp)]
+
+    def transfer_bytes(self, tokens: int) -> float:
+        """What a prompt leaves in the caches of all an engine's cards."""
+        return tokens * self.kv_bytes_per_token * self.tp
 
     @property
     def has_draft_layer(self) -> bool:

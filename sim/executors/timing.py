@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 
@@ -21,6 +23,8 @@ def acceptance_by_position(config: Speculation) -> list[float]:
     k = config.num_speculative_tokens
     if config.acceptance is not None:
         return config.acceptance[:k]
+    if config.accept_ratio_per_head is not None:
+        return list(accumulate(config.accept_ratio_per_head[:k], mul))
     length = config.acceptance_length if config.accept_ratio is None else 1 / (1 - config.accept_ratio)
     ratio = DEFAULT_ACCEPTANCE
     if length is not None:

@@ -77,6 +77,9 @@ class Section(BaseModel):
 class Speculation(Section):
     method: Annotated[Literal["mtp", "ngram", "eagle3"], Lower] = key("mtp", "`eagle3` needs timing mode.")
     num_speculative_tokens: Annotated[int, Field(ge=0, le=16), Number] = key(1, "Drafts a round; 0 is none.")
+    num_model_steps: Annotated[int, Field(ge=1, le=16), Number] | None = key(
+        None, "Draft forwards a round; n-grams fill the rest. Null: one for each draft."
+    )
     verify_strategy: Annotated[Literal["target_match", "greedy", "top_p", "rejection"], Lower] = key(
         "target_match", "Numeric mode: how drafts are verified."
     )
@@ -88,17 +91,20 @@ class Speculation(Section):
     )
     acceptance_length: Annotated[float, Field(ge=1), Number] | None = key(None, "Or the mean tokens a round.")
     accept_ratio: Annotated[float, Field(ge=0, lt=1), Number] | None = key(None, "Or the figure in FastDeploy's log.")
+    accept_ratio_per_head: Annotated[list[Share], Listed] | None = key(
+        None, "Or the list in FastDeploy's log: each position, given the one before."
+    )
 
     @model_validator(mode="after")
     def _one_acceptance(self) -> Self:
         k, given = self.num_speculative_tokens, self.acceptance_keys
         if len(given) > 1:
             raise ValueError(f"{' and '.join(given)} say the same thing; keep one")
-        if self.acceptance is not None:
-            if len(self.acceptance) < k:
-                raise ValueError(f"acceptance needs an entry for each of the {k} draft positions")
-            if any(later > earlier for earlier, later in pairwise(self.acceptance)):
-                raise ValueError("acceptance is unconditional, so it never rises; multiply per-head rates")
+        for name, shares in (("acceptance", self.acceptance), ("accept_ratio_per_head", self.accept_ratio_per_head)):
+            if shares is not None and len(shares) < k:
+                raise ValueError(f"{name} needs an entry for each of the {k} draft positions")
+        if any(later > earlier for earlier, later in pairwise(self.acceptance or [])):
+            raise ValueError("acceptance is unconditional, so it never rises; give such rates as accept_ratio_per_head")
         if k and (self.acceptance_length or 1) > k + 1:
             raise ValueError(f"acceptance_length is at most {k + 1} with {k} draft tokens")
         if k and (self.accept_ratio or 0) > k / (k + 1):
@@ -110,7 +116,7 @@ class Speculation(Section):
 
     @property
     def acceptance_keys(self) -> list[str]:
-        names = ("acceptance", "acceptance_length", "accept_ratio")
+        names = ("acceptance", "acceptance_length", "accept_ratio", "accept_ratio_per_head")
         return [name for name in names if getattr(self, name) is not None]
 
 
@@ -144,15 +150,23 @@ class Engine(Section):
     num_gpu_blocks_override: Annotated[int, Field(ge=1, lt=2**31), Number] | None = key(
         None, "Sets the pool's size directly."
     )
+    kv_cache_memory_bytes: Annotated[int, Field(ge=1, le=2**50), Number] | None = key(
+        None, "Or sets its memory on each card."
+    )
     enable_prefix_caching: bool = key(True, "Reuse full blocks of equal prefixes.")
     encoder_cache_size: Size | None = key(None, "Image tokens whose features are kept. Null: the budget.")
     async_scheduling: bool | None = key(None, "Schedule a step while the last runs. Null: by the engine or profile.")
     cudagraph_capture_sizes: Annotated[list[Size], Listed] = key([], "Pad a step's tokens to the next size.")
     tensor_parallel_size: Cards = key(1, "Cards that share each layer.")
+    pipeline_parallel_size: Cards = key(1, "Stages that the layers are divided into, each on its own cards.")
     data_parallel_size: Cards = key(1, "Engines in a replica, each with its own scheduler.")
     enable_expert_parallel: bool = key(False, "Spread whole experts over a replica's cards.")
+    expert_parallel_size: Cards | None = key(
+        None, "Or the cards to spread them over. The rest of their split is by tensor."
+    )
+    dtype: Annotated[str, Lower] = key("auto", "Of what is not quantised: `auto` (16 bits), or `float32`.")
     quantization: Annotated[str, Lower] | None = key(None, "`fp8`, `wint8`, `wint4`... Null: the model's own.")
-    kv_cache_dtype: Annotated[str, Lower] = key("auto", "`auto` (16 bits), `fp8`, `int8` or `int4`.")
+    kv_cache_dtype: Annotated[str, Lower] = key("auto", "`auto` (the model's own), `bf16`, `fp8`, `int8`, `int4`...")
     speculative_config: Annotated[Speculation | None, BeforeValidator(_from_json)] = key(None, "Null: no speculation.")
 
     @property
@@ -164,7 +178,7 @@ class Engine(Section):
     @property
     def attention_ranks(self) -> int:
         """Engines that share their experts. SGLang and TensorRT-LLM call that data-parallel attention."""
-        return self.data_parallel_size if self.enable_expert_parallel else 1
+        return self.data_parallel_size if self.enable_expert_parallel or self.expert_parallel_size else 1
 
 
 class Frontend(Section):
@@ -245,6 +259,7 @@ class Slo(Section):
 class Cluster(Section):
     replicas: Cards = key(1, "Replicas; the decode replicas when prefill is apart.")
     prefill_replicas: Annotated[int, Field(ge=0, le=1024), Number] = key(0, "Replicas that only prefill.")
+    prefill: dict[str, Any] = key({}, "Engine keys, and `hardware`, that differ on the prefill replicas.")
     router: Annotated[Literal["round_robin", "least_loaded", "prefix_aware"], Lower] = key(
         "round_robin", "How a request's replica is chosen."
     )

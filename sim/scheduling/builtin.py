@@ -32,6 +32,7 @@ class BuiltinScheduler(SchedulerBase):
         super().__init__(settings, parts, ordering.queue_key, numbered)
         self._victim = ordering.victim or self._rules.victim
         self._unschedule_blocks = parts.unschedule
+        self._runs_ahead = settings.runs_ahead
         self._full_at = 0  # requests that held blocks when admission last found too few
 
         # The pass in progress.
@@ -142,8 +143,8 @@ class BuiltinScheduler(SchedulerBase):
             if state.slot == NO_SLOT:  # preempted earlier in this pass
                 continue
             decoding = state.scheduled >= state.prefill_end
-            if decoding and state.in_flight and state.generated + 1 == state.target:  # its last token is in flight
-                continue
+            if decoding and state.in_flight and (not self._runs_ahead or state.generated + 1 == state.target):
+                continue  # it waits for the token in flight, or that is its last
             if self._budget <= 0:
                 self._limit = _BUDGET
                 break
@@ -162,7 +163,7 @@ class BuiltinScheduler(SchedulerBase):
     def _serve_decoder(self, state: RequestState) -> None:
         start = state.scheduled
         # An asynchronous scheduler never sees the proposals, so it gives rows for a full draft.
-        if drafts := self._settings.num_speculative_tokens if self._settings.depth > 1 else state.drafts:
+        if drafts := self._settings.num_speculative_tokens if self._runs_ahead else state.drafts:
             drafts = min(drafts, self._most_rows(self._budget) - 1, state.length_limit - start - 2)
             if drafts < 0:  # if the drafts in flight are accepted, it ends
                 return

@@ -13,7 +13,7 @@ class TensorRtLlm(Rules):
         return max(blocks, self._final_blocks(admission.state) + owed)
 
     def _final_blocks(self, state: RequestState) -> int:
-        drafts_in_flight = self.settings.num_speculative_tokens * (self.settings.depth - 1)
+        drafts_in_flight = self.settings.num_speculative_tokens * self.settings.runs_ahead
         last_start = state.request.input_len + state.target - 2 + drafts_in_flight
         return self.blocks_for(last_start + self.decode_slots)
 
