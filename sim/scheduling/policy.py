@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -49,6 +49,10 @@ class KeyedQueue:
     def __getitem__(self, place: int) -> RequestState:
         assert place == 0, "only the head of a heap is in order"
         return self._heap[0][-1]
+
+    def __iter__(self) -> Iterator[RequestState]:
+        """In no particular order."""
+        return (entry[-1] for entry in self._heap)
 
     def append(self, state: RequestState) -> None:
         heapq.heappush(self._heap, (self._key(state.view()), next(self._turns), state))
