@@ -1,8 +1,10 @@
 """Random healthy scenarios, with lengths on exact boundaries among them.
 
 `python tests/random_scenarios.py 500` runs that many in numeric mode, and prints any that raise a finding.
+With `--layouts` after the number, they have pipelines, shared experts and prefill replicas that differ.
 """
 
+import functools
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -75,15 +77,35 @@ def random_setting(rng, workload, strategies=("target_match",)):
     }
 
 
-def findings(seed):
+def with_random_layout(rng, scenario):
+    """Pipelines, or ranks that share experts. Prefill replicas have a layout, a card and a scheduler of their own."""
+
+    def layout():
+        if rng.random() < 0.5:
+            return {"pipeline_parallel_size": rng.choice([2, 2, 3, 4]), "data_parallel_size": 1}
+        return {"pipeline_parallel_size": 1, "data_parallel_size": rng.choice([2, 2, 4])}
+
+    engine = scenario["engine"] | layout() | {"enable_expert_parallel": True}
+    cluster = dict(scenario["cluster"])
+    if cluster["prefill_replicas"]:
+        other = random_setting(rng, scenario["workload"])["engine"]
+        names = ("scheduler", "max_num_seqs", "max_num_batched_tokens", "enable_prefix_caching", "async_scheduling")
+        cluster["prefill"] = layout() | {name: other[name] for name in names} | {"hardware": "h200"}
+    return scenario | {"model": "ERNIE-4.5-VL-28B-A3B", "engine": engine, "cluster": cluster}
+
+
+def findings(seed, layouts=False):
     rng = random.Random(seed)
     scenario = random_setting(rng, random_workload(rng), ("target_match", "greedy", "top_p", "rejection"))
+    if layouts:
+        scenario = with_random_layout(rng, scenario)
     summary = sim.run(scenario, {"seed": seed}).summary
     return summary["correctness"]["findings"] + list(summary["rejections"])
 
 
 if __name__ == "__main__":
+    run = functools.partial(findings, layouts="--layouts" in sys.argv)
     with ProcessPoolExecutor() as pool:
-        failed = {seed: found[0] for seed, found in enumerate(pool.map(findings, range(int(sys.argv[1])))) if found}
+        failed = {seed: found[0] for seed, found in enumerate(pool.map(run, range(int(sys.argv[1])))) if found}
     print(failed or f"{sys.argv[1]} scenarios, no finding")
     sys.exit(bool(failed))

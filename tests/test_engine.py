@@ -11,7 +11,8 @@ import sim
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.checks.reference import _causal
-from sim.cluster.network import Network, topology
+from sim.cluster.network import Network
+from sim.cluster.placement import Footprint, topology
 from sim.engine.clock import now_ns
 from sim.engine.gaps import Gaps
 from sim.executors.parts import NumericParts
@@ -155,7 +156,7 @@ def test_image_workers_queue():
 
 def test_transfers_share_a_link():
     env, ended = simpy.Environment(), {}
-    network = Network(env, topology(engines=3, cards=1, cards_per_node=1, link_gb_s=100, network_gb_s=2))
+    network = Network(env, topology([Footprint("both", 1, "card", 1, link_gb_s=100, network_gb_s=2)] * 3))
     env.step()  # starts its process
     for source, size in ((0, 1000), (1, 3000)):
         network.send(source, 2, size, source, lambda source=source: ended.update({source: now_ns(env)}))

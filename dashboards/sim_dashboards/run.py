@@ -68,11 +68,11 @@ def _headline(run: Folder) -> Block:
 
 def _over_time(run: Folder) -> Block | None:
     series, size = run.record["series"], run.summary["num_gpu_blocks"]
-    figures = {f"Replica {n}": timeline.engine(own, size) for n, own in enumerate(series[:12])}
+    sizes = [row.get("num_gpu_blocks", size) for row in run.summary["replicas"]] or [size] * len(series)
+    shown = list(enumerate(zip(series[:12], sizes)))
+    figures = {f"Replica {n}": timeline.engine(*own) for n, own in shown}
     if len(series) > 1:
-        figures = {
-            "All replicas": timeline.overlaid({f"replica {n}": (own, size) for n, own in enumerate(series[:12])})
-        } | figures
+        figures = {"All replicas": timeline.overlaid({f"replica {n}": own for n, own in shown})} | figures
     note = (
         "Drag to zoom all charts, double-click to reset, and click to inspect "
         "a step. Throughput is a mean over windows."

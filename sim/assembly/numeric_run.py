@@ -42,6 +42,7 @@ class NumericRun:
     ) -> None:
         scenario = setup.scenario
         self._setup = setup
+        _check_roles(setup)
         self.model = model = load_model(scenario.numerics.model)
         if setup.deployment.draft_method == "mtp" and model.draft is None:
             raise InputError(
@@ -75,7 +76,10 @@ class NumericRun:
         return np.zeros_like(q)
 
     def executor(self, replica: int, settings: EngineSettings) -> NumericExecutor:
-        return NumericExecutor(self._shared, replica, settings)
+        shared = self._shared
+        if (setup := self._setup.for_role(settings.role)) is not self._setup:
+            shared = replace(shared, scenario=setup.scenario)
+        return NumericExecutor(shared, replica, settings)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -102,6 +106,21 @@ def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
     return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)
 
 
+def _check_roles(setup: Setup) -> None:
+    """KV and drafts are copied between the roles as they are, and one reference checks both."""
+    decode = setup.scenario.engine
+    prefill = setup.for_role("prefill").scenario.engine
+    for name, on_prefill, on_decode in (
+        ("block_size", prefill.block_size, decode.block_size),
+        ("speculative_config", prefill.speculation, decode.speculation),
+    ):
+        if on_prefill != on_decode:
+            raise InputError(
+                f"cluster.prefill: numeric mode needs the same {name} on the prefill and the decode replicas. "
+                f"Set engine.{name} and leave it out of cluster.prefill, or set mode: timing."
+            )
+
+
 def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) -> None:
     scenario, engine = setup.scenario, setup.scenario.engine
     assert engine.block_size and engine.max_num_seqs
@@ -112,12 +131,13 @@ def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) 
         if minutes > scenario.numerics.max_minutes:
             raise InputError(f"{message}. To run it all, raise numerics.max_minutes.")
         log.warning(f"{message}.")
-    engines = (scenario.cluster.replicas + scenario.cluster.prefill_replicas) * engine.data_parallel_size
+    roles = [(setup, scenario.cluster.replicas), (setup.for_role("prefill"), scenario.cluster.prefill_replicas)]
+    at_once = blocks = 0
+    for role, replicas in roles:
+        at_once += replicas * role.deployment.dp * role.settings("both").max_num_seqs
+        blocks += replicas * role.deployment.dp * role.blocks
     sizes = sorted((a + b + 3 * engine.block_size for a, b in lengths), reverse=True)
-    at_once = engine.max_num_seqs * engines
-    slots = min(
-        sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), engines * setup.blocks * engine.block_size
-    )
+    slots = min(sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), blocks * engine.block_size)
     logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size
     size = 4 * (slots * model.kv_values + logits)
     if size > limits.NUMERIC_BYTES:

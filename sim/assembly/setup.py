@@ -69,7 +69,7 @@ class Setup:
             enable_prefix_caching=engine.enable_prefix_caching,
             role=role,
             rules=engine.scheduler,
-            depth=max(self.deployment.pp, 2 if engine.async_scheduling else 1),
+            depth=self._depth(),
             pipeline_stages=self.deployment.pp,
             draft_model=self.deployment.has_draft_layer,
             max_prefill_batch=engine.max_prefill_batch,
@@ -84,6 +84,12 @@ class Setup:
             enable_output_caching=not built_in or engine.scheduler != "fastdeploy" or engine.enable_output_caching,
             max_model_len=engine.max_model_len or sys.maxsize,
         )
+
+    def _depth(self) -> int:
+        """A batch for each stage, and one more to run ahead. In a pipeline only vLLM runs ahead."""
+        engine = self.scenario.engine
+        may_run_ahead = self.deployment.pp == 1 or (engine.scheduler == "vllm" and not self.classes.scheduler)
+        return self.deployment.pp + bool(engine.async_scheduling and may_run_ahead)
 
     def _chunks_prefills(self) -> bool:
         engine = self.scenario.engine

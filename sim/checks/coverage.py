@@ -4,7 +4,10 @@ from sim.core.records import Step
 from sim.scenario.schema import Scenario
 
 # These set time and capacity for the served model. The numeric model always runs whole, in float32.
-_TIMING_ONLY = ("quantization", "kv_cache_dtype", "tensor_parallel_size", "enable_expert_parallel")
+_TIMING_ONLY = (
+    *("quantization", "kv_cache_dtype", "dtype"),
+    *("tensor_parallel_size", "enable_expert_parallel", "expert_parallel_size"),
+)
 _FOR_IMAGES = ("max_mm_prefills_per_step", "disable_chunked_mm_input", "encoder_cache_size")
 
 
@@ -44,6 +47,7 @@ class Coverage:
             "enable_prefix_caching": engine.enable_prefix_caching and not self._cache_hit,
             "cudagraph_capture_sizes": engine.cudagraph_capture_sizes and not self._padded,
             "async_scheduling": engine.async_scheduling and not self._overlap,
+            "pipeline_parallel_size": engine.pipeline_parallel_size > 1 and not self._overlap,
             "speculative_config": engine.speculation and not self._drafts,
         }
         names += [name for name, is_unused in unused.items() if is_unused]

@@ -1,12 +1,12 @@
 """The links that KV crosses. Transfers that share a link share its bandwidth, max-min fairly."""
 
 import functools
+import heapq
 import math
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from simpy import Environment, Event
 
@@ -15,50 +15,66 @@ from sim.engine.clock import ARRIVAL, Mailbox, Process, now_ns
 if TYPE_CHECKING:
     import networkx as nx
 
-Link = tuple[str, str]
 
-
-def topology(engines: int, cards: int, cards_per_node: int, link_gb_s: float, network_gb_s: float) -> "nx.Graph[str]":
-    """Engines of `cards` cards fill nodes in order, and one switch joins the nodes. Links are full duplex."""
-    import networkx as nx
-
-    graph: nx.Graph[str] = nx.Graph()
-    for engine in range(engines):
-        node = f"node {engine // max(1, cards_per_node // cards)}"
-        graph.add_edge(f"engine {engine}", node, gb_s=link_gb_s * cards)
-        graph.add_edge(node, "switch", gb_s=network_gb_s * math.ceil(cards / cards_per_node))
-    return graph
-
-
-@dataclass
-class _Transfer:
+class _Transfer(NamedTuple):
+    ends_at: float  # on its route's meter
     order: int
-    links: list[Link]
-    bytes_left: float
     done: Callable[[], None]
-    rate: float = 0.0  # bytes a nanosecond
+
+
+@dataclass(eq=False, slots=True)
+class _Link:
+    """One direction of an edge."""
+
+    gb_s: float
+    transfers: int = 0
+    routes: dict["_Route", None] = field(default_factory=dict)  # that have transfers, as an ordered set
+
+    # While the bandwidth is being shared out.
+    room: float = 0.0
+    unserved: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class _Route:
+    """Transfers over the same links have the same rate, so one meter serves any number of them."""
+
+    links: tuple[_Link, ...]
+    transfers: list[_Transfer] = field(default_factory=list)  # a heap
+    meter: float = 0.0  # bytes that a transfer would have moved since the route was last empty
+    rate: float = 0.0  # bytes a nanosecond, for each
 
 
 class Network:
     def __init__(self, env: Environment, graph: "nx.Graph[str]") -> None:
-        self._env, self._graph = env, graph
-        self._transfers: list[_Transfer] = []
+        self._env = env
+        self._graph = graph
+        self._link = functools.cache(self._new_link)
+        self._route_over = functools.cache(_Route)
+        self._route = functools.cache(self._find_route)
+        self._busy_routes: dict[_Route, None] = {}
+        self._busy_links: dict[_Link, None] = {}
+        self._sent: list[tuple[_Route, _Transfer]] = []  # in this instant
         self._alarm = Mailbox(env, ARRIVAL)
         self._next_alarm: Event | None = None
-        self._route = functools.cache(self._find_route)
         self.process = env.process(self._carry())
 
-    def _find_route(self, source: int, target: int) -> list[Link]:
+    def _new_link(self, ends: tuple[str, str]) -> _Link:
+        return _Link(self._graph.edges[ends]["gb_s"])
+
+    def _find_route(self, source: int, target: int) -> _Route:
         import networkx as nx
 
-        return list(pairwise(nx.shortest_path(self._graph, f"engine {source}", f"engine {target}")))
+        links = map(self._link, pairwise(nx.shortest_path(self._graph, f"engine {source}", f"engine {target}")))
+        return self._route_over(tuple(link for link in links if link.gb_s < math.inf))
 
     def send(self, source: int, target: int, size: float, order: int, done: Callable[[], None]) -> None:
         """`order` settles which of the transfers that end in one instant is told first."""
-        self._transfers.append(_Transfer(order, self._route(source, target), size, done))
-        if self._next_alarm:
-            self._alarm.cancel(self._next_alarm)
-        self._next_alarm = self._alarm.put(None, now_ns(self._env))
+        if not self._sent:
+            if self._next_alarm:
+                self._alarm.cancel(self._next_alarm)
+            self._next_alarm = self._alarm.put(None, now_ns(self._env))
+        self._sent.append((self._route(source, target), _Transfer(size, order, done)))
 
     def _carry(self) -> Process:
         settled_ns = 0
@@ -66,29 +82,72 @@ class Network:
             yield self._alarm.message
             elapsed = now_ns(self._env) - settled_ns
             settled_ns += elapsed
-            for transfer in self._transfers:
-                transfer.bytes_left -= transfer.rate * elapsed
-            ordered = sorted(self._transfers, key=lambda transfer: transfer.order)
-            self._transfers = [transfer for transfer in ordered if transfer.bytes_left >= 1]
-            self._share()
+            ended = self._advance(elapsed)
+            for route, transfer in sorted(self._sent, key=lambda sent: sent[1].order):
+                self._start(route, transfer)
+            self._sent.clear()
             self._next_alarm = None
-            if self._transfers:
-                wait_ns = math.ceil(min(transfer.bytes_left / transfer.rate for transfer in self._transfers))
-                self._next_alarm = self._alarm.put(None, settled_ns + wait_ns)
-            for transfer in ordered:
-                if transfer.bytes_left < 1:
-                    transfer.done()
+            if self._busy_routes:
+                self._next_alarm = self._alarm.put(None, settled_ns + math.ceil(self._share()))
+            for transfer in sorted(ended, key=lambda transfer: transfer.order):
+                transfer.done()
 
-    def _share(self) -> None:
-        """Fix the rates on the tightest link, take them off the others, and repeat."""
-        open_transfers = self._transfers
-        room = {link: self._graph.edges[link]["gb_s"] for t in open_transfers for link in t.links}
-        while open_transfers:
-            users = Counter(link for transfer in open_transfers for link in transfer.links)
-            rate, tightest = min((room[link] / count, link) for link, count in users.items())
-            for transfer in open_transfers:
-                if tightest in transfer.links:
-                    transfer.rate = rate
-                    for link in transfer.links:
-                        room[link] -= rate
-            open_transfers = [transfer for transfer in open_transfers if tightest not in transfer.links]
+    def _advance(self, elapsed_ns: int) -> list[_Transfer]:
+        """Returns the transfers that end."""
+        ended = []
+        for route in list(self._busy_routes):
+            route.meter += route.rate * elapsed_ns
+            while route.transfers and route.transfers[0].ends_at - route.meter < 1:
+                ended.append(self._end_first(route))
+        return ended
+
+    def _start(self, route: _Route, transfer: _Transfer) -> None:
+        heapq.heappush(route.transfers, _Transfer(route.meter + transfer.ends_at, transfer.order, transfer.done))
+        self._busy_routes[route] = None
+        for link in route.links:
+            link.transfers += 1
+            link.routes[route] = None
+            self._busy_links[link] = None
+
+    def _end_first(self, route: _Route) -> _Transfer:
+        transfer = heapq.heappop(route.transfers)
+        if not route.transfers:
+            route.meter = 0.0
+            del self._busy_routes[route]
+        for link in route.links:
+            link.transfers -= 1
+            if not route.transfers:
+                del link.routes[route]
+            if not link.transfers:
+                del self._busy_links[link]
+        return transfer
+
+    def _share(self) -> float:
+        """Fix the rates on the tightest link, take them off the others, and repeat. Returns the wait for an end."""
+        tightest = []  # a heap; a link's fair share only rises, so an entry is checked when it comes up
+        for place, link in enumerate(self._busy_links):
+            link.room = link.gb_s
+            link.unserved = link.transfers
+            tightest.append((link.room / link.unserved, place, link))
+        heapq.heapify(tightest)
+        open_routes = set(self._busy_routes)
+        soonest_ns = math.inf
+        while open_routes:
+            listed_rate, place, link = heapq.heappop(tightest)
+            if not link.unserved:
+                continue
+            rate = link.room / link.unserved
+            if rate > listed_rate:
+                heapq.heappush(tightest, (rate, place, link))
+                continue
+            for route in link.routes:
+                if route in open_routes:
+                    open_routes.remove(route)
+                    route.rate = rate
+                    count = len(route.transfers)
+                    for crossed in route.links:
+                        crossed.room -= rate * count
+                        crossed.unserved -= count
+                    if (left_ns := (route.transfers[0].ends_at - route.meter) / rate) < soonest_ns:
+                        soonest_ns = left_ns
+        return soonest_ns

@@ -6,25 +6,25 @@ prompt's KV crosses the network, and the request starts decoding with that KV al
 
 import functools
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sim.cluster.network import Network
 from sim.cluster.routers import Router
 from sim.core.protocols import CanTransferKv
 from sim.core.records import Request
-from sim.engine.replica import Replica
+from sim.engine.base import ReplicaBase
 
 
 class Together:
     def __init__(self, router: Router) -> None:
         self._router = router
 
-    def deliver(self, request: Request) -> Replica:
+    def deliver(self, request: Request) -> ReplicaBase:
         replica = self._router.route(request)
         replica.submit(request)
         return replica
 
-    def finished(self, replica: Replica, request: int) -> bool:
+    def finished(self, replica: ReplicaBase, request: int) -> bool:
         self._router.finished(replica)
         return True
 
@@ -34,23 +34,23 @@ class Split:
         self,
         prefill: Router,
         decode: Router,
-        schedulers: Mapping[Replica, CanTransferKv],
+        schedulers: Mapping[ReplicaBase, CanTransferKv],
         network: Network,
-        bytes_per_token: float,
+        transfer_bytes: Callable[[int], float],
     ) -> None:
         self._prefill = prefill
         self._decode = decode
         self._schedulers = schedulers
         self._network = network
-        self._bytes_per_token = bytes_per_token
-        self._without_room: dict[Replica, deque[Request]] = {}  # by decode replica
-        self._reserved: dict[int, tuple[Replica, Request]] = {}
+        self._transfer_bytes = transfer_bytes
+        self._without_room: dict[ReplicaBase, deque[Request]] = {}  # by decode replica
+        self._reserved: dict[int, tuple[ReplicaBase, Request]] = {}
         for replica in schedulers:
             if replica.settings.role == "decode":
                 self._without_room[replica] = deque()
                 replica.after_scheduling = functools.partial(self._reserve, replica)
 
-    def deliver(self, request: Request) -> Replica:
+    def deliver(self, request: Request) -> ReplicaBase:
         """Returns the replica that will finish the request."""
         if request.output_len == 1:
             replica = self._prefill.route(request)
@@ -61,26 +61,26 @@ class Split:
             replica.notify()
         return replica
 
-    def finished(self, replica: Replica, request: int) -> bool:
+    def finished(self, replica: ReplicaBase, request: int) -> bool:
         """A replica is done with a request. False if the request goes on elsewhere."""
         (self._prefill if replica.settings.role == "prefill" else self._decode).finished(replica)
         if request not in self._reserved:
             return True
         target, prefilled = self._reserved.pop(request)
         arrived = functools.partial(self._arrived, request, replica, target)
-        self._network.send(replica.index, target.index, prefilled.input_len * self._bytes_per_token, request, arrived)
+        self._network.send(replica.index, target.index, self._transfer_bytes(prefilled.input_len), request, arrived)
         return False
 
-    def _reserve(self, replica: Replica) -> None:
+    def _reserve(self, replica: ReplicaBase) -> None:
         queue = self._without_room[replica]
         while queue and self._schedulers[replica].reserve(queue[0]):
             request = queue.popleft()
             self._reserved[request.index] = replica, request
             self._prefill.route(request).submit(request)
 
-    def _arrived(self, request: int, source: Replica, target: Replica) -> None:
+    def _arrived(self, request: int, source: ReplicaBase, target: ReplicaBase) -> None:
         blocks, drafts = self._schedulers[source].hand_over(request)
         target.parts.executor.import_kv(request, source.parts.executor.export_kv(request, blocks))
-        self._schedulers[target].receive(request, min(1, drafts))
+        self._schedulers[target].receive(request, min(1, drafts, target.settings.num_speculative_tokens))
         source.notify()
         target.notify()

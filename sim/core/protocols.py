@@ -32,6 +32,12 @@ class CostModel(Protocol):
         """For each of `steps`, its whole time and, if the batch has a prefill, that of the prefill's attention."""
 
 
+class SharedExperts(Protocol):
+    """The time of experts that data-parallel engines share. A batch's price assumes as many tokens on every rank."""
+
+    def shared_experts_ns(self, group_tokens: int) -> int: ...
+
+
 class Executor(Protocol):
     def start(self, profile_blocks: int, blocks: int) -> None:
         """Make the caches at the profile run's size, then give them their real size."""

@@ -123,11 +123,16 @@ class StepCost(Record, frozen=True):
     vision_ns: int
     base_ns: int
     draft_ns: int
-    prefill_attention_ns: int  # a part of `base_ns`
+    prefill_attention_ns: int  # a part of the layers' time
     decoders: int
     decode_rows: int
     prefill_rows: int
     last_chunks: int  # prefill chunks that sample
+    pipeline_ns: tuple[int, ...] = ()  # of a pipeline's stages but the last, whose time is `base_ns`
+
+    @property
+    def gpu_ns(self) -> int:
+        return self.vision_ns + sum(self.pipeline_ns) + self.base_ns + self.draft_ns
 
 
 class Usage(Record, frozen=True):
@@ -156,6 +161,14 @@ class CohortOutput(Record, frozen=True):
     departures: Sequence[Departure]
 
 
+class RankShare(Record, frozen=True):
+    """One rank's part in a step, or a run of steps, of engines that share their experts."""
+
+    group_cost: StepCost  # of the first step; the slowest rank sets it
+    priced_ns: int  # what these steps would take if every rank had this one's batch
+    spared_ns: int  # of that, the experts' work that is not done because the other ranks have fewer tokens
+
+
 class Step(Record, frozen=True):
     """A finished step, or a run of fast-forwarded steps with one batch, as observers see it."""
 
@@ -173,3 +186,4 @@ class Step(Record, frozen=True):
     durations: Sequence[int]  # one for each step
     hidden_host_ns: int  # of each step's host time, the part that passed during the step before
     previous_ends: Sequence[int]  # when each stage of the step before ended
+    share: RankShare | None = None

@@ -43,8 +43,8 @@ class EngineSettings(SchedulerConfig):
 
     @property
     def runs_ahead(self) -> bool:
-        """A decoder is scheduled again before its token is known. In a pipeline it waits for the last stage."""
-        return self.depth > 1 and self.pipeline_stages == 1
+        """A decoder is scheduled again before its token is known."""
+        return self.depth > self.pipeline_stages
 
     def length_limit(self, total_len: int) -> int:
         """The length past which no draft of such a request is scheduled or written. Only vLLM clips them."""

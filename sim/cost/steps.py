@@ -1,6 +1,9 @@
 """The cost model as the engine sees it: from a batch to the time of each stage."""
 
 import functools
+from itertools import accumulate, pairwise
+
+from msgspec.structs import replace
 
 from sim.core.protocols import SteadySteps
 from sim.core.records import Batch, Chunk, StepCost
@@ -88,3 +91,18 @@ class StepPricer:
 
     def _skewed(self, context: int, longest: int, decoders: int) -> int:
         return context + int(self._cost.skew * (longest * decoders - context))
+
+
+class PipelinePricer(StepPricer):
+    """Divides the layers' time among the stages, by their number of layers. The head is on the last."""
+
+    def __init__(self, cost: AnalyticCost) -> None:
+        super().__init__(cost)
+        *self._layers_through, self._layers = accumulate(cost.deployment.layers_by_stage)
+
+    def price(self, batch: Batch) -> StepCost:
+        whole = super().price(batch)
+        layers_ns = whole.base_ns - self._cost.by_rows(whole.decode_rows + whole.last_chunks).total
+        ends = [layers_ns * layers // self._layers for layers in self._layers_through]
+        pipeline_ns = tuple(end - start for start, end in pairwise([0, *ends]))
+        return replace(whole, pipeline_ns=pipeline_ns, base_ns=whole.base_ns - ends[-1])

@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from msgspec import Struct
 from simpy import Event
 
-from sim.core.records import Batch, CohortOutput, Step, StepCost, StepOutput, Usage
+from sim.core.records import Batch, CohortOutput, RankShare, Step, StepCost, StepOutput, Usage
 
 
-class Flight(Struct, eq=False):
-    batch: Batch
+class Timeline(Struct, eq=False):
+    """When a step's stages end."""
+
     cost: StepCost
     scheduled_ns: int
     previous_ends: Sequence[int]
     ends: list[int]  # of each stage; the host's is first
-    delivery: Event | None = None  # to its first stage, until it is there
+    delivery: Event | None  # to its first stage, until it is there
+    durations: list[int] | None  # of each step, if it stands for a run of them
+
+
+class Flight(Timeline, eq=False):
+    batch: Batch
     output: StepOutput | None = None  # from its last stage
-    durations: list[int] | None = None  # of each step, if it stands for a run of them
     ended_requests: tuple[int, ...] = ()  # ended while it was in flight, so it may still hold them
+    share: RankShare | None = None
 
     def as_step(
         self,
@@ -35,7 +41,7 @@ class Flight(Struct, eq=False):
         hidden_host_ns = 0
         if previous_end_ns > scheduled_ns:
             start_ns = previous_end_ns
-            hidden_host_ns = self.cost.host_ns - max(0, self.ends[0] - start_ns)
+            hidden_host_ns = max(0, self.cost.host_ns - max(0, self.ends[0] - start_ns))
         return Step(
             replica,
             number,
@@ -51,4 +57,5 @@ class Flight(Struct, eq=False):
             self.durations or (end_ns - start_ns,),
             hidden_host_ns,
             self.previous_ends,
+            self.share,
         )

@@ -27,7 +27,10 @@ class RequestLog:
                 request.scheduled_ns = step.scheduled_ns
                 request.cached_tokens = chunk.start
         if step.cohort:
-            self._gaps.add_steps(step.durations, step.cohort.emitting)
+            gaps_ns = step.durations
+            if step.start_ns > self._previous_end_ns:  # this rank ran a dummy batch in between
+                gaps_ns = [gaps_ns[0] + step.start_ns - self._previous_end_ns, *gaps_ns[1:]]
+            self._gaps.add_steps(gaps_ns, step.cohort.emitting)
             for departure in step.cohort.departures:
                 request = requests[departure.request]
                 request.generated += departure.tokens

@@ -1,12 +1,15 @@
 """The stages of a step, as a graph of what waits for what. It sets when each stage runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from sim.core.records import StepCost
 
 HOST = "host"
 EARLIER_STEP = "earlier step"
+OTHER_RANKS = "other ranks"
+_EXECUTED = ("vision", "base", "verify", "draft")  # the other stages only take time
 
 
 class Wait(NamedTuple):
@@ -18,18 +21,29 @@ class Wait(NamedTuple):
 
 class Stage(NamedTuple):
     processor: str
-    time: str | None  # the field of `StepCost` that holds it
+    time: Callable[[StepCost], int] | None
     inputs: tuple[str, ...] = ()  # stages of the same step
 
 
-def _stages(vision: bool, speculation: bool) -> dict[str, Stage]:
-    stages = {HOST: Stage("CPU", "host_ns")}
-    stages["base"] = Stage("GPU", "base_ns", (HOST, "vision") if vision else (HOST,))
+def _pipeline_time(stage: int) -> Callable[[StepCost], int]:
+    return lambda cost: cost.pipeline_ns[stage]
+
+
+def _stages(vision: bool, speculation: bool, pipeline_stages: int) -> dict[str, Stage]:
+    """`base` is the last stage of a pipeline, and so the only one if there is no pipeline."""
+    stages = {HOST: Stage("CPU", attrgetter("host_ns"))}
+    inputs: tuple[str, ...] = (HOST,)
     if vision:
-        stages["vision"] = Stage("GPU", "vision_ns", (HOST,))
+        stages["vision"] = Stage("GPU 1", attrgetter("vision_ns"), inputs)
+        inputs = (HOST, "vision")
+    for number in range(1, pipeline_stages):
+        stages[f"stage {number}"] = Stage(f"GPU {number}", _pipeline_time(number - 1), inputs)
+        inputs = (HOST, f"stage {number}")
+    last_gpu = f"GPU {pipeline_stages}"
+    stages["base"] = Stage(last_gpu, attrgetter("base_ns"), inputs)
     if speculation:
-        stages["verify"] = Stage("GPU", None, ("base",))  # priced with the base's head
-        stages["draft"] = Stage("GPU", "draft_ns", ("base", "verify"))  # hidden states, and the emitted tokens
+        stages["verify"] = Stage(last_gpu, None, ("base",))  # priced with the base's head
+        stages["draft"] = Stage(last_gpu, attrgetter("draft_ns"), ("base", "verify"))  # hidden states, and tokens
     return stages
 
 
@@ -52,6 +66,9 @@ class StageGraph:
         self.names = list(inputs)
         self.idle = [0] * len(self.names)  # the ends of the step before the first
         last_on = {stages[name].processor: place for place, name in enumerate(self.names)}
+        self.executed = [place for place, name in enumerate(self.names) if name in _EXECUTED]
+        self.base = self.names.index("base")
+        self.frees_first_gpu = last_on["GPU 1"]
         # For each stage: its time, the stages that it waits for, and the one that frees its processor.
         self._plan = [
             (stages[name].time, tuple(map(self.names.index, inputs[name])), last_on[stages[name].processor])
@@ -61,8 +78,8 @@ class StageGraph:
         self._chain = [time for time, _, _ in self._plan] if is_chain else []
 
     @classmethod
-    def of(cls, vision: bool, speculation: bool) -> "StageGraph":
-        return cls(_stages(vision, speculation))
+    def of(cls, vision: bool, speculation: bool, pipeline_stages: int = 1) -> "StageGraph":
+        return cls(_stages(vision, speculation, pipeline_stages))
 
     def ends(self, cost: StepCost, scheduled_ns: int, previous_ends: Sequence[int]) -> list[int]:
         """When each stage of a step ends, in the order of `names`."""
@@ -70,7 +87,7 @@ class StageGraph:
         if previous_ends is self.idle and self._chain:  # the usual case, in which times just add up
             for time in self._chain:
                 if time:
-                    scheduled_ns += getattr(cost, time)
+                    scheduled_ns += time(cost)
                 ends.append(scheduled_ns)
             return ends
         for time, waits_for, follows in self._plan:
@@ -80,7 +97,7 @@ class StageGraph:
             for stage in waits_for:
                 if start < ends[stage]:
                     start = ends[stage]
-            ends.append(start if time is None else start + getattr(cost, time))
+            ends.append(start if time is None else start + time(cost))
         return ends
 
     def critical_path(self, cost: StepCost, scheduled_ns: int, previous_ends: Sequence[int]) -> list[Wait]:
@@ -90,7 +107,7 @@ class StageGraph:
         place: int | None = ends.index(max(ends))
         while place is not None:
             time, waits_for, _ = self._plan[place]
-            duration = 0 if time is None else getattr(cost, time)
+            duration = 0 if time is None else time(cost)
             start = ends[place] - duration
             path.append(Wait(self.names[place], duration))
             place = next((earlier for earlier in waits_for if ends[earlier] == start), None)

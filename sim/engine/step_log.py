@@ -35,6 +35,7 @@ class StepLog:
         self.steps = self.mixed_steps = self.preemptions = self.drafted = 0
         self.peak_prefills = self.peak_decoders = self.peak_blocks = 0
         self.busy_ns = self.vision_ns = self.prefill_attention_ns = self.hidden_host_ns = 0
+        self.priced_ns = self.spared_ns = 0  # only in a pipeline or among ranks, where a step's time is not its price
         self.limit_ns = [0] * len(Limit)
         self.by_tokens: Counter[int] = Counter()  # steps, by each size that sets a part of their price
         self.by_rows: Counter[int] = Counter()
@@ -72,6 +73,11 @@ class StepLog:
             usage.waiting,
             usage.blocks,
         )
+        if step.share:
+            self.priced_ns += step.share.priced_ns
+            self.spared_ns += step.share.spared_ns
+        elif cost.pipeline_ns:
+            self.priced_ns += cost.host_ns + cost.gpu_ns
         if self._k:
             self._draft_counts.append(self._count_drafts(step))
         if self._recorded % self._stride == 0:

@@ -1,5 +1,6 @@
 """The executor of numeric mode: every scheduled batch goes through the kernels."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -74,6 +75,7 @@ class NumericExecutor:
         self._rows: dict[int, Row] = {}
         self._imported: dict[int, _Exported] = {}
         self._features: dict[int, Floats] = {}
+        self._encoded: deque[dict[int, Floats]] = deque()  # by step; in a pipeline, vision runs ahead of the base
 
         # The step in progress.
         self._step = -1
@@ -134,7 +136,7 @@ class NumericExecutor:
         cells = np.array([image.tokens for image in batch.images])
         pixels = np.concatenate([corpus.pixels(image.digest, image.tokens) for image in batch.images])
         features = np.split(encode_images(pixels, cells, tower.patch, tower.pool, tower.out), cells.cumsum()[:-1])
-        self._features.update(zip((image.digest for image in batch.images), features))
+        self._encoded.append(dict(zip((image.digest for image in batch.images), features)))
 
     def _row(self, request: int) -> Row:
         if request not in self._rows:
@@ -154,6 +156,8 @@ class NumericExecutor:
         self._step += 1
         self._unused_draft_rows = {}
         self._receive(batch)
+        if batch.images:
+            self._features.update(self._encoded.popleft())
         chunks = sorted(batch.prefills, key=_slot) + sorted(batch.decodes, key=_slot)
         prefills = len(batch.prefills)
         request_rows = [self._row(chunk.request) for chunk in chunks]

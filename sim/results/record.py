@@ -7,7 +7,7 @@ from sim.assembly.simulation import Simulation
 from sim.checks.blame import Blame, blame
 from sim.core.evidence import Forward
 from sim.core.records import Step
-from sim.engine.stages import StageGraph, Wait
+from sim.engine.stages import OTHER_RANKS, StageGraph, Wait
 from sim.results.summary import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -63,8 +63,8 @@ def build_record(run: Simulation) -> Record:
         forwards.setdefault((forward.replica, forward.step), []).append(forward)
     tables: dict[tuple[int, ...], int] = {}  # a table lasts many steps, so each is stored once
     steps = [
-        _recorded(step, run.graph, forwards.get((step.replica, step.number), []), tables)
-        for log in logs
+        _recorded(step, replica.graph, forwards.get((step.replica, step.number), []), tables)
+        for replica, log, _ in run.engines
         for step in log.sample
     ]
     return Record(
@@ -89,7 +89,7 @@ def _recorded(
         count=len(step.durations),
         start_ns=step.start_ns,
         end_ns=step.end_ns,
-        critical_path=graph.critical_path(step.cost, step.scheduled_ns, step.previous_ends),
+        critical_path=_critical_path(step, graph),
         limit=batch.limit.name.lower(),
         preempted=batch.preempted,
         other_decoders=batch.cohort.decoders if batch.cohort else 0,
@@ -109,6 +109,15 @@ def _recorded(
             by_cache = recorded.setdefault("out_of_range", {})
             by_cache[forward.stage] = sorted(outside.union(by_cache.get(forward.stage, ())))
     return recorded
+
+
+def _critical_path(step: Step, graph: StageGraph) -> list[Wait]:
+    path = graph.critical_path(step.cost, step.scheduled_ns, step.previous_ends)
+    if step.share:
+        end_ns = graph.ends(step.share.group_cost, step.scheduled_ns, step.previous_ends)[-1]
+        if waited_ns := end_ns - step.scheduled_ns - sum(wait.ns for wait in path):
+            path.append(Wait(OTHER_RANKS, waited_ns))
+    return path
 
 
 def _checks(numeric: "NumericRun") -> list[RecordedCheck]:

@@ -12,10 +12,10 @@ from sim.assembly.simulation import Simulation
 from sim.checks.findings import LISTED_FINDINGS, ListedFinding, first_of_each
 from sim.core.records import Limit
 from sim.core.settings import Role
-from sim.cost.analytic import Price
 from sim.engine.gaps import Gaps
 from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, Statistics, statistics
+from sim.results.time_shares import time_shares
 
 if TYPE_CHECKING:
     from sim.checks.checker import Correctness
@@ -60,12 +60,15 @@ class Acceptance(TypedDict):
 class ReplicaSummary(TypedDict):
     replica: int
     role: Role
+    hardware: str
+    cards: int
+    num_gpu_blocks: int
     completed: int
     output_throughput: float
     p99_ttft_ms: float | None
     mean_tpot_ms: float | None
     prefix_cache_hit_rate: float
-    busy: float  # a share of the run's duration
+    busy: float  # the share of the run's duration in which it had a batch in flight
     steps: int
     mixed_steps: int
     preemptions: int
@@ -117,6 +120,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     scenario = setup.scenario
     deployment = setup.deployment
     logs = [engine.log for engine in run.engines]
+    roles = [engine.replica.settings.role for engine in run.engines]
     done = latencies.completed
     completed = int(done.sum())
     prompt = int(latencies.input_len[done].sum())
@@ -142,7 +146,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "numeric_model": run.numeric.model.name if run.numeric else None,
         "hardware": deployment.hardware.name,
         "scheduler": cls.__name__ if (cls := setup.classes.any_scheduler) else scenario.engine.scheduler,
-        "cards": len(logs) * deployment.tp,
+        "cards": sum(setup.for_role(role).deployment.cards_per_engine for role in roles),
         "completed": completed,
         "rejected": len(done) - completed,
         "duration": duration,
@@ -154,19 +158,21 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "request_goodput": good * rate if has_slo else None,
         "slo_attainment": good / len(done) if has_slo else None,
         **_latency_figures(latencies, run.gaps),
-        **_acceptance(logs, scenario.engine.scheduler == "fastdeploy"),
+        **_acceptance(
+            [log for log, role in zip(logs, roles) if role != "prefill"], scenario.engine.scheduler == "fastdeploy"
+        ),
         "steps": sum(log.steps for log in logs),
         "mixed_steps": sum(log.mixed_steps for log in logs),
         "peak_prefills_per_step": max(log.peak_prefills for log in logs),
         "preemptions": sum(log.preemptions for log in logs),
         "num_gpu_blocks": setup.blocks,
         "profile_blocks": setup.profile_blocks,
-        "peak_used_blocks": max(log.peak_blocks for log in logs),
+        "peak_used_blocks": max(log.peak_blocks for log, role in zip(logs, roles) if setup.for_role(role) is setup),
         "prefix_cache_hit_rate": int(latencies.cached_tokens[done].sum()) / max(prompt, 1),
         "limited_by": "stall" if stalled else max(held_back, key=held_back.__getitem__, default="none"),
         "overloaded": overloaded,
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
-        "time_shares": {name: ns / max(busy_ns, 1) for name, ns in _time_by_part(run, logs).items()},
+        "time_shares": time_shares(run),
         "standing": setup.standing,
         "rejections": dict(Counter(request.reason for request in run.requests if request.reason)),
         "notes": notes,
@@ -251,26 +257,6 @@ def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> Acceptance:
     }
 
 
-def _time_by_part(run: Simulation, logs: list[StepLog]) -> dict[str, int]:
-    cost, ns = run.setup.cost, Counter[str]()
-    for log in logs:
-        for price_of, steps in (
-            (cost.by_tokens, log.by_tokens),
-            (cost.by_rows, log.by_rows),
-            (cost.by_seqs, log.by_seqs),
-        ):
-            for size, count in steps.items():
-                for part, each in zip(Price._fields[1:], price_of(size)[1:]):
-                    ns[part] += count * each
-        ns.update(compute=log.prefill_attention_ns, vision=log.vision_ns, overhead=-log.hidden_host_ns)
-    decode_attention = sum(log.busy_ns for log in logs) - ns.total()
-    by_draft = round(decode_attention * cost.draft_attention_share)
-    ns.update(draft=by_draft, kv_reads=decode_attention - by_draft)
-    return {
-        part: ns[part] for part in ("weights", "kv_reads", "compute", "communication", "vision", "draft", "overhead")
-    }
-
-
 def _overloaded(run: Simulation, latencies: Latencies) -> bool:
     """In an open loop, the wait rises through every quarter of the arrivals, by over 5% of their span."""
     done = latencies.completed
@@ -285,10 +271,14 @@ def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[Replic
     rows: list[ReplicaSummary] = []
     for replica, log, _ in run.engines:
         own = latencies.completed & (latencies.replica == replica.index)
+        deployment = run.setup.for_role(replica.settings.role).deployment
         rows.append(
             {
                 "replica": replica.index,
                 "role": replica.settings.role,
+                "hardware": deployment.hardware.name,
+                "cards": deployment.cards_per_engine,
+                "num_gpu_blocks": replica.settings.num_blocks,
                 "completed": int(own.sum()),
                 "output_throughput": int(latencies.output_len[own].sum()) * rate,
                 "p99_ttft_ms": statistics(latencies.ms["ttft_ms"][own]).p99,

@@ -21,7 +21,7 @@ class Scheduler(ABC):
     """Subclass this and name it in `engine.scheduler_cls`. Each replica makes one."""
 
     asynchronous: ClassVar[bool] = False
-    """If true, `schedule` is called while the batch before is still in flight."""
+    """If true, `schedule` is called while the batch before is still in flight. A pipeline needs that."""
 
     def __init__(self, config: SchedulerConfig, pool: BlockPool) -> None:
         self.config = config

@@ -23,9 +23,9 @@ class VllmScheduler:
         self._name = cls.__name__
         self._settings = settings
         self._construct = vllm_setup.build(cls, vllm_setup.engine_config(settings, policy), settings)
-        self._worker = Worker(settings.max_num_seqs, asynchronous=settings.depth > 1)
+        self._worker = Worker(settings.max_num_seqs, asynchronous=settings.runs_ahead)
         self._contract = Contract(settings)
-        self._in_flight: list[Any] = []  # vLLM's outputs
+        self._in_flight: list[Any] = []  # vLLM's outputs; in a pipeline, those with no rows too
         self._encoder_cache_size = 0
 
     @functools.cached_property
@@ -83,22 +83,43 @@ class VllmScheduler:
             cache.num_freeable_slots += more
 
     def schedule(self) -> Batch | None:
+        if self._settings.pipeline_stages > 1:
+            return self._fill_pipeline()
         for _ in range(1 if self._in_flight else _EMPTY_PASSES):
             if not self._call("has_requests"):
                 return None
-            output = self._call("schedule")
-            if not hasattr(output, "num_scheduled_tokens"):
-                raise Halt(
-                    "invalid_batch", None, f"{self._name}.schedule returned {brief(output)}, not a SchedulerOutput"
-                )
-            self._contract.check_lists(output)
-            if batch := self._worker.batch(output, self._encoder_cache_size):
-                self._contract.check_batch(output, batch)
-                self._in_flight.append(output)
-                return replace(batch, limit=self._limit(batch))
-            if self._report(output, {}):
-                raise Halt("output_length", None, "a step with no rows finished a request")
+            if batch := self._pass():
+                return batch
+            self._end_empty_step(self._in_flight.pop())
         return None
+
+    def _fill_pipeline(self) -> Batch | None:
+        """A step with no rows keeps its place in the queue, and ends as soon as it is the oldest."""
+        queue = self._in_flight
+        for _ in range(2 * (_EMPTY_PASSES + self._settings.depth)):
+            if len(queue) < self._settings.depth and self._call("should_schedule"):
+                if batch := self._pass():
+                    return batch
+            elif queue and not queue[0].num_scheduled_tokens:
+                self._end_empty_step(queue.pop(0))
+            else:
+                break
+        return None
+
+    def _pass(self) -> Batch | None:
+        output = self._call("schedule")
+        if not hasattr(output, "num_scheduled_tokens"):
+            raise Halt("invalid_batch", None, f"{self._name}.schedule returned {brief(output)}, not a SchedulerOutput")
+        self._contract.check_lists(output)
+        self._in_flight.append(output)
+        if batch := self._worker.batch(output, self._encoder_cache_size):
+            self._contract.check_batch(output, batch)
+            return replace(batch, limit=self._limit(batch))
+        return None
+
+    def _end_empty_step(self, output: Any) -> None:
+        if self._report(output, {}):
+            raise Halt("output_length", None, "a step with no rows finished a request")
 
     def _limit(self, batch: Batch) -> Limit:
         """vLLM does not say what kept work out of a step, so this is inferred."""
@@ -118,7 +139,7 @@ class VllmScheduler:
 
         self._contract.on_output(output)
         finished = self._report(self._in_flight.pop(0), self._worker.sampled_ids(output))
-        if self._settings.num_speculative_tokens and self._settings.depth == 1:
+        if self._settings.num_speculative_tokens and not self._settings.runs_ahead:
             drafts = {str(index): list(tokens) for index, tokens in output.drafts.items()}
             if self._settings.draft_model:  # it proposes after every chunk, and the scheduler must ignore some
                 unusable = [1] * self._settings.num_speculative_tokens

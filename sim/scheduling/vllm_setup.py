@@ -95,7 +95,7 @@ def engine_config(settings: EngineSettings, policy: str) -> Any:
             enable_chunked_prefill=settings.enable_chunked_prefill,
             disable_chunked_mm_input=settings.disable_chunked_mm_input,
             enable_prefix_caching=settings.enable_prefix_caching,
-            async_scheduling=settings.depth > 1,
+            async_scheduling=settings.runs_ahead,
             scheduling_policy=policy,
             speculative_config=_speculation(settings.draft_model, k) if k else None,
         )
@@ -107,6 +107,7 @@ def engine_config(settings: EngineSettings, policy: str) -> Any:
         raise InputError(f"engine: vLLM refuses these settings. {reason}") from None
     except (ImportError, AttributeError, TypeError) as error:
         raise _cannot_drive(error) from None
+    config.parallel_config.pipeline_parallel_size = settings.pipeline_stages  # as an argument, it would ask for GPUs
     config.cache_config.num_gpu_blocks = settings.num_blocks
     config.cache_config.block_size = settings.block_size
     return config
