@@ -14,8 +14,7 @@ from scipy.optimize import least_squares
 
 import sim
 from sim.assembly.setup import resolve
-from sim.cost.hardware import Coefficients, Profile
-from sim.cost.model_config import PRESETS
+from sim.cost.hardware import PRESETS, Coefficients, Profile
 from sim.cost.tables import Tables
 from sim.io import files
 from sim.studies.calibration.calibrate import calibrate

@@ -7,6 +7,15 @@ from typing import Any
 from sim_dashboards.words import LABELS, Rows, Stored, Summary
 
 PARTS = {"kv_reads": "KV reads"}
+MEMORY_PARTS = {
+    "weights": "weights",
+    "kv_cache": "KV cache",
+    "activations": "activations",
+    "rope_table": "RoPE table",
+    "graphs": "CUDA graphs",
+    "outside_torch": "outside torch",
+    "unused": "unused",
+}
 LIMITS = {
     "none": "the offered load, and no engine limit",
     "budget": "the token budget",
@@ -55,8 +64,9 @@ def setting(summary: Summary) -> str:
         if summary["numeric_model"]
         else "no numeric model"
     )
+    precision = f" in {summary['precision']}" if summary.get("precision") else ""
     return (
-        f"{summary['served_model']} on {summary['cards']} x {summary['hardware']}, "
+        f"{summary['served_model']}{precision} on {summary['cards']} x {summary['hardware']}, "
         f"{summary['scheduler']} scheduler; {tokens}"
     )
 
@@ -71,6 +81,15 @@ def limit(summary: Summary) -> str:
     return f"Limited by {LIMITS[name]}{share}"
 
 
+def memory(summary: Summary) -> str:
+    gb = summary["memory_gb"]
+    parts = ", ".join(f"{label} {gb[key]:.1f}" for key, label in MEMORY_PARTS.items() if gb[key] >= 0.05)
+    return (
+        f"Memory of one GPU, {gb['total']:.1f} GB: {parts}. A token adds {summary['kv_bytes_per_token'] / 1024:.3g} "
+        f"KiB of {summary['kv_cache_dtype']} KV"
+    )
+
+
 def facts(summary: Summary) -> list[str]:
     shares = sorted(summary["time_shares"].items(), key=lambda item: -item[1])
     lines = [
@@ -79,6 +98,8 @@ def facts(summary: Summary) -> list[str]:
         f"prefix hits {summary['prefix_cache_hit_rate']:.1%}",
         f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
     ]
+    if summary.get("memory_gb"):
+        lines.append(memory(summary))
     if summary["slo_attainment"] is not None:
         lines.insert(
             0,

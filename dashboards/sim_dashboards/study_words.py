@@ -26,12 +26,23 @@ def errors(scored: Summary) -> str:
     )
 
 
+def validation_verdict(summary: Summary) -> str:
+    left_out = summary.get("not_simulated")
+    if not summary["median_error"]:
+        return "No run could be simulated"
+    rest = f". It leaves out {left_out:,} of {summary['runs']:,} runs, which cannot be simulated" if left_out else ""
+    return f"Median error: {errors(summary)}{rest}"
+
+
 def validation_table(summary: Summary) -> Rows:
-    rows = [
-        [r["label"], LABELS[r["metric"]], r["measured"], r["predicted"], round(100 * r["error"], 1)]
-        for r in summary["rows"]
-    ]
-    return ["Run", "Figure", "Measured", "Predicted", "Error (%)"], rows
+    header = ["Run", "Figure", "Measured", "Predicted", "Error (%)"]
+    rows = []
+    for row in summary["rows"]:
+        error = None if row["error"] is None else round(100 * row["error"], 1)
+        rows.append([row["label"], LABELS[row["metric"]], row["measured"], row["predicted"], error])
+    if not summary.get("not_simulated"):
+        return header, rows
+    return [*header, "Why not"], [[*cells, row.get("reason", "")] for cells, row in zip(rows, summary["rows"])]
 
 
 def plan_verdict(summary: Summary) -> tuple[str, str]:

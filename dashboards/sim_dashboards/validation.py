@@ -8,7 +8,7 @@ from sim_dashboards.page import Page
 def blocks(validation: Folder) -> Page:
     summary, figures = validation.summary, []
     for metric in summary["median_error"]:
-        rows = [row for row in summary["rows"] if row["metric"] == metric]
+        rows = [row for row in summary["rows"] if row["metric"] == metric and row["predicted"] is not None]
         if len(rows) > 1:
             x, y = [row["measured"] for row in rows], [row["predicted"] for row in rows]
             ends, labels = [min(x + y), max(x + y)], [charts.text(row["label"]) for row in rows]
@@ -30,7 +30,7 @@ def blocks(validation: Folder) -> Page:
         figures.append(page.chart(f"requests{n}", f"TTFT by request: {run['label']}", figure))
     standing = f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out."
     return "Predicted against measured", [
-        page.banner("plain", f"Median error: {study_words.errors(summary)}", standing, *summary["notes"]),
+        page.banner("plain", study_words.validation_verdict(summary), standing, *summary["notes"]),
         *figures,
         page.table("Every figure", *study_words.validation_table(summary), "Click a heading to sort."),
     ]

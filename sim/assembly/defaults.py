@@ -29,6 +29,12 @@ def fill_defaults(engine: Engine, hardware: Hardware, context: int, own: bool) -
         _fill(engine, seqs=2048, budget=8192)
 
 
+def share_experts_as_vllm_does(engine: Engine) -> None:
+    """Without expert parallelism, its data-parallel engines split every expert by tensor between them."""
+    if engine.scheduler == "vllm" and engine.data_parallel_size > 1 and not engine.enable_expert_parallel:
+        engine.expert_parallel_size = engine.expert_parallel_size or 1
+
+
 def default_length(engine: Engine, context: int) -> int:
     """The `max_model_len` that the real engine starts with if it is told none."""
     return _FASTDEPLOY_LENGTH if engine.scheduler == "fastdeploy" else min(context, limits.TOKENS)

@@ -69,7 +69,7 @@ def _faults_in_unused_parts(names: Sequence[str], classes: UserClasses) -> str:
 
 def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClasses) -> list[str]:
     engine, model, draft = scenario.engine, deployment.model, scenario.engine.speculation
-    timing, notes = scenario.mode == "timing", []
+    timing, notes = scenario.mode == "timing", [*model.notes, *_precision_notes(deployment)]
 
     def unmodelled(keys: str, where: str) -> None:
         if keys:
@@ -83,22 +83,39 @@ def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClas
     if timing and not scenario.workload.prompts:
         unmodelled(_changed(scenario.numerics, "model") and "numerics.model", "in timing mode")
     if not model.experts:
-        unmodelled(_changed(engine, "enable_expert_parallel"), "for a model without experts")
+        unmodelled(_changed(engine, "enable_expert_parallel", "expert_parallel_size"), "for a model without experts")
     if not scenario.cluster.prefill_replicas:
-        unmodelled(_changed(scenario.cluster, "network_gb_s", "cards_per_node"), "without prefill replicas")
+        unmodelled(_changed(scenario.cluster, "prefill") and "cluster.prefill", "without prefill replicas")
+        together = deployment.cards_per_engine * (deployment.dp if deployment.steps_together else 1)
+        if together <= deployment.hardware.cards_per_node:
+            links = _changed(scenario.cluster, "network_gb_s", "cards_per_node")
+            unmodelled(links, "without prefill replicas, while an engine fits in a node")
+    if engine.num_gpu_blocks_override:
+        unmodelled(_changed(engine, "kv_cache_memory_bytes"), "with num_gpu_blocks_override")
+    elif engine.kv_cache_memory_bytes:
+        unmodelled(_changed(engine, "gpu_memory_utilization"), "with kv_cache_memory_bytes")
     if not scenario.frontend.image_ms:
         unmodelled(_changed(scenario.frontend, "workers"), "while frontend.image_ms is 0")
-    if model.window_layers and model.window < (engine.max_model_len or model.context):
-        notes.append("The sliding window shortens KV reads; blocks outside it are not freed.")
+    if not deployment.kept.per_token and deployment.kept.windows[0][0] < (engine.max_model_len or model.context):
+        notes.append("Every layer has a sliding window. It shortens KV reads; blocks outside it are not freed.")
     if (engine.max_model_len or 0) > model.context:
         notes.append(f"max_model_len is beyond the {model.context:,} tokens that {model.name} was made for.")
     if draft:
         if draft.verify_strategy != "top_p":
             unmodelled(_changed(draft, "top_p", "max_candidate_len"), "without top_p verification")
+        if draft.method == "ngram":
+            unmodelled(_changed(draft, "num_model_steps"), "without a draft model")
         if timing:
             unmodelled(_changed(draft, "verify_strategy", "max_ngram_size"), "in timing mode")
         notes += _draft_notes(scenario, deployment, draft)
     return notes
+
+
+def _precision_notes(deployment: Deployment) -> list[str]:
+    card = deployment.hardware
+    slow = [format_ for format_ in deployment.quantization.formats if format_.arithmetic in ("fp8", "int8", "fp4")]
+    names = sorted(format_.name for format_ in slow if not card.peak_tflops(format_.arithmetic))
+    return [f"{card.name} has no {name} arithmetic, so those weights are multiplied in 16 bits." for name in names]
 
 
 def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation) -> list[str]:
@@ -116,6 +133,8 @@ def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation)
         notes.append(
             f"Not modelled in numeric mode, where acceptance comes from real logits: {draft.acceptance_keys[0]}."
         )
+    if 0 < deployment.draft_forwards < deployment.draft_tokens:
+        notes.append("num_model_steps sets only the time in numeric mode, where the draft layer makes every draft.")
     if draft.verify_strategy == "greedy" and scenario.numerics.temperature:
         notes.append("Greedy verification makes all sampling greedy, whatever the temperature.")
     return notes

@@ -92,7 +92,7 @@ class NumericRun:
             self.checker.close()
 
     def conclude(self, engine_findings: Sequence[Finding], completed: Collection[int]) -> Correctness:
-        not_covered = self.coverage.not_covered(quantised_weights=self._setup.deployment.precision.weight_bytes != 2)
+        not_covered = self.coverage.not_covered(quantised_weights=self._setup.deployment.is_quantised)
         return self.checker.conclude(engine_findings, completed, not_covered)
 
 

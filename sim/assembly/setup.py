@@ -3,36 +3,23 @@
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypedDict
 
-from sim.assembly.defaults import default_async, fill_defaults, has_own_defaults
+from sim.assembly.defaults import default_async, fill_defaults, has_own_defaults, share_experts_as_vllm_does
 from sim.assembly.notes import scenario_notes
-from sim.assembly.pool_size import asked_length, count_blocks, fit_length
+from sim.assembly.pool_size import PoolSize, asked_length, fit_length, size_pool
 from sim.assembly.refusals import refusals
+from sim.assembly.sources import apply_engine_file, prefill_keys, prefill_scenario
+from sim.assembly.standing import Standing, standing_of
 from sim.assembly.user_classes import UserClasses, load_user_classes
 from sim.core.errors import InputError, log
 from sim.core.settings import EngineSettings, Role
 from sim.cost.analytic import AnalyticCost
 from sim.cost.deployment import Deployment
-from sim.cost.hardware import Profile, load_hardware, load_profile, shipped_profile
-from sim.cost.model_config import choose_model, load_shape
+from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
+from sim.cost.model_config import load_shape
 from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
-from sim.scenario import loading
-from sim.scenario.engine_file import read_engine
-from sim.scenario.schema import ENGINE_NAMES, Engine, Scenario
-
-# Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
-_TABLE_ERRORS, _OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.10, 0.25), (0.30, 0.50)
-
-
-class Standing(TypedDict):
-    """What the step times rest on, and the relative errors that `plan` allows for."""
-
-    calibrated: bool
-    basis: str
-    tpot_error: float
-    ttft_error: float
+from sim.scenario.schema import Cluster, Engine, Scenario
 
 
 @dataclass(frozen=True)
@@ -41,13 +28,17 @@ class Setup:
     deployment: Deployment
     profile: Profile
     cost: AnalyticCost
-    blocks: int
+    pool: PoolSize
     profile_blocks: int
     acceptance: list[float]  # timing mode's, by position
     standing: Standing
     notes: list[str]
     classes: UserClasses
     prefill: "Setup | None" = None  # of the prefill replicas, if `cluster.prefill` makes them differ
+
+    @property
+    def blocks(self) -> int:
+        return self.pool.blocks
 
     def for_role(self, role: Role) -> "Setup":
         return self.prefill if role == "prefill" and self.prefill else self
@@ -83,6 +74,7 @@ class Setup:
             enable_chunked_prefill=self._chunks_prefills(),
             enable_output_caching=not built_in or engine.scheduler != "fastdeploy" or engine.enable_output_caching,
             max_model_len=engine.max_model_len or sys.maxsize,
+            side_blocks=self.pool.side,
         )
 
     def _depth(self) -> int:
@@ -101,30 +93,33 @@ class Setup:
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
     """`profile` stands in for the scenario's, for those who fit one."""
     setup = _resolve_role(scenario, profile)
-    if not (scenario.cluster.prefill and scenario.cluster.prefill_replicas):
+    if not (scenario.cluster.prefill and setup.scenario.cluster.prefill_replicas):
         return setup
-    keys = {name if name == "hardware" else f"engine.{name}": value for name, value in scenario.cluster.prefill.items()}
-    return replace(setup, prefill=_resolve_role(loading.override(scenario, keys), profile))
+    try:
+        prefill = _resolve_role(prefill_scenario(scenario, setup.scenario), profile)
+    except InputError as error:
+        raise InputError(f"cluster.prefill: {error}") from None
+    setup.scenario.cluster.prefill = prefill_keys(prefill.scenario, setup.scenario)
+    notes = [f"Prefill replicas: {note}" for note in prefill.notes if note not in setup.notes]
+    return replace(setup, prefill=prefill, notes=setup.notes + notes)
 
 
 def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
     scenario = scenario.model_copy(deep=True)
     given = scenario.engine
-    file = read_engine(given)
-    engine, named = file.engine, file.model
-    scenario.engine = engine
+    file_notes = apply_engine_file(scenario)
+    engine = scenario.engine
     class_notes: list[str] = []
     classes = load_user_classes(scenario, class_notes)
-    if named:
-        given_model = scenario.model if "model" in scenario.model_fields_set else None
-        scenario.model = choose_model(given_model, named, "engine.file", scenario.model)
-    model, hardware = load_shape(scenario.model), load_hardware(scenario.hardware)
+    own = has_own_defaults(given, classes.vllm is not None)
+    model, hardware = load_shape(scenario.model), _in_cluster(load_hardware(scenario.hardware), scenario.cluster)
+    if own and model.experts:
+        share_experts_as_vllm_does(engine)
     deployment = Deployment.of(model, hardware, engine)
     if deployment.draft_method == "eagle3" and scenario.mode == "numeric":
         raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
-    own = has_own_defaults(given, classes.vllm is not None)
-    notes = scenario_notes(scenario, deployment, classes)
-    blocks = _size(engine, deployment, classes, own, notes)
+    notes = file_notes + scenario_notes(scenario, deployment, classes)
+    pool = _size(engine, deployment, classes, own, notes)
     notes += class_notes
     assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
     seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
@@ -150,15 +145,22 @@ def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
         tile = hardware.mixed_query_tile if engine.scheduler == "vllm" else 1
         cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile, profile.context_skew)
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
-    standing = _standing(scenario, deployment, profile, tables, foreign)
-    return Setup(scenario, deployment, profile, cost, blocks, profile_blocks, acceptance, standing, notes, classes)
+    standing = standing_of(scenario, deployment, profile, tables, foreign)
+    return Setup(scenario, deployment, profile, cost, pool, profile_blocks, acceptance, standing, notes, classes)
 
 
-def _size(engine: Engine, deployment: Deployment, classes: UserClasses, own: bool, notes: list[str]) -> int:
-    """Fills in the engine's sizes, warns of those that the real engine would refuse, and returns the block count."""
+def _in_cluster(card: Hardware, cluster: Cluster) -> Hardware:
+    return card.model_copy(
+        update={name: getattr(cluster, name) for name in cluster.changed("cards_per_node", "network_gb_s")}
+    )
+
+
+def _size(engine: Engine, deployment: Deployment, classes: UserClasses, own: bool, notes: list[str]) -> PoolSize:
+    """Fills in the engine's sizes, warns of those that the real engine would refuse, and sizes the pool."""
     context, seqs_given = deployment.model.context, engine.max_num_seqs is not None
     fill_defaults(engine, deployment.hardware, context, own)
-    blocks = count_blocks(engine, deployment, notes)
+    pool = size_pool(engine, deployment, classes.any_scheduler is None, notes)
+    blocks = pool.table_blocks
     as_started = engine.model_copy(update={"max_model_len": asked_length(engine, context, own)})
     engine.max_model_len = fit_length(engine, deployment, blocks, own, classes.vllm is not None)
     if engine.scheduler == "vllm" and not seqs_given:  # vLLM lowers its default to the budget
@@ -166,33 +168,4 @@ def _size(engine: Engine, deployment: Deployment, classes: UserClasses, own: boo
     if classes.any_scheduler is None:  # vLLM's classes refuse for themselves, and a user's is no engine's
         for refusal in refusals(as_started, blocks, deployment.hardware):
             log.warning(f"engine: {refusal}")
-    return blocks
-
-
-def _at_least(errors: tuple[float | None, float | None], floor: tuple[float, float]) -> tuple[float, float]:
-    return max(errors[0] or 0, floor[0]), max(errors[1] or 0, floor[1])
-
-
-def _standing(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:
-    calibrated = (tables or bool(profile.fitted_to)) and not foreign
-    basis = "operator tables measured on the card" if tables else f"fitted to {profile.fitted_to}"
-    errors: tuple[float | None, float | None] = (profile.tpot_error, profile.ttft_error)
-    if not calibrated:
-        sheet = f"{deployment.hardware.name}'s data sheet alone, with assumed efficiencies"
-        basis, errors = f"uncalibrated: {'measurements of another card or model' if foreign else sheet}", (None, None)
-    elif tables:
-        errors = _TABLE_ERRORS
-    elif scenario.profile and profile.models and deployment.model.name not in profile.models:
-        basis += f", none of them of {deployment.model.name}"
-        errors = _at_least(errors, _OTHER_MODEL_ERRORS)
-    engine = scenario.engine
-    scheduler = engine.scheduler
-    from_vllm = calibrated and (tables or not scenario.profile)  # what was measured is another engine
-    if scheduler in ("sglang", "trtllm") or (scheduler == "fastdeploy" and from_vllm):
-        basis += f"; {ENGINE_NAMES[scheduler]}'s timing is not validated"
-        errors = (None, None) if from_vllm and not tables else errors
-    elif scheduler == "vllm" and calibrated and not tables and engine.async_scheduling and not profile.host_time_hidden:
-        basis += "; those runs were fitted as synchronous, so the gain from asynchronous scheduling is not validated"
-        errors = errors if None in errors else _at_least(errors, _OTHER_MODEL_ERRORS)
-    tpot, ttft = (fallback if error is None else error for error, fallback in zip(errors, _UNMEASURED_ERRORS))
-    return {"calibrated": calibrated, "basis": basis, "tpot_error": tpot, "ttft_error": ttft}
+    return pool

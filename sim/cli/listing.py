@@ -10,11 +10,12 @@ from typing import TypedDict
 from pydantic import BaseModel
 
 from sim.cli.output import say, show, table
+from sim.cost.deployment import Deployment
 from sim.cost.hardware import Hardware, hardware_presets, load_hardware, shipped_profile
 from sim.cost.model_config import load_shape, model_presets
 from sim.io import files
 from sim.scenario.loading import inner_model
-from sim.scenario.schema import Scenario
+from sim.scenario.schema import Engine, Scenario
 
 _STARTER = {
     "mode": "numeric",
@@ -79,10 +80,11 @@ def presets(args: Namespace) -> int:
 
 def _listed_model(name: str, source: str) -> ListedModel:
     shape = load_shape(name)
+    deployment = Deployment.of(shape, load_hardware("h100"), Engine(kv_cache_dtype="bf16"))
     return ListedModel(
-        name=shape.name,
+        name=name,
         params=shape.params,
-        kv_bytes_per_token=2 * shape.kv_values() * shape.layers,
+        kv_bytes_per_token=deployment.kept.per_token,
         vision=shape.vision is not None,
         source=source,
     )

@@ -57,7 +57,7 @@ def validate(args: Namespace) -> int:
 
 def _validation_report(summary: "Validation") -> None:
     table(*study_words.validation_table(summary))
-    say(f"Median error: {study_words.errors(summary)}", "bold")
+    say(study_words.validation_verdict(summary), "bold")
     say(f"Simulated: {'; '.join(summary['simulated'])}")
     say(f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out.", "dim")
     for note in summary["notes"]:

@@ -1,10 +1,48 @@
 """An engine's settings, resolved once. Nothing here is optional."""
 
+import functools
+import math
 import sys
+from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from sim.core.protocols import Length
+
 Role = Literal["both", "prefill", "decode"]
+_PARTS = 1024
+
+
+@dataclass(frozen=True)
+class SideBlocks:
+    """Blocks that a request holds beside its block table, for layers with a window and for recurrent state."""
+
+    windows: tuple[tuple[int, int], ...] = ()  # a window's blocks, and 1,024ths of a side block for each of them
+    state: int = 0
+
+    @classmethod
+    def of(cls, windows: Iterable[tuple[int, float]], state: int) -> "SideBlocks":
+        return cls(tuple((blocks, math.ceil(per_block * _PARTS)) for blocks, per_block in windows), state)
+
+    def __bool__(self) -> bool:
+        return bool(self.windows or self.state)
+
+    @property
+    def per_block(self) -> float:
+        """For each block of a table that is within every window."""
+        return sum(parts for _, parts in self.windows) / _PARTS
+
+    def footprint(self, table_blocks: Length) -> Length:
+        """All the blocks of a request whose table is this long. Takes a number or an array."""
+        parts = table_blocks * 0 + _PARTS - 1
+        for window, each in self.windows:
+            parts = parts + each * (table_blocks - (table_blocks - window) * (table_blocks > window))
+        return table_blocks + parts // _PARTS + self.state * (table_blocks > 0)
+
+    def longest_table(self, blocks: int) -> int:
+        """Whose footprint fits in this many blocks."""
+        return bisect_right(range(blocks + 1), blocks, key=self.footprint) - 1 if self and blocks > 0 else blocks
 
 
 @dataclass(frozen=True)
@@ -40,6 +78,12 @@ class EngineSettings(SchedulerConfig):
     enable_chunked_prefill: bool = True
     enable_output_caching: bool = True
     max_model_len: int = sys.maxsize
+    side_blocks: SideBlocks = SideBlocks()
+
+    @functools.cached_property
+    def longest_table(self) -> int:
+        """The blocks in the table of a request that has the pool to itself."""
+        return self.side_blocks.longest_table(self.num_blocks)
 
     @property
     def runs_ahead(self) -> bool:
@@ -50,7 +94,7 @@ class EngineSettings(SchedulerConfig):
         """The length past which no draft of such a request is scheduled or written. Only vLLM clips them."""
         if self.rules != "vllm":
             return sys.maxsize
-        without_null_block = (self.num_blocks - 1) * self.block_size
+        without_null_block = (self.longest_table - 1) * self.block_size
         return without_null_block if total_len <= without_null_block < self.max_model_len else self.max_model_len
 
     def for_users(self) -> SchedulerConfig:

@@ -1,78 +1,105 @@
-"""A model laid out on cards: its precision, the memory that it takes, and what is left for KV."""
+"""A model laid out on cards, with the format of each of its matrices."""
 
-from dataclasses import dataclass, replace
+import functools
+from collections import Counter
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from sim.core.errors import InputError, suggest
 from sim.cost.hardware import Hardware
-from sim.cost.shape import ModelShape
+from sim.cost.layout import Layout
+from sim.cost.precision import DTYPE_BYTES, FLOAT32, KV_BYTES, PLAIN, Format, Quantization, requested_quantization
+from sim.cost.shape import Layer, Matrix, ModelShape
 from sim.scenario.schema import Engine
 
 EAGLE3_VOCAB = 32_000
-_RUNTIME_BYTES = 0.2e9
+Weights = tuple[tuple[Format, float], ...]
+"""Parameters in each format."""
 
 
-class Precision(NamedTuple):
-    weight_bytes: float
-    arithmetic: str  # of the matrix products: 16, fp8 or int8
+def weight_bytes(weights: Weights) -> float:
+    return sum(format_.weight_bytes * params for format_, params in weights)
 
 
-_PRECISIONS = {
-    Precision(2, "16"): "none bf16 bfloat16 fp16 float16",
-    Precision(1, "fp8"): "fp8 block_wise_fp8 wfp8afp8 tensor_wise_fp8 fbgemm_fp8",
-    Precision(1, "int8"): "w8a8 int8",
-    Precision(1, "16"): "wint8 w8a16",
-    Precision(0.52, "16"): "wint4 int4 w4a16 awq awq_marlin gptq gptq_marlin mxfp4",
-    Precision(0.52, "int8"): "w4a8",
-    Precision(0.52, "fp8"): "w4afp8 nvfp4 fp4",
-    Precision(0.28, "16"): "wint2",
-}
-QUANTIZATIONS = {name: precision for precision, names in _PRECISIONS.items() for name in names.split()}
-KV_BYTES = dict.fromkeys(("auto", "bf16", "bfloat16", "fp16", "float16"), 2.0)
-KV_BYTES |= dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2", "int8"), 1.0) | {"int4": 0.5}
+@dataclass(frozen=True)
+class PlacedLayer:
+    layer: Layer
+    dense: Weights  # on one GPU, of all but the routed experts
+    expert: Weights  # of one whole expert
+
+
+class Kept(NamedTuple):
+    """What some layers keep for a request on one GPU, in bytes."""
+
+    per_token: float  # in the layers that keep every token
+    windows: list[tuple[int, float]]  # each length, and the bytes for a token within it
+    state: float
+
+
+@functools.lru_cache(64)
+def _placed_layers(model: ModelShape, quantization: Quantization, plain: Format, tp: int) -> tuple[PlacedLayer, ...]:
+    """In order, and then the MTP layer and the EAGLE3 layer."""
+
+    def weights(matrices: list[Matrix], prefixes: tuple[str, ...], ranks: int) -> Weights:
+        params: dict[Format, float] = {}
+        for matrix in matrices:
+            names = [prefix + name for prefix in prefixes for name in matrix.names]
+            format_ = quantization.format_of(names) if matrix.quantizable else PLAIN
+            format_ = plain if format_ == PLAIN else format_
+            params[format_] = params.get(format_, 0) + matrix.params_per_rank(ranks)
+        return tuple(params.items())
+
+    def place(layer: Layer, *prefixes: str) -> PlacedLayer:
+        expert = weights(list(layer.experts.matrices), prefixes, 1) if layer.experts else ()
+        return PlacedLayer(layer, weights(layer.matrices, prefixes, tp), expert)
+
+    by_index = {index: group.layer for group in model.groups for index in group.indices}
+    draft = (f"layers.{model.layers}.", "mtp.layers.0.")
+    base = [place(by_index[index], f"layers.{index}.") for index in range(model.layers)]
+    return (*base, place(model.mtp_layer, *draft), place(model.eagle_layer, *draft))
 
 
 @dataclass(frozen=True)
 class Deployment:
     model: ModelShape
     hardware: Hardware
-    precision: Precision
-    kv_bytes: float
-    tp: int
-    dp: int
-    pp: int
-    expert_parallel: bool
+    layout: Layout
+    quantization: Quantization
+    plain: Format  # of what is not quantised
+    kv_cache_dtype: str
     draft_method: str | None
     draft_tokens: int
+    draft_forwards: int
 
     @classmethod
     def of(cls, model: ModelShape, hardware: Hardware, engine: Engine) -> "Deployment":
-        quantization, tp = engine.quantization or model.quantization or "none", engine.tensor_parallel_size
-        for name, value, known in (
-            ("quantization", quantization, QUANTIZATIONS),
-            ("kv_cache_dtype", engine.kv_cache_dtype, KV_BYTES),
-        ):
-            if value not in known:
+        quantization = requested_quantization(engine.quantization, model.quantization, model.experts is not None)
+        for name, known in (("dtype", list(DTYPE_BYTES)), ("kv_cache_dtype", ["auto", *KV_BYTES])):
+            if (value := getattr(engine, name)) not in known:
                 raise InputError(f"engine.{name}: '{value}' is not modelled. {suggest(value, known)}")
-        if model.q_heads % tp:
-            sizes = [str(n) for n in range(1, 17) if model.q_heads % n == 0]
-            raise InputError(
-                f"engine.tensor_parallel_size: {tp} does not divide the {model.q_heads} attention heads of "
-                f"{model.name}. Use {', '.join(sizes)}."
-            )
+        plain = FLOAT32 if DTYPE_BYTES[engine.dtype] == 4 else PLAIN
+        kv_cache_dtype = engine.kv_cache_dtype
+        if kv_cache_dtype == "auto":
+            kv_cache_dtype = quantization.kv_cache_dtype or plain.name
         draft = engine.speculation
-        return cls(
-            model,
-            hardware,
-            QUANTIZATIONS[quantization],
-            KV_BYTES[engine.kv_cache_dtype],
-            tp,
-            engine.data_parallel_size,
-            engine.pipeline_parallel_size,
-            engine.enable_expert_parallel and model.experts is not None,
-            draft.method if draft else None,
-            draft.num_speculative_tokens if draft else 0,
-        )
+        tokens = draft.num_speculative_tokens if draft else 0
+        forwards = min(draft.num_model_steps or tokens, tokens) if draft and draft.method != "ngram" else 0
+        method = draft.method if draft else None
+        layout = Layout.of(engine, model)
+        return cls(model, hardware, layout, quantization, plain, kv_cache_dtype, method, tokens, forwards)
+
+    @property
+    def tp(self) -> int:
+        return self.layout.tp
+
+    @property
+    def dp(self) -> int:
+        return self.layout.dp
+
+    @property
+    def pp(self) -> int:
+        return self.layout.pp
 
     @property
     def cards_per_engine(self) -> int:
@@ -81,75 +108,85 @@ class Deployment:
     @property
     def steps_together(self) -> bool:
         """A replica's data-parallel engines share their experts, so each waits for the others in every layer."""
-        return self.expert_parallel and self.dp > 1
+        return self.layout.shares_experts and self.dp > 1
+
+    @property
+    def kv_bytes(self) -> float:
+        """Of one cached value."""
+        return KV_BYTES[self.kv_cache_dtype]
+
+    @functools.cached_property
+    def _placed(self) -> tuple[PlacedLayer, ...]:
+        return _placed_layers(self.model, self.quantization, self.plain, self.tp)
+
+    @functools.cached_property
+    def layers(self) -> Counter[PlacedLayer]:
+        """How many of each kind the base model has."""
+        return Counter(self._placed[:-2])
 
     @property
     def layers_by_stage(self) -> list[int]:
-        """As vLLM divides them: the stages before the last take one more each, from the back."""
-        each, left = divmod(self.model.layers, self.pp)
-        return [each + (self.pp - 1 - left <= stage < self.pp - 1) for stage in range(self.pp)]
+        return self.layout.layers_by_stage(self.model.layers)
 
-    def transfer_bytes(self, tokens: int) -> float:
-        """What a prompt leaves in the caches of all an engine's cards."""
-        return tokens * self.kv_bytes_per_token * self.tp
+    @functools.cached_property
+    def stages(self) -> list[list[PlacedLayer]]:
+        """The layers on each pipeline stage. The draft's is on the last."""
+        bounds = accumulate(self.layers_by_stage, initial=0)
+        stages = [list(self._placed[first:end]) for first, end in pairwise(bounds)]
+        stages[-1] += [self.draft_layer] if self.has_draft_layer else []
+        return stages
 
     @property
     def has_draft_layer(self) -> bool:
-        return self.draft_method in ("mtp", "eagle3")
+        return self.draft_forwards > 0
 
     @property
-    def draft_is_moe(self) -> bool:
-        return self.draft_method == "mtp" and self.model.moe_layers > 0
+    def draft_layer(self) -> PlacedLayer:
+        return self._placed[-1 if self.draft_method == "eagle3" else -2]
 
     @property
-    def draft_extra_params(self) -> float:
+    def draft_input(self) -> Weights:
         """Beyond a decoder layer: MTP joins 2H to H; EAGLE3 joins 3H to H and feeds 2H to q, k and v."""
         hidden = self.model.hidden
-        if self.draft_method == "eagle3":
-            return 3 * hidden**2 + self.model.attention_params(self.tp) * 0.6
-        return 2 * hidden**2 / self.tp
+        format_, _ = max(self.draft_layer.dense, key=lambda weights: weights[1])
+        if self.draft_method != "eagle3":
+            return ((format_, 2 * hidden**2 / self.tp),)
+        (mixer,) = self.draft_layer.layer.mixers
+        return ((format_, 3 * hidden**2 + 0.6 * sum(matrix.params_per_rank(self.tp) for matrix in mixer.matrices)),)
 
     @property
-    def expert_ranks(self) -> int:
-        return self.tp * self.dp if self.expert_parallel else self.tp
+    def precision(self) -> str:
+        """The formats that hold a hundredth of the base model's layers or more, the largest first."""
+        params: dict[str, float] = {}
+        for placed, count in self.layers.items():
+            experts = self.layout.experts_per_rank(placed.layer.experts.count) if placed.layer.experts else 0
+            for weights, copies in ((placed.dense, count), (placed.expert, count * experts)):
+                for format_, each in weights:
+                    params[format_.name] = params.get(format_.name, 0) + copies * each
+        largest_first = sorted(params, key=params.__getitem__, reverse=True)
+        return " and ".join(name for name in largest_first if params[name] >= 0.01 * sum(params.values()))
 
     @property
-    def kv_bytes_per_token(self) -> float:
-        """On one card, base and draft together."""
-        return self.model.kv_values(self.tp) * self.kv_bytes * (self.model.layers + self.has_draft_layer)
+    def is_quantised(self) -> bool:
+        return self.quantization.formats != {PLAIN}
 
-    @property
-    def weight_bytes(self) -> float:
-        """On one card. Embeddings, heads and the vision tower stay in 16 bits."""
-        model = self.model
+    def transfer_bytes(self, tokens: int) -> float:
+        """What a prompt leaves in the caches of all an engine's cards."""
+        growing, windows, state_bytes = self.kept
+        return self.tp * (tokens * growing + sum(min(tokens, window) * each for window, each in windows) + state_bytes)
 
-        def layer(moe: bool) -> float:
-            return model.dense_params(moe, self.tp) + moe * model.routed_params / self.expert_ranks
+    @functools.cached_property
+    def kept(self) -> Kept:
+        return self.kept_by([placed for stage in self.stages for placed in stage])
 
-        quantised = (model.layers - model.moe_layers) * layer(False) + model.moe_layers * layer(True)
-        plain = model.embedding_params + (model.vision.params if model.vision else 0)
-        if self.has_draft_layer:
-            quantised += layer(self.draft_is_moe) + self.draft_extra_params
-            plain += EAGLE3_VOCAB * model.hidden * (self.draft_method == "eagle3")
-        return quantised * self.precision.weight_bytes + 2 * plain / self.tp
-
-    def kv_room_bytes(self, utilization: float, budget: int, seqs: int) -> float:
-        """What the profile run would find free: the card, less weights, peak activations and the runtime."""
-        model = self.model
-        activations = 2 * budget * (4 * model.hidden + 3 * model.ffn / self.tp)
-        logits = 4 * min(seqs, budget) * model.vocab
-        usable = self.hardware.memory_gb * 1e9 * utilization
-        return usable - self.weight_bytes - activations - logits - _RUNTIME_BYTES
-
-    def too_large(self, utilization: float, budget: int, seqs: int) -> InputError:
-        usable = self.hardware.memory_gb * utilization
-        sizes = [n for n in range(self.tp + 1, self.model.q_heads + 1) if self.model.q_heads % n == 0]
-        fits = next((n for n in sizes if replace(self, tp=n).kv_room_bytes(utilization, budget, seqs) > 1e8), None)
-        cure = f"The smallest engine.tensor_parallel_size that fits is {fits}" if fits else "Use a larger card"
-        if self.weight_bytes < usable * 1e9:
-            cure = f"Activations take the rest, so lower engine.max_num_batched_tokens ({budget}). {cure}"
-        return InputError(
-            f"model: {self.model.name} needs {self.weight_bytes / 1e9:.1f} GB of weights on each card, which "
-            f"leaves no room for KV: {self.hardware.name} offers {usable:.1f} GB of its "
-            f"{self.hardware.memory_gb:g} GB. {cure}, or set engine.quantization."
-        )
+    def kept_by(self, layers: list[PlacedLayer]) -> Kept:
+        by_window: dict[int, float] = {}
+        state_bytes = 0.0
+        for placed in layers:
+            for cache in placed.layer.caches:
+                if cache.stored:
+                    each = cache.bytes_per_token(self.tp, self.kv_bytes)
+                    by_window[cache.window] = by_window.get(cache.window, 0) + each
+            for state in placed.layer.states:
+                state_bytes += state.bytes_per_request(self.tp, self.plain.weight_bytes)
+        return Kept(by_window.pop(0, 0), list(by_window.items()), state_bytes)

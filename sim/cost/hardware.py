@@ -7,12 +7,13 @@ from typing import Annotated
 from pydantic import Field
 
 from sim.core.errors import InputError, brief, suggest
-from sim.cost.model_config import PRESETS
+from sim.cost.precision import Arithmetic
 from sim.io import files
 from sim.io.documents import Document
 from sim.scenario.loading import validated
 from sim.scenario.schema import Cards, Section, Share, key
 
+PRESETS = Path(__file__).with_name("presets")
 PROFILE_VERSION = 1
 # Cards with a lower peak come nearer to it. This is an assumption, between the fits for the H100 and the RTX cards.
 _SLOW_CARD_TFLOPS, _SLOW_CARD_EFFICIENCIES = 500, {"compute_efficiency": 0.7, "compute_8bit_efficiency": 0.6}
@@ -60,11 +61,18 @@ class Hardware(Section):
     tflops: Rate = key(..., "Dense 16-bit peak.")
     tflops_fp8: Rate | None = key(None, "Dense FP8 peak, if it has one.")
     tflops_int8: Rate | None = key(None, "Dense INT8 peak, if it has one.")
+    tflops_fp4: Rate | None = key(None, "Dense FP4 peak, if it has one.")
     link_gb_s: Rate = key(32.0, "One way, between cards of a node.")
     network_gb_s: Rate = key(50.0, "One way, from a node to the others.")
     cards_per_node: Cards = key(8, "Cards that the link joins.")
     mixed_query_tile: Cards = key(1, "Query rows that vLLM's attention pads a decoder to beside longer ones.")
     xpu: bool = key(False, "With plain keys, FastDeploy's budget then defaults to `max_model_len`.")
+
+    def peak_tflops(self, arithmetic: Arithmetic) -> float | None:
+        """None if products of such weights run in 16 bits here."""
+        if arithmetic == "mxfp4":  # its inputs are in 8 bits, on a card that reads 4-bit weights directly
+            return self.tflops_fp8 if self.tflops_fp4 else None
+        return {"fp8": self.tflops_fp8, "int8": self.tflops_int8, "fp4": self.tflops_fp4}.get(arithmetic)
 
 
 @functools.cache

@@ -1,6 +1,74 @@
-"""The shape of a served model, and the parameters and KV that follow from it."""
+"""The shape of a served model: groups of equal layers, with their weights and what they keep for a request."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+from sim.cost.precision import Quantization
+
+ANY_SPLIT = 2**30
+MixerKind = Literal["full", "sliding", "chunked", "latent", "sparse", "compressed", "linear", "mamba"]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    names: tuple[str, ...]  # within its layer, in each way that checkpoints spell it
+    params: int
+    parts: int = ANY_SPLIT  # that tensor parallelism can split it into. Beyond that, ranks hold copies.
+    quantizable: bool = True
+
+    def params_per_rank(self, ranks: int) -> float:
+        if self.parts == ANY_SPLIT:
+            return self.params / ranks
+        return self.params * -(-self.parts // ranks) / self.parts
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Entries that a layer keeps for a request's tokens, and the work of attending to them."""
+
+    heads: int
+    width: int  # values in one head's entry
+    decode_width: int  # multiplications for one query and one entry, over all query heads
+    prefill_width: int
+    window: int = 0  # the tokens that it keeps; 0 is all
+    chunked: bool = False  # the window starts again at each multiple of its length
+    top_k: int = 0  # the most entries that a query reads; 0 is all
+    tokens_per_entry: int = 1
+    value_bytes: float = 0  # 0 is the KV cache's type
+    scale_bytes: int = 0  # more for each entry when it is quantised
+    copied: bool = False  # every rank does all the multiplications
+    stored: bool = True  # false if the layer reads another layer's entries
+
+    def bytes_per_token(self, ranks: int, kv_bytes: float) -> float:
+        """On one of `ranks`."""
+        value_bytes = self.value_bytes or kv_bytes
+        entry_bytes = self.width * value_bytes + (self.scale_bytes if value_bytes < 2 else 0)
+        return -(-self.heads // ranks) * entry_bytes / self.tokens_per_entry
+
+
+@dataclass(frozen=True)
+class State:
+    """What a recurrent layer keeps for a request, whatever its length."""
+
+    recurrent_values: int
+    convolution_values: int
+    is_float32: bool  # of the recurrent values
+
+    def bytes_per_request(self, ranks: int, value_bytes: float) -> float:
+        recurrent_bytes = self.recurrent_values * (4 if self.is_float32 else value_bytes)
+        return (recurrent_bytes + self.convolution_values * value_bytes) / ranks
+
+
+@dataclass(frozen=True)
+class Mixer:
+    """The part of a layer that mixes tokens: attention, or a recurrence."""
+
+    kind: MixerKind
+    matrices: tuple[Matrix, ...]
+    heads: int
+    head_dim: int
+    caches: tuple[Cache, ...] = ()
+    state: State | None = None
 
 
 @dataclass(frozen=True)
@@ -8,18 +76,68 @@ class Experts:
     count: int
     active: int
     ffn: int
-    shared_ffn: int
-    layers: int
-    vision_ffn: int  # a second set of experts, for image tokens
+    width: int  # of their input and output
+    matrices: tuple[Matrix, ...]  # of one expert
+    vision_ffn: int = 0  # of a second set of experts, for image tokens
+
+    @property
+    def params_each(self) -> int:
+        return sum(matrix.params for matrix in self.matrices)
+
+    @property
+    def params(self) -> int:
+        return self.count * self.params_each * (self.ffn + self.vision_ffn) // self.ffn
 
 
 @dataclass(frozen=True)
-class LatentAttention:
-    q_rank: int
-    kv_rank: int
-    nope_dim: int
-    rope_dim: int
-    value_dim: int
+class Mlp:
+    ffn: int  # that every token passes through: the dense MLP's, or the shared experts'
+    matrices: tuple[Matrix, ...]  # those, and the router
+    experts: Experts | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    mixers: tuple[Mixer, ...]
+    mlp: Mlp | None
+    other: tuple[Matrix, ...] = ()
+
+    @property
+    def experts(self) -> Experts | None:
+        return self.mlp.experts if self.mlp else None
+
+    @property
+    def blocks(self) -> int:
+        """Its parts that each have a norm, a residual and an all-reduce."""
+        return bool(self.mixers) + bool(self.mlp)
+
+    @property
+    def caches(self) -> list[Cache]:
+        return [cache for mixer in self.mixers for cache in mixer.caches]
+
+    @property
+    def states(self) -> list[State]:
+        return [mixer.state for mixer in self.mixers if mixer.state]
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        """All but the routed experts'."""
+        of_mixers = [matrix for mixer in self.mixers for matrix in mixer.matrices]
+        return [*of_mixers, *(self.mlp.matrices if self.mlp else ()), *self.other]
+
+    @property
+    def params(self) -> int:
+        return sum(matrix.params for matrix in self.matrices) + (self.experts.params if self.experts else 0)
+
+
+@dataclass(frozen=True)
+class LayerGroup:
+    layer: Layer
+    indices: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
 
 
 @dataclass(frozen=True)
@@ -35,64 +153,45 @@ class VisionTower:
 @dataclass(frozen=True)
 class ModelShape:
     name: str
-    layers: int
     hidden: int
-    q_heads: int
-    kv_heads: int
-    head_dim: int
-    ffn: int
     vocab: int
     context: int
+    groups: tuple[LayerGroup, ...]
     tied_head: bool
-    experts: Experts | None
-    latent: LatentAttention | None
-    window: int
-    window_layers: int
-    vision: VisionTower | None
+    embedding_params: int  # without the head
+    rope_values: int  # in the table of sines and cosines, which has a row for each position
+    mtp_layer: Layer  # of the model's own shape, even if it has none
+    eagle_layer: Layer
     has_mtp: bool
-    quantization: str | None
+    vision: VisionTower | None
+    quantization: Quantization
+    notes: tuple[str, ...] = ()  # what was assumed, or not understood
 
     @property
-    def moe_layers(self) -> int:
-        return self.experts.layers if self.experts else 0
-
-    def attention_params(self, ranks: int = 1) -> float:
-        """Of one layer, on one of `ranks`. KV heads and latent projections are copied, not split."""
-        heads = self.q_heads / ranks
-        if mla := self.latent:
-            query = heads * (mla.nope_dim + mla.rope_dim) * (mla.q_rank or self.hidden)
-            up = heads * (mla.kv_rank * (mla.nope_dim + mla.value_dim) + mla.value_dim * self.hidden)
-            return self.hidden * (mla.q_rank + mla.kv_rank + mla.rope_dim) + query + up
-        return 2 * self.hidden * self.head_dim * (heads + self._kv_heads(ranks))
-
-    def kv_values(self, ranks: int = 1) -> int:
-        """Cached values for one token in one layer, on one of `ranks`."""
-        if self.latent:
-            return self.latent.kv_rank + self.latent.rope_dim
-        return 2 * self._kv_heads(ranks) * self.head_dim
-
-    def _kv_heads(self, ranks: int) -> int:
-        return -(-self.kv_heads // ranks)
-
-    def dense_params(self, moe: bool, ranks: int = 1) -> float:
-        """What every token of a layer passes through: attention, and the MLP or shared experts and router."""
-        experts = self.experts if moe else None
-        ffn, router = (experts.shared_ffn, experts.count) if experts else (self.ffn, 0)
-        return self.attention_params(ranks) + self.hidden * (3 * ffn / ranks + router)
+    def layers(self) -> int:
+        return sum(group.count for group in self.groups)
 
     @property
-    def routed_params(self) -> int:
-        """Of one MoE layer."""
-        experts = self.experts
-        return 3 * self.hidden * experts.count * (experts.ffn + experts.vision_ffn) if experts else 0
+    def experts(self) -> Experts | None:
+        return next((group.layer.experts for group in self.groups if group.layer.experts), None)
 
     @property
-    def embedding_params(self) -> int:
-        return self.vocab * self.hidden * (1 if self.tied_head else 2)
+    def caches(self) -> list[Cache]:
+        """Each kind once."""
+        return [cache for group in self.groups for cache in group.layer.caches]
+
+    @property
+    def head_counts(self) -> list[int]:
+        """Tensor parallelism must divide each of these."""
+        return sorted({mixer.heads for group in self.groups for mixer in group.layer.mixers})
+
+    @property
+    def language_params(self) -> int:
+        """Without draft layers or the vision tower."""
+        head = 0 if self.tied_head else self.vocab * self.hidden
+        return sum(group.count * group.layer.params for group in self.groups) + self.embedding_params + head
 
     @property
     def params(self) -> int:
-        """Without any MTP layer, as model cards count."""
-        dense = (self.layers - self.moe_layers) * self.dense_params(False)
-        sparse = self.moe_layers * (self.dense_params(True) + self.routed_params)
-        return round(dense + sparse + self.embedding_params + (self.vision.params if self.vision else 0))
+        """With the vision tower, as model cards count."""
+        return self.language_params + (self.vision.params if self.vision else 0)

@@ -11,7 +11,7 @@ from typing import Any
 from sim.core.errors import InputError
 from sim.core.records import Chunk
 from sim.cost.analytic import AnalyticCost, Times, times
-from sim.cost.deployment import Deployment
+from sim.cost.deployment import Deployment, PlacedLayer
 from sim.cost.hardware import Coefficients
 from sim.io import files, values
 from sim.io.table import number_column, plain, read_table
@@ -119,18 +119,22 @@ class TableCost(AnalyticCost):
         self.tables = tables
         self._outside: dict[str, float] = {}
         self._notes: list[str] = []
+        self._decode_layers = deployment.model.layers + deployment.draft_forwards
+        self._prefill_layers = deployment.model.layers + deployment.has_draft_layer
         model, folder = deployment.model, tables.folder
         if (match := re.search(r"tp(\d+)$", folder.name)) and int(match[1]) != deployment.tp:
             raise InputError(f"profile: {folder} was measured at tensor_parallel_size {match[1]}. Set that.")
-        if model.moe_layers and tables.moe is None:
+        if model.experts and tables.moe is None:
             raise InputError(f"profile: {folder} has no moe.csv, which {model.name} needs. Use its own tables.")
-        if model.layers > model.moe_layers and not tables.dense.keys() & set(_MLP):
+        if any(not placed.layer.experts for placed in deployment.layers) and not tables.dense.keys() & set(_MLP):
             raise InputError(f"profile: {folder} times no dense MLP, which {model.name} has. Use its own tables.")
+        if any(placed.layer.states or placed.layer.blocks < 2 for placed in deployment.layers):
+            raise InputError(f"profile: {folder} times attention layers, and {model.name} has others. Remove the key.")
         for kind, name in (("model", model.name), ("hardware", deployment.hardware.name)):
             if (measured := tables.meta.get(kind)) and plain(name) not in plain(measured):
                 self._notes.append(f"The operator tables were measured on {measured}, not {name}.")
         self.foreign = bool(self._notes)
-        quantised = deployment.precision.weight_bytes != 2 or deployment.kv_bytes != 2
+        quantised = deployment.precision != "bf16" or deployment.kv_bytes != 2
         if quantised and tables.meta.get("variant") == "bf16":
             self._notes.append("The operator tables are for bf16; quantisation changes only KV capacity.")
 
@@ -152,7 +156,8 @@ class TableCost(AnalyticCost):
         grids = [grid for name, grid in self.tables.dense.items() if name in _ONCE_A_STEP]
         return times(compute=sum(self._look_up(grid, "tokens", tokens) for grid in grids))
 
-    def layer(self, tokens: int, moe: bool) -> Times:
+    def layer(self, tokens: int, placed: PlacedLayer) -> Times:
+        moe = placed.layer.experts is not None
         total = sum(
             self._look_up(grid, "tokens", tokens) * (2 if name == "layernorm" else 1)
             for name, grid in self.tables.dense.items()
@@ -160,11 +165,11 @@ class TableCost(AnalyticCost):
         )
         if moe and self.tables.moe:
             deployment = self.deployment
-            if deployment.expert_parallel:  # a card holds whole experts, and takes its share of all tokens
+            if deployment.layout.ep > 1:  # a card holds whole experts, and takes its share of all tokens
                 total += self.tables.moe(max(1.0, tokens / deployment.tp), self.experts_read(tokens))
             else:
                 total += self.tables.moe(tokens, self.experts_read(tokens) * deployment.tp)
-        return self._split_like(super().layer(tokens, moe), total)
+        return self._split_like(super().layer(tokens, placed), total)
 
     def head(self, rows: int, vocab: int) -> Times:
         total = sum(self._look_up(grid, "sequences", rows) for grid in self.tables.per_sequence.values())

@@ -6,7 +6,7 @@ from itertools import chain, count, islice
 from typing import NamedTuple
 
 from sim.core.records import BlockTable, Request
-from sim.core.settings import SchedulerConfig
+from sim.core.settings import SchedulerConfig, SideBlocks
 from sim.kv.prefix_cache import Path, PrefixCache
 from sim.kv.radix_tree import Prefix
 
@@ -60,6 +60,7 @@ class PoolRules(NamedTuple):
     key_lookahead: int = 0  # tokens after a block that its prefix key covers
     null_blocks: int = 0  # set aside by the engine. Only a request that needs the whole pool may take them.
     keeps_duplicates: bool = False  # else a block that the cache already has replaces the request's own
+    side_blocks: SideBlocks = SideBlocks()  # these are counted, and have no ids
 
 
 class KvPool:
@@ -69,6 +70,8 @@ class KvPool:
         self._num_blocks = config.num_blocks - rules.null_blocks
         self.available = self._num_blocks  # free, or cached and idle
         self.block_size = config.block_size
+        self.side_blocks = 0  # of those in use; only a numbered pool keeps this count
+        self._side = rules.side_blocks or None
         self._cache = PrefixCache()
         self._ids = BlockIds(config.num_blocks, rules.null_blocks) if numbered else None
 
@@ -76,12 +79,26 @@ class KvPool:
     def used(self) -> int:
         """By the count or by the free list, whichever has lost more."""
         counted = self._num_blocks - self.available
-        return max(counted, self._ids.taken - self._cache.idle_blocks) if self._ids else counted
+        return max(counted, self._ids.taken - self._cache.idle_blocks + self.side_blocks) if self._ids else counted
 
     @property
     def free(self) -> int:
         """Blocks that can be taken without an eviction."""
         return max(0, self.available - self._cache.idle_blocks)
+
+    def needed(self, allocation: Allocation, blocks: int) -> int:
+        """What it takes from the pool to bring a table up to `blocks`."""
+        if self._side:
+            return self._side.footprint(blocks) - self._side.footprint(allocation.num_blocks)
+        return blocks - allocation.num_blocks
+
+    def _resize(self, allocation: Allocation, blocks: int) -> None:
+        """Set the length of a table, and take or give back the side blocks that go with it."""
+        if self._side:
+            more = self.needed(allocation, blocks) - (blocks - allocation.num_blocks)
+            self.side_blocks += more if self._ids else 0
+            self.available -= more
+        allocation.num_blocks = blocks
 
     def _prefix(self, allocation: Allocation) -> Prefix:
         if allocation.prefix is None:
@@ -96,13 +113,13 @@ class KvPool:
     def attach(self, allocation: Allocation, hit: int) -> None:
         """Start an empty allocation with the `hit` blocks that `match` has just found."""
         allocation.table = self._pin(allocation, hit)
-        allocation.num_blocks = hit
+        self._resize(allocation, hit)
 
     def grow(self, allocation: Allocation, blocks: int) -> None:
         """Bring the allocation up to `blocks`. The caller has checked that enough are available."""
         if (more := blocks - allocation.num_blocks) > 0:
             self.available -= more
-            allocation.num_blocks = blocks
+            self._resize(allocation, blocks)
             if self._ids:
                 self._evict()
                 allocation.table += tuple(self._ids.take(more))
@@ -140,7 +157,8 @@ class KvPool:
             self.available += self._cache.idle_blocks - idle_before
         shared = allocation.num_shared_blocks
         self._free(allocation.num_blocks - shared, allocation.table[shared:])
-        allocation.num_blocks = allocation.num_shared_blocks = allocation.cacheable = 0
+        self._resize(allocation, 0)
+        allocation.num_shared_blocks = allocation.cacheable = 0
         allocation.table = ()
         allocation.path = None
 

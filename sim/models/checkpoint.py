@@ -28,14 +28,16 @@ def load_checkpoint(name: str) -> Model:
     except ImportError:
         raise InputError(
             "numerics.model: checkpoints need the `checkpoints` extra. Run: pip install "
-            "huggingface-hub ml-dtypes safetensors tokenizers"
+            "ml-dtypes safetensors tokenizers"
         ) from None
     folder = _fetch(name, ["config.json"])
     config = files.read_mapping(folder / "config.json")
     _refuse_unsupported(config, name)
     shape = load_shape(str(folder))
-    if shape.window_layers and shape.window < shape.context:
+    if any(0 < cache.window < shape.context for cache in shape.caches):
         raise InputError(f"numerics.model: {name} uses a sliding window, which the kernels lack. Use another.")
+    attention, mlp = shape.groups[0].layer.mixers[0], shape.groups[0].layer.mlp
+    assert mlp is not None
     if 4 * shape.params > limits.NUMERIC_BYTES:
         raise InputError(
             f"numerics.model: {name} takes {4 * shape.params / 2**30:.0f} GiB in float32, over the limit of "
@@ -53,7 +55,7 @@ def load_checkpoint(name: str) -> Model:
             raise InputError(f"numerics.model: {name} cannot be read ({error}). Fetch it again.") from None
         embedding = tensors.take("model.embed_tokens.weight", shape.vocab, shape.hidden)
         tied = shape.tied_head and "lm_head.weight" not in tensors.left
-        sizes = (shape.hidden, shape.q_heads, shape.kv_heads, shape.head_dim, shape.ffn)
+        sizes = (shape.hidden, attention.heads, attention.caches[0].heads, attention.head_dim, mlp.ffn)
         model = Model(
             name=Path(name).name if Path(name).is_absolute() else name,
             embedding=embedding,
@@ -61,8 +63,8 @@ def load_checkpoint(name: str) -> Model:
             final_norm=tensors.take("model.norm.weight", shape.hidden),
             head=(embedding if tied else tensors.take("lm_head.weight", shape.vocab, shape.hidden)).T,
             eps=float(config.get("rms_norm_eps", 1e-6)),
-            inv_freq=_inv_freq(config, shape.head_dim),
-            rope_axes=np.zeros(shape.head_dim // 2, np.int64),
+            inv_freq=_inv_freq(config, attention.head_dim),
+            rope_axes=np.zeros(attention.head_dim // 2, np.int64),
             encode=lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
             decode=lambda tokens: tokenizer.decode(list(tokens), skip_special_tokens=False),
         )

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Literal, TypedDict
 
 import numpy as np
 
-from sim.assembly.setup import Standing
 from sim.assembly.simulation import Simulation
+from sim.assembly.standing import Standing
 from sim.checks.findings import LISTED_FINDINGS, ListedFinding, first_of_each
 from sim.core.records import Limit
 from sim.core.settings import Role
+from sim.cost.memory import Breakdown
 from sim.engine.gaps import Gaps
 from sim.engine.step_log import StepLog
 from sim.results.latencies import Latencies, Statistics, statistics
@@ -81,6 +82,12 @@ class Summary(LatencyFigures, Acceptance):
     kind: Literal["run"]
     mode: str
     served_model: str
+    parameters: int  # of its language model, without draft layers or a vision tower
+    precision: str
+    kv_cache_dtype: str
+    weights_gb: float  # on one GPU
+    kv_bytes_per_token: float  # on one GPU, once past every window
+    memory_gb: Breakdown
     numeric_model: str | None
     hardware: str
     scheduler: str
@@ -143,6 +150,12 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "kind": "run",
         "mode": scenario.mode,
         "served_model": deployment.model.name,
+        "parameters": deployment.model.language_params,
+        "precision": deployment.precision,
+        "kv_cache_dtype": deployment.kv_cache_dtype,
+        "weights_gb": setup.pool.weights_gb,
+        "kv_bytes_per_token": setup.pool.kv_bytes_per_token,
+        "memory_gb": setup.pool.memory,
         "numeric_model": run.numeric.model.name if run.numeric else None,
         "hardware": deployment.hardware.name,
         "scheduler": cls.__name__ if (cls := setup.classes.any_scheduler) else scenario.engine.scheduler,

@@ -138,7 +138,7 @@ class SchedulerBase:
     def reserve(self, request: Request) -> bool:
         blocks = self._reservation(request)
         room = self._pool.available if self._num_running else self._room_when_alone()
-        if self._waiting or not self._free_slots or blocks > room:
+        if self._waiting or not self._free_slots or self._rules.footprint(blocks) > room:
             return False
         state = self._new_state(request)
         state.slot = heapq.heappop(self._free_slots)
@@ -165,7 +165,7 @@ class SchedulerBase:
 
     def _reservation(self, request: Request) -> int:
         prompt = self._rules.blocks_for(request.input_len)
-        usable = self._settings.num_blocks - self._rules.pool_rules.null_blocks
+        usable = self._settings.longest_table - self._rules.pool_rules.null_blocks
         return max(prompt, min(prompt + self._settings.enc_dec_block_num, usable))
 
     def _hold_for_transfer(self, state: RequestState) -> None:

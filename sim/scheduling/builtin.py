@@ -231,11 +231,11 @@ class BuiltinScheduler(SchedulerBase):
     def _allocate(self, state: RequestState, blocks: int, start: int, rows: int) -> bool:
         """Grow a running request, preempting others if need be. False if it does not run in this step."""
         allocation = state.allocation
-        while blocks - allocation.num_blocks > self._pool.available:
+        while self._pool.needed(allocation, blocks) > self._pool.available:
             if self._num_running == 1:
                 # A lone request takes only what its step writes, and waits to learn how many drafts were rejected.
                 blocks = min(blocks, self._rules.least_blocks(state, start, rows))
-                if blocks - allocation.num_blocks <= self._room_when_alone():
+                if self._pool.needed(allocation, blocks) <= self._room_when_alone():
                     break
                 if state.in_flight:
                     return False
@@ -347,7 +347,7 @@ class BuiltinScheduler(SchedulerBase):
         blocks = rules.prefill_blocks(state, start, rows)
         if self._settings.role == "prefill":
             blocks = max(blocks, self._reservation(state.request))
-        must_fit = rules.admission_blocks(state, blocks)
+        must_fit = rules.footprint(rules.admission_blocks(state, blocks))
         if rules.reserving:
             must_fit = rules.with_reserve(
                 must_fit, Admission(state, self._prefills, self._num_running, self._all_running)
@@ -357,6 +357,6 @@ class BuiltinScheduler(SchedulerBase):
         if self._num_running or self._transfers:
             return 0
         room = self._room_when_alone()
-        if blocks > room:
+        if rules.footprint(blocks) > room:
             blocks = rules.least_blocks(state, start, rows)
-        return blocks if blocks <= room else 0
+        return blocks if rules.footprint(blocks) <= room else 0

@@ -57,6 +57,7 @@ class Cohort:
         self._forecast = forecast
         self._cost = cost
         self._k = rules.settings.num_speculative_tokens
+        self._side = rules.settings.side_blocks or None
         self._runs_ahead = rules.settings.depth > 1
         self._finishing: dict[int, dict[int, Member]] = {}  # by step, and then by request
         self._finish_steps: list[int] = []  # a heap of its keys
@@ -128,9 +129,12 @@ class Cohort:
         if step >= end:
             return
         blocks = self.blocks_in(member, done + 1)
-        self._new_blocks_at[step] += sign * (blocks - (self.blocks_in(member, done) if done else member.held))
-        if self._k:
+        before = self.blocks_in(member, done) if done else member.held
+        self._new_blocks_at[step] += sign * (rules.footprint(blocks) - rules.footprint(before))
+        if self._k or self._side:
             held = np.maximum(rules.decode_blocks(member.held, member.starts[done:]), blocks)
+            if self._side:
+                held = self._side.footprint(held)
             self._new_blocks[step + 1 : end] += sign * (held[1:] - held[:-1])
         else:  # it moves one position a step, so it takes blocks at even intervals
             runs_short = step + blocks * rules.block_size - rules.headroom - member.starts.item(done) + 1

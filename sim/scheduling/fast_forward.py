@@ -92,7 +92,7 @@ class FastForwardScheduler(BuiltinScheduler):
                 in_need.append((member, blocks))
         for member, blocks in in_need:
             state = member.state
-            while state.slot != NO_SLOT and blocks - state.allocation.num_blocks > self._pool.available:
+            while state.slot != NO_SLOT and self._pool.needed(state.allocation, blocks) > self._pool.available:
                 if self._num_running == 1:  # the plain walk has rules of its own for a lone request
                     self._withdraw_all()
                     return
@@ -143,7 +143,7 @@ class FastForwardScheduler(BuiltinScheduler):
             return None
         if self._arrived and self._intake():
             return None
-        available -= self._blocks_after(state, chunk.rows, repeats) - state.allocation.num_blocks
+        available -= self._pool.needed(state.allocation, self._blocks_after(state, chunk.rows, repeats))
         return self._cohort.steady_steps(available, repeats) if available >= 0 else None
 
     def _blocks_after(self, state: RequestState, rows: int, repeats: int) -> int:

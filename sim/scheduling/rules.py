@@ -45,7 +45,10 @@ class Rules:
         self.decode_slots = 1 + settings.num_speculative_tokens + settings.lookahead_slots  # that a step writes
         self.headroom = self.decode_slots  # that a decoder holds from the start of its step
         self.longest_chunk = sys.maxsize  # beside other requests
-        self.pool_rules = PoolRules(key_lookahead=int(settings.draft_model))  # draft KV at i depends on token i + 1
+        # Draft KV at i depends on token i + 1.
+        self.pool_rules = PoolRules(key_lookahead=int(settings.draft_model), side_blocks=settings.side_blocks)
+        # All the blocks of a request whose table has so many. `int` is the quickest way to leave a number as it is.
+        self.footprint: Callable[[int], int] = settings.side_blocks.footprint if settings.side_blocks else int
 
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.block_size)
@@ -68,7 +71,7 @@ class Rules:
         return blocks
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
-        """The same, with the room that is kept for the running requests."""
+        """The footprint of that, `blocks`, with the room that is kept for the running requests."""
         return blocks
 
     # Prefill.

@@ -26,7 +26,7 @@ class FastDeploy(Rules):
         reserve = admission.num_running * (self._reserve_passes // _PASSES_PER_BLOCK)
         if not self._spare_blocks:
             return blocks + reserve
-        longest_request = self.blocks_for(self.settings.max_model_len) + self.stride
+        longest_request = self.footprint(self.blocks_for(self.settings.max_model_len) + self.stride)
         return max(blocks, min(blocks + reserve + self._spare_blocks, longest_request))
 
     def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:

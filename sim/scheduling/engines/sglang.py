@@ -32,7 +32,9 @@ class Sglang(Rules):
         in_full = {chunk.request for chunk in admission.prefills}
         tokens = sum(_left(other) * (1 if other.index in in_full else share) for other in admission.running())
         state = admission.state
-        return max(blocks, int(state.prefill_end + _left(state) + tokens) // self.block_size + 2)
+        own = self.blocks_for(state.prefill_end + _left(state))
+        side_blocks = self.footprint(own) - own
+        return max(blocks, int(state.prefill_end + _left(state) + tokens) // self.block_size + 2 + side_blocks)
 
     def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
         return self.whole_blocks(state, start, budget, largest)

@@ -9,13 +9,15 @@ class TensorRtLlm(Rules):
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
         """Every request must be able to run to its end, so nobody is preempted."""
-        owed = sum(self._final_blocks(other) - other.allocation.num_blocks for other in admission.running())
+        owed = sum(
+            self._final_blocks(other) - self.footprint(other.allocation.num_blocks) for other in admission.running()
+        )
         return max(blocks, self._final_blocks(admission.state) + owed)
 
     def _final_blocks(self, state: RequestState) -> int:
         drafts_in_flight = self.settings.num_speculative_tokens * self.settings.runs_ahead
         last_start = state.request.input_len + state.target - 2 + drafts_in_flight
-        return self.blocks_for(last_start + self.decode_slots)
+        return self.footprint(self.blocks_for(last_start + self.decode_slots))
 
     def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
         left = state.prefill_end - start

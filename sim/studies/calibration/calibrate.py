@@ -18,7 +18,7 @@ from sim.cost.hardware import Coefficients, Profile, load_hardware, shipped_prof
 from sim.results.summary import Summary
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.studies.calibration.measurements import Measurement
+from sim.studies.calibration.measurement import Measurement
 from sim.studies.calibration.validate import Score, predict, predicted_figure, score
 from sim.studies.parallel.workers import Workers
 
@@ -131,7 +131,7 @@ def calibrate(
         summaries = fitter.summaries(costs, everything)
         fitted = score(measurements, summaries)
         for name in _NOISE:
-            ratios = [1 + row["error"] for row in fitted["rows"] if row["metric"] == name]
+            ratios = [1 + (row["error"] or 0) for row in fitted["rows"] if row["metric"] == name]
             if ratios and not 1 / _HOPELESS < (ratio := float(np.median(ratios))) < _HOPELESS:
                 raise InputError(
                     f"No profile fits the data: the best gives {ratio:.3g} times the measured {name}. Check that "

@@ -2,15 +2,15 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from sim.core.errors import InputError, log
 from sim.io.documents import Document
 from sim.results.summary import FORMAT_VERSION, Summary, figure_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
-from sim.studies.calibration.measurements import Measurement
-from sim.studies.parallel.tasks import Task, run_here
+from sim.studies.calibration.measurement import Measurement
+from sim.studies.parallel.tasks import Task, run_here, run_task
 from sim.studies.parallel.workers import Workers
 
 
@@ -18,12 +18,13 @@ class ScoreRow(TypedDict):
     label: str
     metric: str
     measured: float
-    predicted: float
-    error: float  # predicted / measured - 1
+    predicted: float | None
+    error: float | None  # predicted / measured - 1
+    reason: NotRequired[str]  # if the run cannot be simulated
 
 
 class Score(TypedDict):
-    median_error: dict[str, float]  # of absolute errors, by metric
+    median_error: dict[str, float]  # of absolute errors, by metric, over the runs that were simulated
     rows: list[ScoreRow]
 
 
@@ -38,23 +39,44 @@ class Validation(Score):
 
     format_version: int
     kind: Literal["validation"]
+    runs: int
+    not_simulated: int
     simulated: list[str]
     standing: list[str]
     notes: list[str]
     ttft_ms_by_request: list[TtftByRequest]
 
 
-def predict(workers: Workers, scenario: Scenario, jobs: Sequence[tuple[Measurement, Document | None]]) -> list[Summary]:
-    """The summary for each measurement under a profile, or under the scenario's own if that is None."""
+Job = tuple[Measurement, Document | None]
+"""A measurement and a profile. None is the scenario's own."""
+
+
+def try_to_predict(workers: Workers, scenario: Scenario, jobs: Sequence[Job]) -> list[Summary | str]:
+    """For each job its summary, or the reason why it cannot be simulated."""
     given = loading.given_keys(scenario)
     outcomes = workers.run([Task(given, measurement.overrides, profile) for measurement, profile in jobs])
+    predictions: list[Summary | str] = []
     for (measurement, _), outcome in zip(jobs, outcomes):
-        if "reason" in outcome or any(not figure_of(outcome["summary"], name) for name in measurement.figures):
-            why = (
-                outcome.get("reason") or f"its requests gave no figure to compare ({outcome['summary']['rejections']})."
-            )
-            raise InputError(f"{measurement.label} cannot be simulated: {why}")
-    return [outcome["summary"] for outcome in outcomes]
+        if "reason" in outcome:
+            predictions.append(outcome["reason"])
+            continue
+        summary = outcome["summary"]
+        has_figures = all(figure_of(summary, name) for name in measurement.figures)
+        if has_figures and not (measurement.is_table_row and summary["rejected"]):
+            predictions.append(summary)
+        else:
+            rejections = "; ".join(f"{count:,} rejected: {why}" for why, count in summary["rejections"].items())
+            predictions.append(f"its requests gave no figure to compare ({rejections or 'one-token outputs'}).")
+    return predictions
+
+
+def predict(workers: Workers, scenario: Scenario, jobs: Sequence[Job]) -> list[Summary]:
+    summaries = []
+    for (measurement, _), prediction in zip(jobs, try_to_predict(workers, scenario, jobs)):
+        if isinstance(prediction, str):
+            raise InputError(f"{measurement.label} cannot be simulated: {prediction}")
+        summaries.append(prediction)
+    return summaries
 
 
 def predicted_figure(prediction: Summary, name: str) -> float:
@@ -63,26 +85,38 @@ def predicted_figure(prediction: Summary, name: str) -> float:
     return figure
 
 
-def score(measurements: Sequence[Measurement], predictions: Sequence[Summary]) -> Score:
+def score(measurements: Sequence[Measurement], predictions: Sequence[Summary | str]) -> Score:
     rows = []
+    errors: dict[str, list[float]] = {}
     for measurement, prediction in zip(measurements, predictions):
         for name, measured in measurement.figures.items():
-            predicted = predicted_figure(prediction, name)
-            error = predicted / measured - 1
-            rows.append(
-                ScoreRow(label=measurement.label, metric=name, measured=measured, predicted=predicted, error=error)
-            )
-    errors: dict[str, list[float]] = {}
-    for row in rows:
-        errors.setdefault(row["metric"], []).append(abs(row["error"]))
+            row = ScoreRow(label=measurement.label, metric=name, measured=measured, predicted=None, error=None)
+            if isinstance(prediction, str):
+                row["reason"] = prediction
+            else:
+                row["predicted"] = predicted = predicted_figure(prediction, name)
+                row["error"] = error = predicted / measured - 1
+                errors.setdefault(name, []).append(abs(error))
+            rows.append(row)
     return {"median_error": {name: statistics.median(values) for name, values in errors.items()}, "rows": rows}
+
+
+def _refuse_if_nothing_ran(scenario: Scenario, first: Measurement, reason: str) -> None:
+    """A table's rows may each name what we lack. Otherwise the fault is the scenario's, and so the user's to fix."""
+    bare = Task(loading.given_keys(scenario), {"mode": "timing", "faults": [], "workload": {"num_prompts": 1}})
+    if not first.is_table_row or run_task(bare).get("reason") == reason:
+        raise InputError(f"{first.label} cannot be simulated: {reason}")
 
 
 def validate(scenario: Scenario, measurements: list[Measurement], jobs: int | None) -> Validation:
     with Workers(jobs) as workers:
-        predictions = predict(workers, scenario, [(measurement, None) for measurement in measurements])
+        outcomes = try_to_predict(workers, scenario, [(measurement, None) for measurement in measurements])
+    predictions = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+    if not predictions:
+        _refuse_if_nothing_ran(scenario, measurements[0], str(outcomes[0]))
+    simulated = [measurement for measurement, outcome in zip(measurements, outcomes) if not isinstance(outcome, str)]
     by_request: list[TtftByRequest] = []
-    for measurement in [m for m in measurements if m.ttfts_ms][:8]:
+    for measurement in [m for m in simulated if m.ttfts_ms][:8]:
         result = run_here(scenario, measurement.overrides)
         predicted = [row["ttft_ms"] for row in result.requests if row["ttft_ms"] is not None]
         if abs(len(predicted) - len(measurement.ttfts_ms)) > 0.05 * len(predicted):
@@ -94,9 +128,11 @@ def validate(scenario: Scenario, measurements: list[Measurement], jobs: int | No
     return {
         "format_version": FORMAT_VERSION,
         "kind": "validation",
+        "runs": len(measurements),
+        "not_simulated": len(measurements) - len(predictions),
         "simulated": sorted({f"{p['served_model']} on {p['cards']} x {p['hardware']}" for p in predictions}),
         "standing": sorted({prediction["standing"]["basis"] for prediction in predictions}),
         "notes": sorted({note for prediction in predictions for note in prediction["notes"]}),
-        **score(measurements, predictions),
+        **score(measurements, outcomes),
         "ttft_ms_by_request": by_request,
     }

@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from sim.assembly.setup import Standing
+from sim.assembly.standing import Standing
 from sim.io.documents import Document, Overrides
 from sim.studies.parallel.tasks import WorstMinute
 from sim.studies.search.launch import Launch
