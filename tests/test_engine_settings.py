@@ -213,9 +213,11 @@ def test_data_parallel_attention_keeps_the_number_of_cards(line, expected):
         (f"{SGLANG} --chunked-prefill-size -1", "chunked_prefill_size"),
         (f"{SGLANG} --speculative-algorithm STANDALONE", "speculative_algorithm"),
         (f"{SGLANG} --speculative-algorithm EAGLE3 --speculative-eagle-topk 4", "speculative_eagle_topk"),
-        (f"{SGLANG} --tp 4 --ep 2", "ep_size"),
-        (f"{SGLANG} --tp 2 --attn-dp-size 2", "ep_size"),
-        (f"{TRTLLM} --pp_size 2", "pipeline_parallel_size"),
+        (f"{SGLANG} --json-model-override-args '{{\"num_hidden_layers\": 2}}'", "json_model_override_args"),
+        (f"{VLLM} --long-prefill-token-threshold-adaptive", "long_prefill_token_threshold_adaptive"),
+        (f"{VLLM} --hf-overrides.num_hidden_layers 2 --rope-scaling {{}} --swap-space 16", "swap_space, hf_overrides"),
+        (f"{VLLM} --scheduler-cls os.system", "scheduler_cls"),
+        (f"VLLM_ATTENTION_BACKEND=FLASHINFER {VLLM}", "VLLM_ATTENTION_BACKEND"),
         ("kv_cache_config: {host_cache_size: 9}", "kv_cache_config.host_cache_size"),
         (f"{TRTLLM} --set scheduler_config.capacity_scheduler_policy=MAX_UTILIZATION", "capacity_scheduler_policy"),
         (f"{VLLM} --no-enable-chunked-prefill", "enable_chunked_prefill"),
@@ -248,7 +250,7 @@ OWN_KEYS = {
     | {"enable_output_caching": False, "quantization": "wint8", "kv_cache_dtype": "fp8"},
     "vllm": {"long_prefill_token_threshold": 99, "disable_chunked_mm_input": True, "scheduling_policy": "priority"}
     | {"cudagraph_capture_sizes": [8, 16], "quantization": "fp8", "kv_cache_dtype": "fp8"},
-    "sglang": {"max_prefills_per_step": 2, "scheduling_policy": "priority", "quantization": "w8a8"},
+    "sglang": {"max_prefills_per_step": 2, "scheduling_policy": "priority", "quantization": "fp8"},
     "trtllm": {"enable_chunked_prefill": True, "kv_cache_dtype": "fp8"},
 }
 

@@ -13,14 +13,17 @@ from pydantic import BaseModel, ValidationError
 from sim.core.errors import InputError, brief, log, suggest
 from sim.io import files
 from sim.io.documents import Document, Overrides, UserMapping
-from sim.scenario.launch_line import is_launch_line
-from sim.scenario.schema import Engine, Scenario
+from sim.scenario.launches.finding import anchored_line
+from sim.scenario.launches.programs import is_launch_line
+from sim.scenario.schema import Cluster, Engine, Prefill, Scenario
+from sim.scenario.servers import files_read
 
 M = TypeVar("M", bound=BaseModel)
 
 PATH_KEYS = ("profile", "engine.file", "workload.trace", "workload.prompts")
 NAME_OR_PATH_KEYS = ("model", "hardware", "numerics.model")
 CODE_KEYS = ("numerics.attention", "engine.scheduler_cls", "engine.policy")
+_PREFILL = "cluster.prefill."
 
 
 def load(path: str | os.PathLike[str] | None = None, overrides: UserMapping | None = None) -> Scenario:
@@ -83,34 +86,51 @@ def parse_assignments(assignments: list[str]) -> Overrides:
 
 def files_named(scenario: Scenario) -> list[Path]:
     """Every file that the scenario, or any point of its sweep or plan, reads."""
-    found: set[str] = set()
-
-    def visit(dotted: str, value: Any) -> None:
-        if isinstance(value, dict):
-            for name, inner in value.items():
-                visit(f"{dotted}.{name}".lstrip("."), inner)
-        elif isinstance(value, str) and dotted in (*PATH_KEYS, *NAME_OR_PATH_KEYS, *CODE_KEYS) and os.path.isabs(value):
-            found.add(value.rpartition(":")[0] if dotted in CODE_KEYS else value)
-
-    visit("", given_keys(scenario))
+    given = given_keys(scenario)
+    settings = list(leaves(given))
     for dotted, values in [*scenario.sweep.grid.items(), *scenario.plan.search.items()]:
         for value in values:
-            visit(dotted, value)
-    if os.path.isdir(scenario.model):  # only its shape is read, never its weights
-        found = found - {scenario.model} | {os.path.join(scenario.model, "config.json"), scenario.numerics.model}
-    paths = [path for name in found if os.path.isabs(name) for path in (Path(name), *Path(name).glob("*"))]
+            settings += leaves({dotted: value})
+    paths: list[Path] = []
+    for dotted, value in settings:
+        if isinstance(value, str):
+            paths += _files_of(_key_meant(dotted), value, given.get("engine", {}))
     return sorted({path for path in paths if os.path.isfile(path)})
+
+
+def _files_of(dotted: str, value: str, engine: Document) -> list[Path]:
+    if dotted == "engine.file":
+        paths = [file for path in files_read(value, engine) for file in _files_of("model", str(path), engine)]
+        return [*paths, Path(value)] if os.path.isabs(value) else paths
+    if dotted not in (*PATH_KEYS, *NAME_OR_PATH_KEYS, *CODE_KEYS) or not os.path.isabs(value):
+        return []
+    path = Path(value.rpartition(":")[0] if dotted in CODE_KEYS else value)
+    if dotted != "model":
+        return [path, *path.glob("*")]
+    if os.path.isdir(path):  # its weights are never read
+        return [path / "config.json", path / "hf_quant_config.json"]
+    return [path, path.with_name("hf_quant_config.json")] if path.name == "config.json" else [path]
+
+
+def _key_meant(dotted: str) -> str:
+    """A key of `cluster.prefill` is read as the key that it replaces."""
+    if not dotted.startswith(_PREFILL):
+        return dotted
+    name = dotted.removeprefix(_PREFILL)
+    return name if name == "hardware" else f"engine.{name}"
 
 
 def code_named(scenario: Scenario) -> list[str]:
     """The Python code that running this scenario would load."""
-    targets = (attrgetter(dotted)(scenario) for dotted in CODE_KEYS)
+    targets = [attrgetter(dotted)(scenario) for dotted in CODE_KEYS]
+    targets += [value for name, value in scenario.cluster.prefill.items() if f"engine.{name}" in CODE_KEYS]
     return [target for target in targets if target]
 
 
 def check_key(dotted: str, where: str) -> None:
     """Refuse a dotted key that no scenario has."""
-    if dotted not in (known := list(all_keys(Scenario))) and not dotted.startswith("workload.columns."):
+    known = list(all_keys(Prefill, _PREFILL) if dotted.startswith(_PREFILL) else all_keys(Scenario))
+    if dotted not in known and not dotted.startswith("workload.columns."):
         raise InputError(f"{where}: unknown key '{dotted}'. {suggest(dotted, known)}")
 
 
@@ -166,9 +186,10 @@ def _anchored(dotted: str, value: Any, folder: Path) -> Any:
         value = os.fspath(value)
     if not isinstance(value, str) or not value or "\0" in value:
         return value
+    dotted = _key_meant(dotted)
     absolute = os.path.abspath(folder / os.path.expanduser(value))
     if dotted == "engine.file" and is_launch_line(value):
-        return value
+        return anchored_line(value, folder)
     if dotted in PATH_KEYS or (dotted in CODE_KEYS and value.rpartition(":")[0].endswith(".py")):
         return absolute
     if dotted in NAME_OR_PATH_KEYS and _is_path(value, absolute):
@@ -203,7 +224,10 @@ def _describe(root: type[BaseModel], error: UserMapping) -> tuple[str, str]:
         if model is not None and isinstance(part, str):
             siblings = list(model.model_fields)
             field = model.model_fields.get(part)
-            model = inner_model(field.annotation) if field else None
+            if model is Cluster and part == "prefill":
+                model = Prefill
+            else:
+                model = inner_model(field.annotation) if field else None
         elif isinstance(part, str) and ("[" in part or part.startswith("constrained")):
             continue  # pydantic's name for a branch of a union
         names.append(str(part))
@@ -211,7 +235,7 @@ def _describe(root: type[BaseModel], error: UserMapping) -> tuple[str, str]:
     if error["type"] == "extra_forbidden":
         elsewhere = [name for name in all_keys(root) if name.endswith(f".{names[-1]}") or name == names[-1]]
         hint = suggest(names[-1], siblings)
-        if elsewhere:
+        if elsewhere and not dotted.startswith(_PREFILL):
             hint = f"Did you mean '{elsewhere[0]}'? Nest it under its heading."
         return dotted, f"unknown key '{dotted}'. {hint}"
     if error["type"] == "missing":

@@ -181,6 +181,17 @@ class Engine(Section):
         return self.data_parallel_size if self.enable_expert_parallel or self.expert_parallel_size else 1
 
 
+class Prefill(Engine):
+    """What `cluster.prefill` may hold."""
+
+    hardware: str = key("h100", "A preset, or a file.")
+
+
+def _prefill_keys(value: Any) -> dict[str, Any]:
+    """Only the keys that are given: the others follow the decode replicas."""
+    return Prefill.model_validate({} if value is None else value).model_dump(exclude_unset=True)
+
+
 class Frontend(Section):
     latency_ms: Milliseconds | None = key(None, "From sending to the engine's queue. Null: the profile's.")
     image_ms: Milliseconds = key(0.0, "CPU time to prepare one image.")
@@ -259,7 +270,9 @@ class Slo(Section):
 class Cluster(Section):
     replicas: Cards = key(1, "Replicas; the decode replicas when prefill is apart.")
     prefill_replicas: Annotated[int, Field(ge=0, le=1024), Number] = key(0, "Replicas that only prefill.")
-    prefill: dict[str, Any] = key({}, "Engine keys, and `hardware`, that differ on the prefill replicas.")
+    prefill: Annotated[dict[str, Any], BeforeValidator(_prefill_keys)] = key(
+        {}, "Engine keys, and `hardware`, that differ on the prefill replicas."
+    )
     router: Annotated[Literal["round_robin", "least_loaded", "prefix_aware"], Lower] = key(
         "round_robin", "How a request's replica is chosen."
     )

@@ -25,16 +25,16 @@ class Space:
         self.is_vllm_class = setup.classes.vllm is not None
         self.is_built_in = setup.classes.any_scheduler is None
         self.asynchronous = bool(setup.scenario.engine.async_scheduling)
-        engine, model_in_file, _ = read_engine(scenario.engine)
+        file = read_engine(scenario.engine)
         # A `sim.Scheduler` need not take images, so it gets them only if the scenario asks.
         wants_images = setup.classes.scheduler is None or scenario.workload.images_per_request != 0
-        if wants_images and "model" not in self.given and not model_in_file:
+        if wants_images and "model" not in self.given and not file.model:
             self.base["model"] = _MODEL_WITH_IMAGES
             setup = resolve(loading.build(self.base, {}, "scenario"))
         self.takes_images = setup.deployment.model.vision is not None and scenario.numerics.model.startswith("embedded")
         self.has_draft_head = scenario.numerics.model.startswith("embedded") or scenario.mode == "timing"
 
-        self.fixed: Overrides = dict(loading.leaves(self.given | {"engine": loading.given_keys(engine)}))
+        self.fixed: Overrides = dict(loading.leaves(self.given | {"engine": loading.given_keys(file.engine)}))
         """By dotted key. Those of an engine file are among them."""
         if scenario.engine.file:
             self.fixed.setdefault("engine.scheduler", setup.scenario.engine.scheduler)

@@ -1,7 +1,6 @@
 """A planned deployment in the real engine's own terms."""
 
 import math
-import shlex
 from pathlib import Path
 from typing import TypedDict
 
@@ -12,7 +11,7 @@ from sim.cost.model_config import preset_name
 from sim.io.documents import Document
 from sim.scenario.engine_file import EngineFile
 from sim.scenario.schema import ENGINE_NAMES, Engine
-from sim.scenario.to_engine import engine_config, launch_line, left_out
+from sim.scenario.to_engine import engine_config, launch_line, left_out, quoted_path
 from sim.studies.parallel.tasks import SloDetail, run_here
 
 _FEWEST_PROMPTS = 16
@@ -94,7 +93,7 @@ def _benchmark(setup: Setup, slo: SloDetail, model: str) -> Benchmark:
     predicted = run_here(scenario, alone).summary
     bounds = " ".join(f"{name.removesuffix('_ms')}:{ms:g}" for name, ms in scenario.slo.bounds.items())
     return {
-        "benchmark": f"vllm bench serve --model {shlex.quote(model)} --dataset-name random "
+        "benchmark": f"vllm bench serve --model {quoted_path(model)} --dataset-name random "
         f"--random-input-len {workload['input_len']} --random-output-len {workload['output_len']} "
         f"--num-prompts {workload['num_prompts']} --{load.replace('_', '-')} {workload[load]} "
         f"--ignore-eos --goodput {bounds} --save-result --save-detailed",

@@ -1,39 +1,22 @@
 """SGLang's server arguments, to and from our keys."""
 
 from sim.io.documents import Document
-from sim.scenario.dialect import count, spread_experts, switch
+from sim.scenario.dialects.common import count, expert_gpus, spread_experts, switch, take_count
 from sim.scenario.schema import Engine
 
-NAMES = {
-    "model_path": "model",
-    "context_length": "max_model_len",
-    "max_running_requests": "max_num_seqs",
-    "chunked_prefill_size": "max_num_batched_tokens",
-    "prefill_max_requests": "max_prefills_per_step",
-    "page_size": "block_size",
-    "mem_fraction_static": "gpu_memory_utilization",
-    "tp_size": "tensor_parallel_size",
-    "dp_size": "data_parallel_size",
-    "pp_size": "pipeline_parallel_size",
-    "ep": "ep_size",
-    "expert_parallel_size": "ep_size",
-    "attention_data_parallel_size": "attn_dp_size",
-}
-# A YAML file with one of these is SGLang's.
-MARKS = {
-    *("model_path", "context_length", "max_running_requests", "chunked_prefill_size", "page_size", "tp_size"),
-    *("mem_fraction_static", "max_total_tokens", "disable_radix_cache", "speculative_algorithm", "schedule_policy"),
-}
 _SWITCHES = {"disable_radix_cache": "enable_prefix_caching", "disable_overlap_schedule": "async_scheduling"}
 _PRIORITY = ("enable_priority_scheduling", "schedule_low_priority_values_first")
 _METHODS = {"NEXTN": "mtp", "EAGLE": "mtp", "EAGLE3": "eagle3", "NGRAM": "ngram"}  # EAGLE has an MTP layer's shape
 _ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
-_QUANTIZATIONS = {"modelopt_fp8": "fp8", "w8a8_fp8": "fp8", "modelopt_fp4": "nvfp4", "w8a8_int8": "w8a8"}
+# With one of these, SGLang spreads the experts over all GPUs, whatever --ep-size says.
+_SPANNING_BACKENDS = (
+    *("deepep", "deepep_v2", "mooncake", "nixl", "mori", "pplx", "ascend_fuseep"),
+    *("flashinfer", "flashinfer_megamoe", "megamoe"),
+)
 _UNCHUNKED_BUDGET, _DRAFT_STEPS, _NGRAM_ROWS = 16_384, 3, 12
 
 
 def read(settings: Document, source: str) -> None:
-    """Works out our keys from those that `NAMES` cannot just rename. What is left is for the caller to report."""
     for flag, name in _SWITCHES.items():
         if flag in settings:
             settings[name] = not switch(settings, flag, source)
@@ -44,20 +27,23 @@ def read(settings: Document, source: str) -> None:
     if settings.get("max_num_batched_tokens") in (-1, 0):
         settings["chunked_prefill_size"] = settings["max_num_batched_tokens"]
         settings["max_num_batched_tokens"] = settings.pop("max_prefill_tokens", _UNCHUNKED_BUDGET)
-    if (quantization := str(settings.get("quantization"))) in _QUANTIZATIONS:
-        settings["quantization"] = _QUANTIZATIONS[quantization]
     _read_parallelism(settings, source)
     _read_speculation(settings, source)
 
 
 def _read_parallelism(settings: Document, source: str) -> None:
-    ranks = count(settings, "attn_dp_size", 1, source)
+    ranks = take_count(settings, "attn_dp_size", 1, source)
     if switch(settings, "enable_dp_attention", source) and ranks == 1:
-        ranks = count(settings, "data_parallel_size", 1, source)
-    elif ranks > 1 and count(settings, "data_parallel_size", 1, source) > 1:
-        settings["dp_size"] = settings["data_parallel_size"]
-    settings.pop("attn_dp_size", None)
-    spread_experts(settings, "ep_size", ranks, source)
+        ranks = take_count(settings, "data_parallel_size", 1, source)
+    experts = take_count(settings, "ep_size", 1, source)
+    older_switches = [switch(settings, name, source) for name in ("enable_ep_moe", "enable_deepep_moe")]
+    if any(older_switches) or settings.get("moe_a2a_backend") in _SPANNING_BACKENDS:
+        experts = count(settings, "tensor_parallel_size", 1, source)
+    if ranks > 1 or experts > 1:  # --dp-size then makes whole copies, which share no experts
+        settings["independent_copies"] = take_count(settings, "data_parallel_size", 1, source)
+    spread_experts(settings, experts, ranks, source)
+    if count(settings, "pipeline_parallel_size", 1, source) > 1:
+        settings["async_scheduling"] = False
     for name in ("max_num_seqs", "max_num_batched_tokens"):  # the ranks share these
         if ranks > 1 and settings.get(name) is not None:
             settings[name] = max(1, count(settings, name, 1, source) // ranks)
@@ -78,7 +64,8 @@ def _read_speculation(settings: Document, source: str) -> None:
             used += ["speculative_eagle_topk", "speculative_num_draft_tokens"]
     for name in used:
         settings.pop(name, None)
-    settings["speculative_config"] = {"method": method, "num_speculative_tokens": k}
+    settings["speculative_config.method"] = method
+    settings["speculative_config.num_speculative_tokens"] = k
 
 
 def write(engine: Engine) -> Document:
@@ -97,7 +84,9 @@ def write(engine: Engine) -> Document:
     optional = {
         "attn_dp_size": ranks > 1 and ranks,
         "dp_size": engine.data_parallel_size > ranks and engine.data_parallel_size,
-        "ep_size": engine.enable_expert_parallel and cards,
+        "ep_size": expert_gpus(engine) > 1 and expert_gpus(engine),
+        "pp_size": engine.pipeline_parallel_size > 1 and engine.pipeline_parallel_size,
+        "dtype": engine.dtype != "auto" and engine.dtype,
         "max_total_tokens": (engine.num_gpu_blocks_override or 0) * engine.block_size,
         "prefill_max_requests": engine.max_prefills_per_step,
         "quantization": {"nvfp4": "modelopt_fp4", "w8a8": "w8a8_int8"}.get(str(engine.quantization))
@@ -113,3 +102,11 @@ def write(engine: Engine) -> Document:
             config |= {"speculative_num_steps": draft.num_speculative_tokens, "speculative_eagle_topk": 1}
         config["speculative_num_draft_tokens"] = draft.num_speculative_tokens + 1
     return config
+
+
+def carried(engine: Engine) -> list[str]:
+    return [
+        *("num_gpu_blocks_override", "enable_prefix_caching", "scheduling_policy", "max_prefills_per_step"),
+        *("pipeline_parallel_size", "data_parallel_size", "expert_parallel_size"),
+        *("dtype", "quantization", "kv_cache_dtype"),
+    ]

@@ -1,0 +1,1 @@
+"""Each engine's own names for its settings, to and from our keys."""
