@@ -138,10 +138,7 @@ class Cohort:
             self._new_blocks[step + 1 : end] += sign * (held[1:] - held[:-1])
         else:  # it moves one position a step, so it takes blocks at even intervals
             runs_short = step + blocks * rules.block_size - rules.headroom - member.starts.item(done) + 1
-            new_blocks = self._new_blocks_at
-            stride = sign * rules.stride
-            for later in range(runs_short, end, rules.stride * rules.block_size):
-                new_blocks[later] += stride
+            self._new_blocks[runs_short : end : rules.stride * rules.block_size] += sign * rules.stride
 
     def _speculative_rounds(
         self, state: RequestState, generated: int, first_round: int, most_rounds: int
