@@ -164,9 +164,9 @@ class CohortOutput(Record, frozen=True):
 class RankShare(Record, frozen=True):
     """One rank's part in a step, or a run of steps, of engines that share their experts."""
 
-    group_cost: StepCost  # of the first step; the slowest rank sets it
     priced_ns: int  # what these steps would take if every rank had this one's batch
     spared_ns: int  # of that, the experts' work that is not done because the other ranks have fewer tokens
+    hidden_host_ns: int
 
 
 class Step(Record, frozen=True):
@@ -184,6 +184,6 @@ class Step(Record, frozen=True):
     start_ns: int  # when it was scheduled or the step before ended, whichever was later
     end_ns: int
     durations: Sequence[int]  # one for each step
-    hidden_host_ns: int  # of each step's host time, the part that passed during the step before
+    hidden_host_ns: int  # of its steps' host time, the part that passed during earlier steps
     previous_ends: Sequence[int]  # when each stage of the step before ended
     share: RankShare | None = None

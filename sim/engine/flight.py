@@ -41,7 +41,8 @@ class Flight(Timeline, eq=False):
         hidden_host_ns = 0
         if previous_end_ns > scheduled_ns:
             start_ns = previous_end_ns
-            hidden_host_ns = max(0, self.cost.host_ns - max(0, self.ends[0] - start_ns))
+            hidden_host_ns = self.cost.host_ns - max(0, self.ends[0] - start_ns)
+        durations = self.durations or (end_ns - start_ns,)
         return Step(
             replica,
             number,
@@ -54,8 +55,8 @@ class Flight(Timeline, eq=False):
             scheduled_ns,
             start_ns,
             end_ns,
-            self.durations or (end_ns - start_ns,),
-            hidden_host_ns,
+            durations,
+            self.share.hidden_host_ns if self.share else hidden_host_ns * len(durations),
             self.previous_ends,
             self.share,
         )

@@ -1,86 +1,134 @@
 """One of the data-parallel engines that share their experts. `rank_group.py` steps them together."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sim.core.records import Batch, RankShare, StepCost
+from sim.core.records import RankShare, StepCost
 from sim.core.settings import EngineSettings
 from sim.engine.base import OnFinish, Parts, ReplicaBase
 from sim.engine.flight import Flight, Timeline
 from sim.engine.stages import StageGraph
 
+_NEVER = -1
+_NO_COST = StepCost(0, 0, 0, 0, 0, 0, 0, 0, 0)
 
-class Offer(NamedTuple):
-    """What a rank brings to the group's next step."""
 
-    rank: "Rank"
-    batch: Batch
-    cost: StepCost
+class GroupStep(Timeline, eq=False):
+    """A step of all ranks, or a run of steps. Each links to the next, for the ranks that sleep through them."""
+
+    number: int  # of its last step, once it has ended
+    launched: list[tuple["Rank", Flight]]  # the batches that were scheduled for it, and not just repeated
+    start_ns: int = 0
+    exposed_host_ns: int = 0  # of the slowest host's time, the part that did not pass during the step before
+    experts_ns: int = 0
+    following: "GroupStep | None" = None
+
+    @classmethod
+    def blank(cls, number: int) -> "GroupStep":
+        return cls(_NO_COST, 0, (), [], None, None, number, [])
+
+
+class Group(NamedTuple):
+    """What a rank needs from its group."""
+
+    experts_ns: Callable[[int], int]  # that a batch's price includes, by its tokens
+    notify: Callable[[], None]
 
 
 class Rank(ReplicaBase):
+    """While its batches would only repeat, it hands the group their prices in advance, and sleeps."""
+
     def __init__(
-        self,
-        index: int,
-        settings: EngineSettings,
-        graph: StageGraph,
-        parts: Parts,
-        on_finish: OnFinish,
-        notify_group: Callable[[], None],
+        self, index: int, settings: EngineSettings, graph: StageGraph, parts: Parts, on_finish: OnFinish, group: Group
     ) -> None:
         super().__init__(index, settings, graph, parts, on_finish)
-        self._notify_group = notify_group
-        self.awake = False  # something has changed since its scheduler last had nothing to run
-        self._timelines: deque[Timeline] = deque()  # the group's, for each of its own steps in flight
-        self._prices: list[int] = []  # of each of those steps, and then of each that would repeat the newest
-        self._surplus: deque[int] = deque()  # for each in flight: the experts' time in its price, less their real time
+        self._group = group
+        self.awake = False  # its scheduler has something to look at
+        self.due = _NEVER  # the group's step with which its oldest flight ends
+
+        # What it brings to the group's coming steps. With no `own_ns` left, it runs a dummy batch.
+        self.tokens = 0
+        self.host_ns = 0
+        self.own_ns: list[int] = []  # for each step: its GPU's time, without the shared experts
+
+        self._first: GroupStep | None = None  # of its oldest flight
+        self._prices: list[int] = []  # of each step that its flights stand for, or may come to
 
     def notify(self) -> None:
         self.awake = True
-        self._notify_group()
+        self._group.notify()
 
     def _is_skipping(self) -> bool:
-        return bool(self._timelines and self._timelines[0].durations)
+        return len(self._prices) > len(self.in_flight)
 
-    def offer(self) -> Offer | None:
-        """None if it will run a dummy batch."""
+    def schedule(self, step: GroupStep) -> None:
+        if self._is_skipping():
+            self.end_steps(step.number - self.settings.depth)
         scheduler = self.parts.scheduler
-        batch = scheduler.schedule()
-        if batch:
+        if batch := scheduler.schedule():
             for observer in self.parts.batch_observers:
                 observer.on_schedule(self.steps + len(self.in_flight), batch, scheduler.usage())
+            self._launch(Flight(self.parts.cost_model.price(batch), 0, (), [], None, None, batch), step)
         else:
             self.awake = False
         if self.after_scheduling:
             self.after_scheduling()
-        return Offer(self, batch, self.parts.cost_model.price(batch)) if batch else None
+        if batch and self.repeats and not batch.decodes and (steady := self.repeats.find()):
+            prices = self.repeats.price(steady)
+            self._bring(prices)
+            self.due += len(prices)
+            self.awake = False
 
-    def launch(self, offer: Offer, timeline: Timeline, surplus_ns: int) -> Flight:
-        cost = offer.cost
-        self._timelines.append(timeline)
-        self._prices.append(cost.host_ns + cost.gpu_ns)
-        self._surplus.append(surplus_ns)
-        if surplus_ns:
-            cost = replace(cost, base_ns=cost.base_ns - surplus_ns)
-        flight = Flight(cost, timeline.scheduled_ns, timeline.previous_ends, timeline.ends, None, None, offer.batch)
+    def _launch(self, flight: Flight, step: GroupStep) -> None:
+        """The flight's times are filled in when it ends."""
+        if not self.in_flight:
+            self._first = step
+            self.due = step.number
         self.in_flight.append(flight)
-        return flight
+        step.launched.append((self, flight))
+        cost = flight.cost
+        self.tokens = cost.decode_rows + cost.prefill_rows
+        self.host_ns = cost.host_ns
+        self._bring([cost.host_ns + cost.gpu_ns])
 
-    def expect(self, prices: Sequence[int]) -> None:
-        """Its steps in flight may come to stand for these repeats too."""
-        self._prices.extend(prices)
+    def _bring(self, prices: list[int]) -> None:
+        self._prices += prices
+        not_own_ns = self.host_ns + self._group.experts_ns(self.tokens)
+        self.own_ns += [price - not_own_ns for price in prices]
 
-    def end_step(self, previous_end_ns: int) -> None:
-        timeline = self._timelines.popleft()
+    def end_steps(self, last: int) -> None:
+        """End its oldest flight, which stands for the group's steps up to that one."""
         flight = self.in_flight[0]
-        flight.ends = timeline.ends
-        flight.durations = timeline.durations
-        steps = len(timeline.durations) if timeline.durations else 1
-        priced_ns = sum(self._prices[:steps])
-        self._prices = self._prices[steps : steps + len(self._timelines)]
-        flight.share = RankShare(timeline.cost, priced_ns, steps * max(0, self._surplus.popleft()))
+        cost = flight.cost
+        priced_experts_ns = self._group.experts_ns(cost.decode_rows + cost.prefill_rows)
+        first = step = self._first
+        assert first
+        durations = []
+        spared_ns = hidden_host_ns = 0
+        while step and step.number <= last:
+            flight.ends = step.ends
+            assert step.durations
+            durations += step.durations
+            if priced_experts_ns > step.experts_ns:
+                spared_ns += (priced_experts_ns - step.experts_ns) * len(step.durations)
+            if cost.host_ns > step.exposed_host_ns:
+                hidden_host_ns += (cost.host_ns - step.exposed_host_ns) * len(step.durations)
+            step = step.following
+
+        steps = len(durations)
+        first_step_ns = self._prices[0] - priced_experts_ns + first.experts_ns
+        flight.cost = replace(cost, base_ns=first_step_ns - cost.host_ns - cost.vision_ns - cost.draft_ns)
+        flight.scheduled_ns = first.scheduled_ns
+        flight.previous_ends = first.previous_ends
+        flight.durations = durations
+        flight.share = RankShare(sum(self._prices[:steps]), spared_ns, hidden_host_ns)
+
+        behind = len(self.in_flight) - 1  # a flight that is behind it now follows the last of those steps
+        self._prices = self._prices[steps : steps + behind]
+        self._first = step if behind else None
+        self.due = last + 1 if behind else _NEVER
+        self.own_ns.clear()
         self.awake = True
-        self.commit(previous_end_ns)
+        self.commit(first.start_ns)

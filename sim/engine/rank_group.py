@@ -8,27 +8,21 @@ import functools
 from collections import deque
 from collections.abc import Sequence
 
-from msgspec.structs import replace
 from simpy import Environment
 
-from sim.core.protocols import SharedExperts, SteadySteps
+from sim.core.protocols import SharedExperts
 from sim.core.records import StepCost
 from sim.core.settings import EngineSettings
 from sim.core.violations import SchedulerOverdue
 from sim.engine.base import OnFinish, Parts
 from sim.engine.clock import ADMISSION, Mailbox, Process, at, now_ns
-from sim.engine.flight import Flight, Timeline
-from sim.engine.rank import Offer, Rank
+from sim.engine.rank import Group, GroupStep, Rank
 from sim.engine.skipping import Stretcher
 from sim.engine.stages import StageGraph
 
 
-class GroupFlight(Timeline, eq=False):
-    members: list[tuple[Rank, Flight]]  # the ranks that have real batches
-
-
 class RankGroup:
-    """It has the processes of a `Replica`, and each serves every rank."""
+    """Admission, the worker and the allocator are SimPy processes, as in a `Replica`. Each serves every rank."""
 
     def __init__(
         self,
@@ -40,108 +34,104 @@ class RankGroup:
         experts: SharedExperts,
         on_finish: OnFinish,
     ) -> None:
-        self.ranks = [
-            Rank(index, settings, graph, own, on_finish, self._notify) for index, own in enumerate(parts, first_index)
-        ]
+        self._experts_ns = functools.lru_cache(8192)(experts.shared_experts_ns)
+        group = Group(functools.lru_cache(8192)(lambda tokens: self._experts_ns(tokens * len(parts))), self._notify)
+        self.ranks = [Rank(n, settings, graph, own, on_finish, group) for n, own in enumerate(parts, first_index)]
         self._env = env
         self._graph = graph
         self._depth = settings.depth
-        self._experts_ns = functools.lru_cache(8192)(experts.shared_experts_ns)
-        self._in_flight: deque[GroupFlight] = deque()
+        self._in_flight: deque[GroupStep] = deque()
+        self._next = GroupStep.blank(0)
         self._now_ns = 0  # when admission was last woken
         self._waking = False
-        self._serving = self.ranks[0]  # the rank that an error now would belong to
+
+        # To whom an error now would belong.
+        self._rank = self.ranks[0]
+        self._stage = "scheduler"
 
         self._phase = ADMISSION + first_index
         self._wake = Mailbox(env, self._phase)
         self._ended = Mailbox(env)
-        self._inboxes = {place: Mailbox(env) for place in graph.executed[:-1]}
-        self._inboxes[graph.executed[-1]] = Mailbox(env, then=(self._ended, self._wake))  # it ends the step
-        self._stretcher = Stretcher(env, self._in_flight, self._inboxes[graph.base], graph.base)
-        self._admitting = env.process(self._guarded("scheduler", self._admission()))
-        env.process(self._guarded("scheduler", self._allocator()))
-        for place, following in zip(graph.executed, [*graph.executed[1:], None]):
-            env.process(self._guarded(graph.names[place], self._stage(place, following)))
+        self._inbox = Mailbox(env, then=(self._ended, self._wake))
+        self._stretcher = Stretcher(env, self._in_flight, self._inbox, len(graph.names) - 1)
+        self._admitting = env.process(self._guarded(self._admission()))
+        env.process(self._guarded(self._worker()))
+        env.process(self._guarded(self._allocator()))
 
     def _admission(self) -> Process:
         while True:
             yield self._wake.message
             yield at(self._env, self._now_ns, self._phase)
             self._waking = False
-            while len(self._in_flight) < self._depth and (offers := self._offers()):
-                self._launch(offers)
+            while len(self._in_flight) < self._depth and (busy := self._schedule()):
+                self._launch(busy)
 
-    def _offers(self) -> list[Offer]:
-        offers = []
+    def _schedule(self) -> list[Rank]:
+        """Returns the ranks that have a real batch."""
         for rank in self.ranks:
             if rank.awake:
-                self._serving = rank
-                if offer := rank.offer():
-                    offers.append(offer)
-        return offers
+                self._rank = rank
+                rank.schedule(self._next)
+        return [rank for rank in self.ranks if rank.own_ns]
 
-    def _launch(self, offers: list[Offer]) -> None:
-        graph = self._graph
-        now = self._now_ns
-        surplus_ns = self._surplus_ns(offers)
-        cost = _slowest(offers, surplus_ns)
-        previous_ends = self._in_flight[-1].ends if self._in_flight else graph.idle
-        flight = GroupFlight(cost, now, previous_ends, graph.ends(cost, now, previous_ends), None, None, [])
-        for offer, surplus in zip(offers, surplus_ns):
-            flight.members.append((offer.rank, offer.rank.launch(offer, flight, surplus)))
-        self._in_flight.append(flight)
-        if len(self._in_flight) == self._depth:
-            self._skip_ahead(offers, surplus_ns)
-        first = graph.executed[0] if any(offer.batch.images for offer in offers) else graph.base
-        flight.delivery = self._inboxes[first].put(flight, flight.ends[first])
+    def _launch(self, busy: list[Rank]) -> None:
+        step = self._next
+        self._next = step.following = GroupStep.blank(step.number + 1)
+        dummies = len(self.ranks) - len(busy)
+        step.experts_ns = self._experts_ns(sum([rank.tokens for rank in busy]) + dummies)
+        host_ns = max([rank.host_ns for rank in busy])
+        gpu_ns = max([rank.own_ns.pop(0) for rank in busy]) + step.experts_ns
+        step.cost = StepCost(host_ns, 0, gpu_ns, 0, 0, 0, 0, 0, 0)  # only the last stage's end is common to all
 
-    def _stage(self, place: int, following: int | None) -> Process:
-        name = self._graph.names[place]
+        step.scheduled_ns = self._now_ns
+        step.previous_ends = self._in_flight[-1].ends if self._in_flight else self._graph.idle
+        step.ends = self._graph.ends(step.cost, step.scheduled_ns, step.previous_ends)
+        step.start_ns = max(step.scheduled_ns, step.previous_ends[-1])
+        step.exposed_host_ns = max(0, step.ends[0] - step.start_ns)
+        self._in_flight.append(step)
+        if all(rank.own_ns for rank in self.ranks if rank.in_flight):  # every rank sleeps, so no step needs an event
+            slowest_ns = map(max, zip(*[rank.own_ns for rank in busy]))
+            self._stretcher.begin(self._now_ns, [host_ns + own_ns + step.experts_ns for own_ns in slowest_ns])
+        step.delivery = self._inbox.put(step, step.ends[-1])
+
+    def _worker(self) -> Process:
+        stages = [self._graph.names[place] for place in self._graph.executed]
         while True:
-            flight = yield self._inboxes[place].message
-            flight.delivery = None  # it refers back to the flight
-            for self._serving, own in flight.members:
-                if name != "vision" or own.batch.images:
-                    own.output = self._serving.parts.executor.run(name, own.batch)
-            if following:
-                self._inboxes[following].put(flight, flight.ends[following])
+            step = yield self._inbox.message
+            step.delivery = None  # it refers back to the step
+            for rank, flight in step.launched:
+                self._rank = rank
+                for stage in stages:
+                    self._stage = stage
+                    if stage != "vision" or flight.batch.images:
+                        flight.output = rank.parts.executor.run(stage, flight.batch)
+            self._stage = "scheduler"
 
     def _allocator(self) -> Process:
-        previous_end_ns = 0
         while True:
-            flight = yield self._ended.message
+            step = yield self._ended.message
             self._waking = True
+            self._now_ns = step.ends[-1]
             self._in_flight.popleft()
-            for self._serving, _ in flight.members:
-                self._serving.end_step(previous_end_ns)
-            self._now_ns = previous_end_ns = flight.ends[-1]
+            if step.durations:
+                self._count_skipped(step, step.durations)
+            else:
+                step.durations = [self._now_ns - step.start_ns]
+            for rank in self.ranks:
+                if rank.due == step.number:
+                    self._rank = rank
+                    rank.end_steps(step.number)
 
-    def _surplus_ns(self, offers: list[Offer]) -> list[int]:
-        """For each offer: the experts' time in its price, less the time that they take for the tokens of all."""
-        ranks = len(self.ranks)
-        tokens = [offer.cost.decode_rows + offer.cost.prefill_rows for offer in offers]
-        together_ns = self._experts_ns(sum(tokens) + ranks - len(offers))
-        return [self._experts_ns(own * ranks) - together_ns for own in tokens]
-
-    def _skip_ahead(self, offers: list[Offer], surplus_ns: list[int]) -> None:
-        """Stretch the oldest flight over the steps in which every rank would only repeat its batch."""
-        if len(self._in_flight[0].members) != len(offers) or any(offer.batch.decodes for offer in offers):
-            return
-        found = []
-        for rank, _, _ in offers:
-            if not (steady := rank.repeats and rank.repeats.find()):
-                return
-            found.append(steady)
-        steps = min(len(steady.contexts) for steady in found)
-        host_ns = self._in_flight[-1].cost.host_ns
-        by_rank = []
-        for (rank, _, cost), steady, surplus in zip(offers, found, surplus_ns):
-            assert rank.repeats
-            prices = rank.repeats.price(SteadySteps(steady.contexts[:steps], steady.longests[:steps]))
-            rank.expect(prices)
-            shift_ns = host_ns - cost.host_ns - surplus
-            by_rank.append([price + shift_ns for price in prices])
-        self._stretcher.begin(self._now_ns, [max(totals) for totals in zip(*by_rank)])
+    def _count_skipped(self, run: GroupStep, durations: list[int]) -> None:
+        skipped = len(durations) - 1
+        for step in (run, *self._in_flight, self._next):
+            step.number += skipped
+        for rank in self.ranks:
+            del rank.own_ns[:skipped]
+        for behind in self._in_flight:  # it was scheduled when the run's last step began
+            behind.scheduled_ns = self._now_ns - durations[-1]
+            behind.previous_ends = run.ends
+            behind.start_ns = self._now_ns
 
     def _notify(self) -> None:
         """The ranks' schedulers look now if all are idle, or else when the group's step ends."""
@@ -152,17 +142,8 @@ class RankGroup:
             self._now_ns = now_ns(self._env)
             self._wake.put(None, self._now_ns)
 
-    def _guarded(self, stage: str, process: Process) -> Process:
+    def _guarded(self, process: Process) -> Process:
         try:
             yield from process
         except (Exception, SchedulerOverdue) as error:
-            raise self._serving.stopped_by(error, stage, self._env.active_process is self._admitting) from error
-
-
-def _slowest(offers: list[Offer], surplus_ns: list[int]) -> StepCost:
-    """The group's step: the slowest host, and then the slowest GPU."""
-    gpu_ns = [offer.cost.gpu_ns - surplus for offer, surplus in zip(offers, surplus_ns)]
-    slowest = gpu_ns.index(max(gpu_ns))
-    cost = offers[slowest].cost
-    host_ns = max(offer.cost.host_ns for offer in offers)
-    return replace(cost, host_ns=host_ns, base_ns=cost.base_ns - surplus_ns[slowest])
+            raise self._rank.stopped_by(error, self._stage, self._env.active_process is self._admitting) from error

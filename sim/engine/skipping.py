@@ -17,11 +17,12 @@ from sim.engine.flight import Flight, Timeline
 class Stretcher:
     """The oldest flight is stretched over the skipped steps. One that is scheduled behind it then follows them."""
 
-    def __init__(self, env: Environment, in_flight: Sequence[Timeline], base_inbox: Mailbox, base: int) -> None:
+    def __init__(self, env: Environment, in_flight: Sequence[Timeline], inbox: Mailbox, stage: int) -> None:
+        """A flight is delivered to `inbox` when stage number `stage` ends."""
         self._env = env
         self._in_flight = in_flight
-        self._base_inbox = base_inbox
-        self._base = base
+        self._inbox = inbox
+        self._stage = stage
         self._start_ns = 0
         self._durations: list[int] = []  # of each step that the flights may come to stand for
 
@@ -59,11 +60,11 @@ class Stretcher:
     def _move_end(self, flight: Timeline, end_ns: int) -> None:
         shift = end_ns - flight.ends[-1]
         flight.ends = ends = flight.ends.copy()  # the step behind it keeps the old ones
-        for place in range(self._base, len(ends)):
+        for place in range(self._stage, len(ends)):
             ends[place] += shift
         if flight.delivery:  # else it is still being launched
-            self._base_inbox.cancel(flight.delivery)
-            flight.delivery = self._base_inbox.put(flight, ends[self._base])
+            self._inbox.cancel(flight.delivery)
+            flight.delivery = self._inbox.put(flight, ends[self._stage])
 
 
 class Repeats:

@@ -152,7 +152,7 @@ class StepLog:
         self.busy_ns += int(column["busy_ns"].sum())
         self.vision_ns += int(column["vision_ns"].sum())
         self.prefill_attention_ns += int(column["prefill_attention_ns"].sum())
-        self.hidden_host_ns += int((column["hidden_host_ns"] * steps).sum())
+        self.hidden_host_ns += int(column["hidden_host_ns"].sum())
         for limit, ns in _totals(column["limit"], column["busy_ns"]).items():
             self.limit_ns[limit] += ns
         self.by_tokens.update(_totals(column["decode_rows"] + column["prefill_rows"], steps))

@@ -114,7 +114,7 @@ def _recorded(
 def _critical_path(step: Step, graph: StageGraph) -> list[Wait]:
     path = graph.critical_path(step.cost, step.scheduled_ns, step.previous_ends)
     if step.share:
-        end_ns = graph.ends(step.share.group_cost, step.scheduled_ns, step.previous_ends)[-1]
+        end_ns = step.start_ns + step.durations[0]
         if waited_ns := end_ns - step.scheduled_ns - sum(wait.ns for wait in path):
             path.append(Wait(OTHER_RANKS, waited_ns))
     return path

@@ -50,7 +50,9 @@ class VllmPipelineScheduler(BuiltinScheduler):
         if self._budget <= _SMALLEST_SHARE:
             return self._budget
         stages = self._settings.pipeline_stages
-        backlog = sum(max(0, state.prefill_end - state.scheduled) for state in self._running)
+        backlog = sum(
+            state.prefill_end - state.scheduled for state in self._running if state.scheduled < state.prefill_end
+        )
         for state in self._waiting:
             if backlog >= self._budget * stages:
                 break
