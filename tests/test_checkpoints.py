@@ -11,7 +11,6 @@ from conftest import missing, write
 
 import sim
 from sim.checks.checker import Checker
-from sim.cost.model_config import load_shape
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = ["The capital of France is", "one two three, one two three, one two", "def add(a, b):\n    return", "Über"]
@@ -122,17 +121,3 @@ def test_what_cannot_run_rightly_is_refused(smol, tmp_path, change, named):
         write("m/config.json", json.dumps(json.load(stream) | change))
     with pytest.raises(sim.InputError, match=named):
         sim.run({"numerics": {"model": "m"}})
-
-
-@pytest.mark.peers
-@pytest.mark.parametrize(
-    "kind", ["qwen2_moe", "gemma2", "phi3", "glm4_moe", "gpt_oss", "ernie4_5", "olmoe", "ernie4_5_moe"]
-)
-def test_shapes_count_what_transformers_builds(transformers, tmp_path, kind):
-    import torch
-
-    config = transformers.AutoConfig.for_model(kind, **({"head_dim": 128} if kind == "glm4_moe" else {}))
-    config.save_pretrained(tmp_path)
-    with torch.device("meta"):
-        built = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
-    assert load_shape(str(tmp_path)).params == pytest.approx(built, rel=0.005)

@@ -14,7 +14,7 @@ class Holdings(NamedTuple):
 
 
 def leaks(config: SchedulerConfig, usage: Usage, holdings: Holdings) -> Iterator[Violation]:
-    if (lost := usage.blocks - usage.transfer_blocks - holdings.blocks) > 0:
+    if (lost := usage.blocks - usage.side_blocks - usage.transfer_blocks - holdings.blocks) > 0:
         yield Violation(
             "blocks_conserved", None, f"{lost} of {config.num_blocks} blocks are neither free, cached nor held"
         )

@@ -144,6 +144,7 @@ class Usage(Record, frozen=True):
     transfers: int = 0  # requests that hold room here while their KV is on another replica or a link
     transfer_blocks: int = 0
     image_holders: tuple[int, ...] = ()  # requests that refer to the encoder cache
+    side_blocks: int = 0  # of `blocks`: those for windows and recurrent state, which are in no table
 
 
 class Departure(Record, frozen=True):

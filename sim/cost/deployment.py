@@ -156,7 +156,7 @@ class Deployment:
 
     @property
     def precision(self) -> str:
-        """The formats that hold a hundredth of the base model's layers or more, the largest first."""
+        """The formats that hold more than a trace of the base model's layers, the largest first."""
         params: dict[str, float] = {}
         for placed, count in self.layers.items():
             experts = self.layout.experts_per_rank(placed.layer.experts.count) if placed.layer.experts else 0
@@ -164,7 +164,7 @@ class Deployment:
                 for format_, each in weights:
                     params[format_.name] = params.get(format_.name, 0) + copies * each
         largest_first = sorted(params, key=params.__getitem__, reverse=True)
-        return " and ".join(name for name in largest_first if params[name] >= 0.01 * sum(params.values()))
+        return " and ".join(name for name in largest_first if params[name] >= 0.005 * sum(params.values()))
 
     @property
     def is_quantised(self) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -68,19 +69,23 @@ def _from_preset(name: str) -> ModelShape | None:
 @functools.lru_cache(64)
 def _from_hub(name: str) -> ModelShape:
     """Only the small files that describe it are downloaded."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()
     try:
-        folder = snapshot_download(name, allow_patterns=["config.json", *_QUANTIZATION_FILES])
+        config = Path(hf_hub_download(name, "config.json"))
+        for file in _QUANTIZATION_FILES:
+            with suppress(EntryNotFoundError):
+                hf_hub_download(name, file)
     except Exception as error:  # the hub's errors share no base
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"model: {brief(name)} is no preset or folder, and the Hugging Face hub did not give its config.json "
             f"({reason}). Set model to a folder that holds that file, or to a preset: mixstep presets lists them."
         ) from None
-    return _from_files(Path(folder), name.partition("/")[2])
+    return _from_files(config, name.partition("/")[2])
 
 
 class Choice(NamedTuple):

@@ -297,7 +297,7 @@ class Scenario(Section):
 
     mode: Annotated[Literal["numeric", "timing"], Lower] = key("numeric", "`timing` runs no tensors.")
     seed: Annotated[int, Field(ge=0, lt=2**63), Number] = key(0, "Fixes the run.")
-    model: str = key("Llama-3.1-8B", "The served model: a preset, or a Hugging Face `config.json`.")
+    model: str = key("Llama-3.1-8B", "The served model: a folder, a preset or a Hugging Face name.")
     hardware: str = key("h100", "A preset, or a file.")
     profile: str | None = key(None, "A calibration file, or a folder of operator tables.")
     engine: Engine = Field(default_factory=Engine)

@@ -54,7 +54,8 @@ class SchedulerBase:
         slots = self._settings.max_num_seqs - len(self._free_slots)
         waiting = len(self._arrived) + len(self._waiting)
         image_holders = tuple(self._encoder.holds) if self._encoder.holds else ()
-        return Usage(slots, waiting, self._pool.used, len(self._transfers), self._transfer_blocks, image_holders)
+        pool, transfers = self._pool, len(self._transfers)
+        return Usage(slots, waiting, pool.used, transfers, self._transfer_blocks, image_holders, pool.side_blocks)
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         self._batches_ended += 1

@@ -70,7 +70,7 @@ def _named(name: Any, source: str) -> Format:
 def _whole_model(config: Document, source: str) -> Format:
     method = config.get("quant_algo") or config.get("quant_method")
     if bits := config.get("bits") or config.get("w_bit"):
-        return _integers(bits, config.get("group_size"), None, source)
+        return _integers(bits, config.get("group_size"), None, config.get("sym") is True, source)
     if method == "bitsandbytes":
         return INT4 if config.get("load_in_4bit") or config.get("_load_in_4bit") else FORMATS["w8a8"]
     if method == "quark":
@@ -108,7 +108,8 @@ def _group_format(weights: Document, inputs: Document, source: str) -> Format:
     if not weights:
         return PLAIN
     if weights.get("type") != "float":
-        return _integers(bits, weights.get("group_size"), inputs.get("type", "int") if inputs else None, source)
+        input_type = inputs.get("type", "int") if inputs else None
+        return _integers(bits, weights.get("group_size"), input_type, weights.get("symmetric") is not False, source)
     if bits == 8:
         return precision.FP8 if inputs else precision.FP8._replace(arithmetic="plain")
     if bits == 4 and weights.get("group_size") == 32:
@@ -118,12 +119,13 @@ def _group_format(weights: Document, inputs: Document, source: str) -> Format:
     return _named(f"fp{bits}", source)
 
 
-def _integers(bits: Any, group_size: Any, input_type: str | None, source: str) -> Format:
+def _integers(bits: Any, group_size: Any, input_type: str | None, is_symmetric: bool, source: str) -> Format:
     if bits not in (2, 3, 4, 8):
         return _named(f"int{bits}", source)
     if input_type:
         return _named(f"w{bits}a{'fp8' if input_type == 'float' else 8}", source)
-    scale_bytes = 2.5 / group_size if type(group_size) is int and group_size > 0 else 0  # a scale and a zero point
+    group_bytes = 2 if is_symmetric else 2.5  # a scale, and a zero point
+    scale_bytes = group_bytes / group_size if type(group_size) is int and group_size > 0 else 0
     return Format("w8a16" if bits == 8 else f"int{bits}", bits, bits / 8 + scale_bytes, "plain")
 
 
