@@ -1,5 +1,6 @@
 """Served models: their shapes, precision and names."""
 
+import hashlib
 import importlib.util
 import json
 import os
@@ -217,7 +218,7 @@ def test_a_hub_name_is_downloaded_or_refused():
             name = self.path.rpartition("/")[2]
             body = json.dumps(files.get(name)).encode()
             self.send_response(200 if name in files and "/us/tiny/" in self.path else 404)
-            headers = {"ETag": name, "X-Repo-Commit": "a" * 40, "Content-Length": len(body)}
+            headers = {"ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": "a" * 40, "Content-Length": len(body)}
             for key, value in headers.items():
                 self.send_header(key, value)
             self.end_headers()

@@ -15,7 +15,9 @@ def apply_engine_file(scenario: Scenario) -> list[str]:
     file = read_engine(scenario.engine)
     scenario.engine = file.engine
     given_model = scenario.model if "model" in scenario.model_fields_set else None
-    notes = []
+    if file.replicas and "replicas" not in scenario.cluster.model_fields_set:
+        scenario.cluster.replicas = file.replicas
+    notes = [f"Not modelled in engine.file: {', '.join(file.not_modelled)}."] if file.not_modelled else []
     if file.model:
         scenario.model, quantization = choose_model(given_model, file.model, "engine.file")
         if quantization and not scenario.engine.quantization:
