@@ -20,6 +20,8 @@ class FastDeploy(Rules):
         self._reserve_passes = 0
 
     def intake(self, free_slots: int, waiting: int) -> int:
+        if self.settings.pipeline_stages > 1:  # our own rule: full and part-full steps in turn would leave stages idle
+            return max(0, min(free_slots, self.settings.max_prefill_batch) - waiting)
         return 0 if waiting else min(free_slots, self.settings.max_prefill_batch)
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
