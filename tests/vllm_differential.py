@@ -1,6 +1,7 @@
 """The built-in vLLM scheduler beside the real class, step by step.
 
 `python tests/vllm_differential.py 1000` runs that many scenarios each way, and prints where any differ.
+A second number is the pipeline's stages.
 """
 
 import random
@@ -58,9 +59,10 @@ def batches_of(scenario, **engine):
     return batches, run.run().findings
 
 
-def first_difference(seed, asynchronous):
+def first_difference(seed, asynchronous, stages=1):
     """None, or the step, our batch, vLLM's batch, and what the checks found in vLLM's run."""
     scenario = random_scenario(seed, asynchronous)
+    scenario["engine"]["pipeline_parallel_size"] = stages
     ours, _ = batches_of(scenario)
     theirs, findings = batches_of(scenario, scheduler_cls=CLASSES[asynchronous])
     for step, (our, their) in enumerate(zip_longest(ours, theirs)):
@@ -70,9 +72,9 @@ def first_difference(seed, asynchronous):
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1])
+    runs, *stages = map(int, sys.argv[1:])
     for asynchronous in CLASSES:
-        different = {seed: found for seed in range(runs) if (found := first_difference(seed, asynchronous))}
+        different = {seed: found for seed in range(runs) if (found := first_difference(seed, asynchronous, *stages))}
         for seed, found in different.items():
             print(seed, *found)
         print(f"{'asynchronous' if asynchronous else 'synchronous'}: {runs - len(different)} of {runs} are equal")

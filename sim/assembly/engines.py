@@ -25,6 +25,7 @@ from sim.executors.timing import TimingExecutor
 from sim.kv.pool import PoolRules
 from sim.scheduling.builtin import BuiltinScheduler
 from sim.scheduling.fast_forward import FastForwardScheduler
+from sim.scheduling.micro_batches import MicroBatchScheduler
 from sim.scheduling.parts import SchedulerParts
 from sim.scheduling.pipeline import VllmPipelineScheduler
 from sim.scheduling.user import UserScheduler, ordering_for
@@ -34,6 +35,8 @@ from sim.workload.spec import RequestSpec
 
 if TYPE_CHECKING:
     from sim.assembly.numeric_run import NumericRun
+
+_FOR_PIPELINES: dict[str, type[BuiltinScheduler]] = {"vllm": VllmPipelineScheduler, "sglang": MicroBatchScheduler}
 
 
 class Engine(NamedTuple):
@@ -133,10 +136,10 @@ class EngineFactory:
             pool = parts.pool(settings, PoolRules(key_lookahead=int(settings.draft_model)), numbered=True)
             return UserScheduler(setup.classes.scheduler, settings.for_users(), pool)
         ordering = ordering_for(policy, setup.classes.policy)
-        pipelined = settings.pipeline_stages > 1
-        if pipelined and settings.rules == "vllm":
-            return VllmPipelineScheduler(settings, parts, ordering, numbered=self.numeric is not None)
-        if pipelined or self.numeric or self.stepwise:
+        if settings.pipeline_stages > 1:
+            cls = _FOR_PIPELINES.get(settings.rules, BuiltinScheduler)
+            return cls(settings, parts, ordering, numbered=self.numeric is not None)
+        if self.numeric or self.stepwise:
             return BuiltinScheduler(settings, parts, ordering, numbered=self.numeric is not None)
         return FastForwardScheduler(settings, parts, ordering, timing, setup.cost)
 

@@ -6,7 +6,7 @@ from sim.scenario.schema import Scenario
 # These set time and capacity for the served model. The numeric model always runs whole, in float32.
 _TIMING_ONLY = (
     *("quantization", "kv_cache_dtype", "dtype"),
-    *("tensor_parallel_size", "enable_expert_parallel", "expert_parallel_size"),
+    *("tensor_parallel_size", "pipeline_parallel_size", "enable_expert_parallel", "expert_parallel_size"),
 )
 _FOR_IMAGES = ("max_mm_prefills_per_step", "disable_chunked_mm_input", "encoder_cache_size")
 
@@ -47,7 +47,6 @@ class Coverage:
             "enable_prefix_caching": engine.enable_prefix_caching and not self._cache_hit,
             "cudagraph_capture_sizes": engine.cudagraph_capture_sizes and not self._padded,
             "async_scheduling": engine.async_scheduling and not self._overlap,
-            "pipeline_parallel_size": engine.pipeline_parallel_size > 1 and not self._overlap,
             "speculative_config": engine.speculation and not self._drafts,
         }
         names += [name for name, is_unused in unused.items() if is_unused]

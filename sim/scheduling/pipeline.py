@@ -24,6 +24,7 @@ class VllmPipelineScheduler(BuiltinScheduler):
         self._queue: deque[bool] = deque()  # whether each step in flight has rows
         self._idle = False  # nothing has changed since a pass found nothing to run or to wait for
         self._awaiting_turn = False  # the pass in progress left out a decoder whose turn has not come
+        self._passed_over: list[RequestState] = []
 
     def schedule(self) -> Batch | None:
         queue = self._queue
@@ -80,6 +81,18 @@ class VllmPipelineScheduler(BuiltinScheduler):
             return False
         is_oldest = self._queue[0] and state.sampled_in == self._batches_ended
         return not (is_oldest and len(self._queue) == self._settings.pipeline_stages)
+
+    def _admit(self) -> None:
+        super()._admit()
+        while self._passed_over:
+            self._waiting.appendleft(self._passed_over.pop())
+
+    def _admit_head(self, state: RequestState, may_pad: bool, beside_decoders: bool) -> bool:
+        """Admission looks past a request that was preempted and still has a step in flight."""
+        if state.in_flight:
+            self._passed_over.append(self._waiting.popleft())
+            return True
+        return super()._admit_head(state, may_pad, beside_decoders)
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         self._queue.popleft()

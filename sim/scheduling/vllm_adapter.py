@@ -141,7 +141,9 @@ class VllmScheduler:
         finished = self._report(self._in_flight.pop(0), self._worker.sampled_ids(output))
         if self._settings.num_speculative_tokens and not self._settings.runs_ahead:
             drafts = {str(index): list(tokens) for index, tokens in output.drafts.items()}
-            if self._settings.draft_model:  # it proposes after every chunk, and the scheduler must ignore some
+            if self._settings.pipeline_stages > 1:  # a request may have been preempted since
+                drafts = {name: tokens for name, tokens in drafts.items() if self._worker.is_running(name)}
+            elif self._settings.draft_model:  # it proposes after every chunk, and the scheduler must ignore some
                 unusable = [1] * self._settings.num_speculative_tokens
                 drafts |= {str(chunk.request): list(unusable) for chunk in batch.prefills if not chunk.samples}
             self._call("update_draft_token_ids", DraftTokenIds(list(drafts), list(drafts.values())))

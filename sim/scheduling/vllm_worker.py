@@ -150,6 +150,9 @@ class Worker:
             raise Halt("budget", None, f"the worker holds {held} image tokens, in an encoder cache of {cache_size}")
         return images
 
+    def is_running(self, name: str) -> bool:
+        return name in self._rows
+
     def sampled_ids(self, output: StepOutput) -> dict[str, list[int]]:
         """The ids that stand for a step's tokens."""
         for row, drafts in self._in_flight.pop(0):
