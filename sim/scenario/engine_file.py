@@ -98,8 +98,10 @@ def _report(server: Server, own: Document) -> None:
         near = [match for word in unknown[:10] if (match := table_of(server.dialect).near(word))]
         hint = f" Did you mean {' and '.join(near)}?" if near else ""
         log.warning(f"{source}: unknown among {name}'s settings, and so not modelled: {', '.join(unknown)}.{hint}")
-    for warning in reading.warnings:
+    for warning in (*server.launch.doubts, *reading.warnings):
         log.warning(f"{source}: {warning}")
+    if server.dialect == "vllm" and any(word.startswith("--config=") for word in server.launch.words):
+        log.info(f"{source}: --config=FILE is read here. vLLM 0.35.0 reads it only if written as --config FILE.")
     if server.rivals:
         rival = server.rivals[0]
         log.info(

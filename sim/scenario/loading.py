@@ -74,13 +74,14 @@ def leaves(section: Document, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def parse_assignments(assignments: list[str]) -> Overrides:
-    """The arguments of `--set`, with values read as YAML."""
+    """The arguments of `--set`, with values read as YAML. A launch line is taken as it is."""
     overrides = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals or not name.strip():
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set engine.max_num_seqs=64.")
-        overrides[name.strip()] = files.parse(value, f"--set {name}")
+        is_line = _key_meant(name.strip()) == "engine.file" and is_launch_line(value) and value[0] not in "'\""
+        overrides[name.strip()] = value if is_line else files.parse(value, f"--set {name}")
     return overrides
 
 

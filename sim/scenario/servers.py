@@ -171,7 +171,7 @@ def _likeliest(launch: Launch, assumed: str | None) -> list[str]:
             names += [flags.normalised(f"{name}.{key}") for key in value]
     if assumed and all(map(table_of(assumed).find, names)):
         return [assumed]
-    scores = {dialect: sum(table_of(dialect).find(name) is not None for name in names) for dialect in DIALECTS}
+    scores = {dialect: sum(name in table_of(dialect).spellings for name in names) for dialect in DIALECTS}
     if given.get("quantization") in _FASTDEPLOY_PRECISIONS:
         scores["fastdeploy"] += 1
     best = [dialect for dialect, score in scores.items() if score == max(scores.values())]

@@ -13,7 +13,7 @@ from sim.scenario.launches.programs import engine_of_image
 from sim.scenario.launches.records import Launch, Place
 from sim.scenario.launches.values import dig, mapping, mappings, text, whole_number
 
-_MARKS = {"servingEngineSpec", "modelArtifacts", "replicaCount", "image", "resources", "extraArgs"}
+_MARKS = {"servingEngineSpec", "modelArtifacts", "replicaCount", "extraArgs"}
 _PRODUCTION_STACK_ONLY = ("extraArgs", "v0", "v1", "prometheusMultiprocDir", "enablePrefixCaching")
 _LLM_D_SIZES = {
     "tensor": ("--tensor-parallel-size", "TP_SIZE"),
@@ -25,7 +25,14 @@ _MODEL_KEYS = ("model_name", "model_id", "model_url", "model_path")
 
 def is_values(document: Document) -> bool:
     """A chart that is used within another has its values one level down."""
-    return any(level.keys() & _MARKS for level in _levels(document))
+    return any(level.keys() & _MARKS or _image(level) for level in _levels(document))
+
+
+def _image(chart: Document) -> str:
+    """An engine's own file may have the key too, as in `limit_mm_per_prompt: {image: 4}`."""
+    given = chart.get("image")
+    name = dig(given, "repository") or dig(given, "name") or given
+    return name if isinstance(name, str) and not name.isdigit() else ""
 
 
 def _levels(document: Document) -> list[Document]:
@@ -100,7 +107,7 @@ def _in_llm_d(document: Document, role: str, place: Place) -> list[Launch]:
 def _in_one_container(chart: Document, name: str, place: Place) -> list[Launch]:
     """vLLM's own chart, and others that describe one container in the usual keys."""
     given = chart.get("image")
-    image = text(dig(given, "repository") or dig(given, "name") or given)
+    image = _image(chart)
     command = dig(given, "command") or chart.get("command")
     args = values.words(dig(given, "args") or chart.get("args"), place.source)
     args += values.words(_extra_args(chart), place.source)

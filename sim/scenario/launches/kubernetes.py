@@ -158,9 +158,16 @@ class Manifest:
         place.texts |= self._mounted(container, pod)
         command = [_filled_in(word, variables) for word in self._words(container, "command")]
         args = [_filled_in(word, variables) for word in self._words(container, "args")]
+        found = in_container(text(container.get("image")), command, args, place)
         gpus = gpu_limit(container.get("resources"))
+        return [replace(launch, gpus=gpus, doubts=(*launch.doubts, *self._absent(container))) for launch in found]
+
+    def _absent(self, container: Document) -> list[str]:
+        names = [dig(source, "configMapRef", "name") for source in mappings(container.get("envFrom"))]
         return [
-            replace(launch, gpus=gpus) for launch in in_container(text(container.get("image")), command, args, place)
+            f"the ConfigMap {name} is not in the file, so its variables are taken as unset."
+            for name in names
+            if name and not self._named(("ConfigMap",), name)
         ]
 
     def _variables(self, container: Document) -> dict[str, str]:

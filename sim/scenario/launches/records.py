@@ -69,4 +69,5 @@ class Launch:
     group_size: int = 1  # pods in each copy
     gpus: int | None = None  # that one container is given
     conditional: bool = False  # in a branch or a loop of a script
+    doubts: tuple[str, ...] = ()  # what the file leaves open, as sentences for the user
     referred_to: frozenset[str] = frozenset()  # variables that the file itself uses, so not the engine's

@@ -11,6 +11,7 @@ from sim.scenario.launches.programs import engine_of_image, mentions_program, pr
 from sim.scenario.launches.records import Launch, Place
 
 _DEEPEST = 4
+_IN_A_LOOP = "a loop starts the engine, and it is counted once. If it starts several, set cluster.replicas."
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
 _DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
 _OPENERS = ("if", "while", "until", "for", "case", "select")
@@ -31,6 +32,7 @@ class Script:
         self._launches: list[Launch] = []
         self._before_branches: list[Place] = []
         self._after_test = False
+        self._loops = 0
 
     def read(self, text: str) -> list[Launch]:
         if self.place.depth > _DEEPEST:
@@ -61,6 +63,7 @@ class Script:
                 self._before_branches.pop()
             if keyword in _OPENERS:
                 self._before_branches.append(self.place.copy())
+            self._loops += (keyword == "do") - (keyword == "done")
             if keyword in ("for", "select") and words:
                 self.place.variables[words[0]] = f"${words[0]}"
                 return []
@@ -102,6 +105,8 @@ class Script:
         if any(word.startswith("--") for word in words):
             self.with_flags.append(Launch(engine=None, words=words, place=place.copy()))
         for launch in in_command(words, place.copy()):
+            if self._loops > 0:
+                launch = replace(launch, doubts=(*launch.doubts, _IN_A_LOOP))
             self._launches.append(replace(launch, conditional=True) if self._before_branches else launch)
 
     def _expanded(self, raw: list[str]) -> list[str]:

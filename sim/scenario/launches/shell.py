@@ -100,7 +100,7 @@ def _here_document(text: str, start: int, delimiter: str) -> tuple[str, int]:
 
 def split(text: str, source: str) -> list[str]:
     """The words of a command that no shell reads, such as Compose's: quotes are removed and nothing is expanded."""
-    words = [word for command in commands(text.replace("\n", " \n"), source) for word in command.words]
+    words = [word for command in commands(text, source) for word in command.words]
     return ["".join(map(_unquoted, _PART.finditer(word))) for word in words]
 
 

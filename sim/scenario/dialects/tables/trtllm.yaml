@@ -29,6 +29,7 @@ not_modelled:
     agent_percentage, agent_types, allreduce_strategy, attention_dp_config, attn_backend, backend,
     batch_wait_max_tokens_ratio, batch_wait_timeout_iters, batch_wait_timeout_ms, batched_logits_processor,
     build_config, cache_transceiver_config, cp_config, cuda_graph_batch_sizes, cuda_graph_config,
+    cuda_graph_config.batch_sizes, cuda_graph_config.enable_padding, cuda_graph_config.max_batch_size,
     cuda_graph_max_batch_size, custom_module_dirs, decoding_config, env_overrides, garbage_collection_gen0_threshold,
     generation_config, gpus_per_node, guided_decoding_backend, kv_cache_config.attention_dp_events_gather_period_ms,
     kv_cache_config.copy_on_partial_reuse, kv_cache_config.cross_kv_cache_fraction,
