@@ -160,6 +160,7 @@ class CohortOutput(Record, frozen=True):
     emitting: int  # decoders that gave tokens in each step; the others had already finished
     accepted: int  # drafts, in all
     departures: Sequence[Departure]
+    staying: bool  # it still has members
 
 
 class RankShare(Record, frozen=True):

@@ -11,7 +11,8 @@ class RequestLog:
     def __init__(self, requests: Sequence[RequestProgress], gaps: Gaps) -> None:
         self._requests = requests
         self._gaps = gaps
-        self._previous_end_ns = 0
+        self._previous_end_ns = 0  # of the last step, or of the cohort's last if it has sat out since
+        self._cohort_waits = False
 
     def on_step(self, step: Step) -> None:
         requests = self._requests
@@ -28,9 +29,10 @@ class RequestLog:
                 request.cached_tokens = chunk.start
         if step.cohort:
             gaps_ns = step.durations
-            if step.start_ns > self._previous_end_ns:  # this rank ran a dummy batch in between
+            if step.start_ns > self._previous_end_ns:  # a dummy batch, or prefills alone, ran in between
                 gaps_ns = [gaps_ns[0] + step.start_ns - self._previous_end_ns, *gaps_ns[1:]]
             self._gaps.add_steps(gaps_ns, step.cohort.emitting)
+            self._cohort_waits = step.cohort.staying
             for departure in step.cohort.departures:
                 request = requests[departure.request]
                 request.generated += departure.tokens
@@ -45,7 +47,8 @@ class RequestLog:
                 request.first_token_ns = end_ns
             request.generated += len(step.output.tokens[index])
             request.last_token_ns = end_ns
-        self._previous_end_ns = end_ns
+        if step.cohort or not self._cohort_waits:
+            self._previous_end_ns = end_ns
 
     def _follow_moves(self, step: Step) -> None:
         for receipt in step.batch.received:

@@ -58,6 +58,13 @@ class Acceptance(TypedDict):
     fastdeploy_accept_ratio_per_head: list[float] | None
 
 
+class PredictionInterval(TypedDict):
+    """Where 80% of real runs should fall, as `[low, high]`. None if the run has no such figure."""
+
+    mean_ttft_ms: list[float] | None
+    mean_tpot_ms: list[float] | None
+
+
 class ReplicaSummary(TypedDict):
     replica: int
     role: Role
@@ -115,6 +122,7 @@ class Summary(LatencyFigures, Acceptance):
     limit_shares: dict[str, float]
     time_shares: dict[str, float]
     standing: Standing
+    prediction_interval: PredictionInterval
     rejections: dict[str, int]  # by reason
     notes: list[str]
     replicas: list[ReplicaSummary]  # empty if there is only one
@@ -143,6 +151,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     overloaded = _overloaded(run, latencies)
     longest = int((latencies.input_len + latencies.output_len)[done].max(initial=0))
     notes = [*run.notes, *setup.cost.notes(max(log.peak_decoders for log in logs), longest)]
+    figures = _latency_figures(latencies, run.gaps)
     if overloaded:
         notes.append("Overloaded: the queue grew without bound, so latencies grow with the length of the workload.")
     return {
@@ -170,7 +179,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "total_token_throughput": (prompt + output) * rate,
         "request_goodput": good * rate if has_slo else None,
         "slo_attainment": good / len(done) if has_slo else None,
-        **_latency_figures(latencies, run.gaps),
+        **figures,
         **_acceptance(
             [log for log, role in zip(logs, roles) if role != "prefill"], scenario.engine.scheduler == "fastdeploy"
         ),
@@ -187,12 +196,20 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
         "time_shares": time_shares(run),
         "standing": setup.standing,
+        "prediction_interval": {
+            "mean_ttft_ms": _around(figures["mean_ttft_ms"], setup.standing["ttft_error"]),
+            "mean_tpot_ms": _around(figures["mean_tpot_ms"], setup.standing["tpot_error"]),
+        },
         "rejections": dict(Counter(request.reason for request in run.requests if request.reason)),
         "notes": notes,
         "replicas": _replicas(run, latencies, rate) if len(logs) > 1 else [],
         "engine_findings": [] if run.numeric else [f.listed() for f in first_of_each(run.findings)[:LISTED_FINDINGS]],
         "correctness": run.correctness,
     }
+
+
+def _around(ms: float | None, error: float) -> list[float] | None:
+    return None if ms is None else [ms / (1 + error), ms * (1 + error)]
 
 
 def findings_of(summary: Summary) -> list[ListedFinding]:

@@ -121,16 +121,19 @@ class BuiltinScheduler(SchedulerBase):
         if not (unfinished or may_admit):
             return self._serve_running()
 
-        cohort = self._pause_decoders()
+        self._pause_decoders()
         running_before = self._num_running
         self._walk(unfinished)
         if may_admit and self._num_running == running_before:
             self._admit()
             if self._limit == Limit.KV:
                 self._full_at = self._num_running + len(self._transfers)
-        return cohort if self._prefills else self._serve_running()
+        return self._paused_rows() if self._prefills else self._serve_running()
 
-    def _pause_decoders(self) -> CohortRows | None:
+    def _pause_decoders(self) -> None:
+        pass
+
+    def _paused_rows(self) -> CohortRows | None:
         return None
 
     def _serve_running(self) -> CohortRows | None:
@@ -349,9 +352,8 @@ class BuiltinScheduler(SchedulerBase):
             blocks = max(blocks, self._reservation(state.request))
         must_fit = rules.footprint(rules.admission_blocks(state, blocks))
         if rules.reserving:
-            must_fit = rules.with_reserve(
-                must_fit, Admission(state, self._prefills, self._num_running, self._all_running)
-            )
+            admission = Admission(state, self._prefills, self._num_running, self._all_running, self._pool.available)
+            must_fit = rules.with_reserve(must_fit, admission)
         if must_fit <= self._pool.available + held_by_others:
             return blocks
         if self._num_running or self._transfers:

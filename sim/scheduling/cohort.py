@@ -228,6 +228,10 @@ class Cohort:
         self._finishing.clear()
         self._finish_steps.clear()
 
+    @property
+    def has_departures(self) -> bool:
+        return bool(self._departures)
+
     def decoders(self) -> int:
         """Members that the next step holds. One whose last token is sure to be in flight is left out."""
         if self._runs_ahead and (ending := self._finishing.get(self.scheduled - 1)):
@@ -278,7 +282,7 @@ class Cohort:
         self._committed += steps
         accepted = sum(self._accepted.data[first : self._committed]) if self._k else 0
         if not self._departures and self._committed - 1 not in self._finishing:
-            return CohortOutput(self._emitting.pop(0), accepted, ()), ()
+            return CohortOutput(self._emitting.pop(0), accepted, (), bool(self.members)), ()
         departures = self._departures
         self._departures = []
         finished = []
@@ -290,4 +294,4 @@ class Cohort:
             self._settle_tokens(member, rounds)
             departures.append(Departure(state.index, state.generated - member.generated, member.accepted, True))
             finished.append(state)
-        return CohortOutput(self._emitting.pop(0), accepted, departures), finished
+        return CohortOutput(self._emitting.pop(0), accepted, departures, bool(self.members)), finished

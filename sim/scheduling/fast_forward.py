@@ -29,6 +29,7 @@ class FastForwardScheduler(BuiltinScheduler):
         self._full_charge = self._rules.charge(1 + self._k)
         self._keyed = ordering.queue_key is not None
         self._served = False  # the cohort has its blocks and its budget for the pass in progress
+        self._last_batch = 0  # that the cohort ran in
         self._landing: list[tuple[RequestState, int]] = []  # withdrawn with a round in flight, and its tokens
         self._finished_members: Sequence[RequestState] = ()
         self._finished_others: list[RequestState] = []
@@ -39,7 +40,8 @@ class FastForwardScheduler(BuiltinScheduler):
         if cohort.scheduled >= cohort.ledger_steps:
             self._withdraw_all()
             cohort.restart_ledger()
-        if self._running and self._running[0].sampled_in == self._batches - 1:
+        sat_out = cohort.members and self._last_batch < self._batches - 1  # so a newcomer's gap would differ
+        if self._running and self._running[0].sampled_in == self._batches - 1 and not sat_out:
             self._enrol()
         new_blocks = cohort.new_blocks()
         if new_blocks > self._pool.available:
@@ -57,8 +59,16 @@ class FastForwardScheduler(BuiltinScheduler):
                     return cohort.next_rows()
         return rows
 
-    def _pause_decoders(self) -> CohortRows | None:
+    def _pause_decoders(self) -> None:
+        """The cohort sits the step out. Its ledger cannot, if it assumes that drafts are always in flight."""
         self._served = False
+        if self._k and self._runs_ahead:
+            self._withdraw_all()
+
+    def _paused_rows(self) -> CohortRows | None:
+        """A step of no decoders, if there are departures to report."""
+        if not self._cohort.has_departures:
+            return None
         self._withdraw_all()
         if self._cohort.scheduled >= self._cohort.ledger_steps:
             self._cohort.restart_ledger()
@@ -68,6 +78,7 @@ class FastForwardScheduler(BuiltinScheduler):
         batch = BuiltinScheduler.schedule(self)
         if batch and batch.cohort:
             self._cohort.schedule()
+            self._last_batch = self._batches - 1
         return batch
 
     def _enrol(self) -> None:
@@ -125,7 +136,7 @@ class FastForwardScheduler(BuiltinScheduler):
     def _withdraw(self, member: Member) -> None:
         if tokens := self._cohort.withdraw(member, paid=self._served):
             self._landing.append((member.state, tokens))
-        member.state.sampled_in = self._batches - 1
+        member.state.sampled_in = self._last_batch
         self._running.insert(0, member.state)
 
     def steady_steps(self, batch: Batch) -> SteadySteps | None:

@@ -23,6 +23,7 @@ class Admission(NamedTuple):
     prefills: Sequence[Chunk]  # in this batch so far
     num_running: int
     running: Running
+    available: int  # blocks. A rule may skip a sum over the running requests if a bound on it fits.
 
 
 class Rules:

@@ -26,15 +26,25 @@ class Sglang(Rules):
         self.victim = _least_advanced
         self._share = _FIRST_SHARE
         self._decode_steps = 0  # since `_share` was set
+        self._most_left = 0  # of any request so far
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
-        share = max(_LEAST_SHARE, self._share - _DECAY * self._decode_steps)
-        in_full = {chunk.request for chunk in admission.prefills}
-        tokens = sum(_left(other) * (1 if other.index in in_full else share) for other in admission.running())
         state = admission.state
-        own = self.blocks_for(state.prefill_end + _left(state))
-        side_blocks = self.footprint(own) - own
-        return max(blocks, int(state.prefill_end + _left(state) + tokens) // self.block_size + 2 + side_blocks)
+        own_tokens = state.prefill_end + _left(state)
+        side_blocks = self.footprint(self.blocks_for(own_tokens)) - self.blocks_for(own_tokens)
+
+        def with_room_for(tokens: float) -> int:
+            return max(blocks, int(own_tokens + tokens) // self.block_size + 2 + side_blocks)
+
+        share = max(_LEAST_SHARE, self._share - _DECAY * self._decode_steps)
+        self._most_left = max(self._most_left, _left(state))
+        bound = with_room_for((admission.num_running * share + len(admission.prefills)) * self._most_left + 1)
+        if self.settings.role == "both" and bound <= admission.available:
+            return bound
+        in_full = {chunk.request for chunk in admission.prefills}
+        return with_room_for(
+            sum(_left(other) * (1 if other.index in in_full else share) for other in admission.running())
+        )
 
     def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
         return self.whole_blocks(state, start, budget, largest)

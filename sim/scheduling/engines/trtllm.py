@@ -1,5 +1,6 @@
 """TensorRT-LLM's default policy, GUARANTEED_NO_EVICT: `capacityScheduler.cpp` and `microBatchScheduler.cpp`."""
 
+from sim.core.settings import EngineSettings
 from sim.scheduling.rules import Admission, Rules
 from sim.scheduling.state import RequestState
 
@@ -7,12 +8,21 @@ from sim.scheduling.state import RequestState
 class TensorRtLlm(Rules):
     reserving = True
 
+    def __init__(self, settings: EngineSettings) -> None:
+        super().__init__(settings)
+        self._most_owed = 0  # to any request so far, once it holds its prompt's blocks
+
     def with_reserve(self, blocks: int, admission: Admission) -> int:
         """Every request must be able to run to its end, so nobody is preempted."""
+        state = admission.state
+        own = self._final_blocks(state)
+        self._most_owed = max(self._most_owed, own - self.footprint(self.blocks_for(state.request.input_len)))
+        if self.settings.role == "both" and own + admission.num_running * self._most_owed <= admission.available:
+            return max(blocks, own)
         owed = sum(
             self._final_blocks(other) - self.footprint(other.allocation.num_blocks) for other in admission.running()
         )
-        return max(blocks, self._final_blocks(admission.state) + owed)
+        return max(blocks, own + owed)
 
     def _final_blocks(self, state: RequestState) -> int:
         drafts_in_flight = self.settings.num_speculative_tokens * self.settings.runs_ahead
