@@ -25,12 +25,13 @@ def transformers():
 
 @pytest.fixture(scope="module")
 def smol():
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     try:
-        return snapshot_download(SMOL, allow_patterns=["config.json", "*.safetensors", "tokenizer.json"])
+        paths = [hf_hub_download(SMOL, name) for name in ("config.json", "model.safetensors", "tokenizer.json")]
     except OSError as error:
         missing(f"{SMOL} could not be fetched: {error}")
+    return Path(paths[0]).parent
 
 
 def check_against(transformers, monkeypatch, name, folder):

@@ -30,7 +30,7 @@ def load_checkpoint(name: str) -> Model:
             "numerics.model: checkpoints need the `checkpoints` extra. Run: pip install "
             "ml-dtypes safetensors tokenizers"
         ) from None
-    folder = _fetch(name, ["config.json"])
+    folder = _fetch(name, "config.json").parent
     config = files.read_mapping(folder / "config.json")
     _refuse_unsupported(config, name)
     shape = load_shape(str(folder))
@@ -43,7 +43,8 @@ def load_checkpoint(name: str) -> Model:
             f"numerics.model: {name} takes {4 * shape.params / 2**30:.0f} GiB in float32, over the limit of "
             f"{limits.NUMERIC_BYTES >> 30} GiB. Use a smaller one; `model` still sets the timing."
         )
-    _fetch(name, ["*.safetensors", "tokenizer.json"])
+    if not Path(name).is_absolute():
+        _fetch_weights(name)
     shards = sorted(folder.glob("*.safetensors"))
     if not shards or not (folder / "tokenizer.json").exists():
         raise InputError(f"numerics.model: {name} needs *.safetensors and tokenizer.json. Save it in that form.")
@@ -84,19 +85,31 @@ def _for_whole_prompts(tokenizer: Any) -> Any:
     return tokenizer
 
 
-def _fetch(name: str, patterns: list[str]) -> Path:
+def _fetch(name: str, file: str) -> Path:
+    """By name, as transformers does, since not every mirror of the hub can list a repository."""
     if Path(name).is_absolute():
-        return Path(name)
-    from huggingface_hub import snapshot_download
+        return Path(name, file)
+    from huggingface_hub import hf_hub_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        return Path(hf_hub_download(name, file))
     except Exception as error:  # the hub's errors share no base
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"numerics.model: {brief(name)} is no folder, and the hub did not give it ({reason}). "
+            f"numerics.model: {brief(name)} is no folder, and the hub did not give its {file} ({reason}). "
             "Give 'embedded', a checkpoint's folder or its hub name."
         ) from None
+
+
+def _fetch_weights(name: str) -> None:
+    _fetch(name, "tokenizer.json")
+    try:
+        index = _fetch(name, "model.safetensors.index.json")
+    except InputError:  # only a checkpoint of several shards has one
+        _fetch(name, "model.safetensors")
+        return
+    for shard in sorted(set(files.read_mapping(index).get("weight_map", {}).values())):
+        _fetch(name, shard)
 
 
 def _rope(config: Document) -> Document:
