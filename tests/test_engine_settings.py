@@ -66,7 +66,8 @@ def test_the_memory_share_has_each_engines_meaning():
         setup = setup_of({"scheduler": name, "gpu_memory_utilization": share})
         return setup.blocks * setup.scenario.engine.block_size * 131_072 / 1e9
 
-    assert kv_gb("sglang", 0.5) == pytest.approx(0.5 * 85 - 16.06, abs=0.25)
+    context_gb = 0.51 * 2**30 / 1e9  # SGLang measures free memory, of which the CUDA context has taken this much
+    assert kv_gb("sglang", 0.5) == pytest.approx(0.5 * 85 - 16.06 - context_gb, abs=0.1)
     assert kv_gb("trtllm", 0.4) == pytest.approx(kv_gb("trtllm", 0.8) / 2, rel=1e-3)
     assert [settled(e).gpu_memory_utilization for e in ({"scheduler": "vllm"}, VLLM, SGLANG)] == [0.9, 0.92, 0.828]
     assert settled({"file": VLLM, "gpu_memory_utilization": 0.9}).gpu_memory_utilization == 0.9
@@ -87,7 +88,7 @@ def test_a_calibration_keeps_the_scheduling_that_it_was_fitted_with(cli):
         ({"scheduler": "vllm", "max_num_batched_tokens": 64}, "max_num_seqs", 64, 65),
         ({"scheduler": "vllm", "num_gpu_blocks_override": 4}, "max_model_len", 48, 49),
         ({"scheduler": "vllm", "max_model_len": 99}, "long_prefill_token_threshold", 99, 100),
-        ({"file": VLLM}, "num_gpu_blocks_override", 8193, 8192),
+        ({"file": "vllm serve Llama-3.1-8B"}, "num_gpu_blocks_override", 8193, 8192),
         ({"file": FASTDEPLOY}, "num_gpu_blocks_override", 34, 33),
         ({"file": FASTDEPLOY}, "max_num_seqs", 4, 3),
         ({"num_gpu_blocks_override": 20}, "max_model_len", 1215, 1216),
@@ -257,9 +258,13 @@ OWN_KEYS = {
 
 @pytest.mark.parametrize("scheduler", OWN_KEYS)
 def test_a_launch_line_and_a_file_read_back_as_they_were_written(scheduler, caplog):
+    # Without expert parallelism, vLLM's data-parallel engines still share the experts, and TensorRT-LLM has none.
+    without_expert_parallelism = {"vllm": {"data_parallel_size": 2, "expert_parallel_size": 1}, "trtllm": {}}.get(
+        scheduler, {"data_parallel_size": 2}
+    )
     for keys in (
         {},
-        {"async_scheduling": True, "data_parallel_size": 1 if scheduler == "trtllm" else 2},
+        {"async_scheduling": True} | without_expert_parallelism,
         COMMON | {"async_scheduling": False, "speculative_config": {"method": "ngram", "num_speculative_tokens": 4}},
         LAYOUT | OWN_KEYS[scheduler] | {"speculative_config": mtp(3)},
     ):

@@ -168,7 +168,6 @@ def test_a_launch_line_gives_the_engine_and_the_model(cli, line):
 @pytest.mark.parametrize(
     ("keys", "text", "served", "said"),
     [
-        ({}, "vllm serve org/Unheard-Of-7B", "Llama-3.1-8B", "no preset"),
         ({"model": "Qwen3-8B"}, "vllm serve Qwen/Qwen3-14B", "Qwen3-8B", "names Qwen/Qwen3-14B"),
         ({}, "model: Qwen/Qwen3-14B", "Qwen3-14B", "engine.scheduler: vllm"),
         ({}, "tensor-paralel-size: 2", "Llama-3.1-8B", "Did you mean tensor_parallel_size?"),
@@ -189,6 +188,7 @@ def test_what_an_engine_file_leaves_in_doubt_is_said(cli, keys, text, served, sa
         ("workload: {trace: gone.csv}", "gone.csv: no such file"),
         ("model: Llama-3.1-70B", "141.1 GB"),
         ("model: Llama-3.1-70B", "tensor_parallel_size that fits is 2"),
+        ("engine: {file: vllm serve /models/Unheard-Of-7B}", "no folder here, no preset"),
         ("hardware: h10", "h100"),
         ("workload: {images_per_request: 1}", "no vision tower"),
         ("workload: {request_rate: .nan}", "request_rate"),

@@ -114,8 +114,9 @@ def test_the_precision_in_a_launch_line_holds_over_the_scenarios_model():
         assert summary["precision"].startswith("nvfp4") and summary["num_gpu_blocks"] > 40_000
 
 
-def test_an_engine_file_without_a_model_says_which_is_simulated():
-    assert "Llama-3.1-8B" in resolve(sim.load(None, {"engine.file": "vllm serve --max-num-seqs 4"})).notes[0]
+def test_an_engine_file_without_a_model_says_which_is_simulated(caplog):
+    resolve(sim.load(None, {"engine.file": "vllm serve --max-num-seqs 4"}))
+    assert "names a model, so it is Llama-3.1-8B" in caplog.text
 
 
 ATTENTION, EXPERTS, OUTSIDE = 48 * 2048 * 9216, 48 * 128 * 3 * 2048 * 768, 2 * 151936 * 2048 + 48 * 2048 * 128

@@ -1,6 +1,6 @@
 """A scenario's settings from its other sources: the engine's own file, and `cluster.prefill`."""
 
-from sim.core.errors import InputError
+from sim.core.errors import InputError, log
 from sim.cost.model_config import choose_model, load_shape, preset_name
 from sim.io.documents import Document
 from sim.scenario import loading
@@ -23,7 +23,7 @@ def apply_engine_file(scenario: Scenario) -> list[str]:
         if quantization and not scenario.engine.quantization:
             scenario.engine.quantization = quantization
     elif given_model is None:
-        notes.append(f"Neither engine.file nor the scenario names a model, so it is {scenario.model}. Set model.")
+        log.warning(f"Neither engine.file nor the scenario names a model, so it is {scenario.model}. Set model.")
     return notes
 
 

@@ -47,7 +47,7 @@ def _cures(deployment: Deployment, engine: Engine) -> Iterator[str]:
         yield f"raise engine.gpu_memory_utilization to {_HIGHEST_SHARE}"
     larger = (size for size in tensor_sizes(deployment.model) if size > deployment.tp)
     if size := next((size for size in larger if fits(tensor_parallel_size=size)), None):
-        yield f"raise engine.tensor_parallel_size: the smallest that fits is {size}"
+        yield f"use more cards: the smallest engine.tensor_parallel_size that fits is {size}"
     precisions = () if deployment.is_quantised else ("fp8", "int4")
     if precision := next((name for name in precisions if fits(quantization=name)), None):
         yield f"set engine.quantization to {precision}"
