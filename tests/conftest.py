@@ -38,6 +38,13 @@ def vllm():
         missing("vLLM is not installed; run python -m sim.scheduling.vllm_install")
 
 
+@pytest.fixture(scope="session")
+def transformers():
+    if not importlib.util.find_spec("transformers"):
+        missing("transformers is not installed")
+    return importlib.import_module("transformers")
+
+
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

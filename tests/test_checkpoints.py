@@ -1,6 +1,5 @@
 """Real checkpoints through the paged engine, against transformers."""
 
-import importlib.util
 import json
 import shutil
 from pathlib import Path
@@ -14,13 +13,6 @@ from sim.checks.checker import Checker
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = ["The capital of France is", "one two three, one two three, one two", "def add(a, b):\n    return", "Über"]
-
-
-@pytest.fixture(scope="module")
-def transformers():
-    if not importlib.util.find_spec("transformers"):
-        missing("transformers is not installed")
-    return importlib.import_module("transformers")
 
 
 @pytest.fixture(scope="module")

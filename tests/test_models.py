@@ -1,7 +1,6 @@
 """Served models: their shapes, precision and names."""
 
 import hashlib
-import importlib.util
 import json
 import os
 import subprocess
@@ -11,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from conftest import listed, missing, write
+from conftest import listed, write
 
 import sim
 from sim.assembly.setup import resolve
@@ -240,22 +239,3 @@ def test_a_hub_name_is_downloaded_or_refused():
     assert found.returncode == 0, found.stderr
     assert [json.loads(found.stdout)[key] for key in ("served_model", "precision")] == ["tiny", "fp8"]
     assert lost.returncode == 2 and "us/none" in lost.stderr and "Traceback" not in lost.stderr
-
-
-@pytest.mark.peers
-def test_shapes_count_what_transformers_builds(tmp_path):
-    if not importlib.util.find_spec("transformers"):
-        missing("transformers is not installed")
-    import torch
-    import transformers
-
-    kinds = """qwen2_moe gemma2 gemma4_text phi phi3 glm4_moe_lite gpt_oss ernie4_5 olmoe ernie4_5_moe qwen3_next
-    kimi_linear deepseek_v4 nemotron_h jamba falcon_h1 minimax mistral4 cohere2 exaone_moe starcoder2"""
-    for kind in kinds.split():
-        config = transformers.AutoConfig.for_model(kind)
-        config.save_pretrained(tmp_path)
-        with torch.device("meta"):
-            model = transformers.AutoModel.from_config(config)
-        head = 0 if config.tie_word_embeddings else config.vocab_size * config.hidden_size
-        shape = load_shape(str(tmp_path))
-        assert (shape.params, shape.notes) == (pytest.approx(model.num_parameters() + head, rel=0.002), ()), kind

@@ -30,12 +30,14 @@ def _grouped_query(config: Fields, kind: str) -> Mixer:
     prefix = "swa" if is_local else "global"  # some families give the two kinds of layer their own sizes
     heads = config.number("num_attention_heads")
     heads = config.number(f"{prefix}_num_attention_heads", default=0) or heads
+    sliding_heads = config.number("num_sliding_attention_heads", default=0)
+    heads = sliding_heads if is_local and sliding_heads else heads
     head_dim = config.number("head_dim", "attention_head_dim", default=0) or max(1, hidden // heads)
     head_dim = config.number(f"{prefix}_head_dim", default=0) or head_dim
     value_dim = config.number(f"{prefix}_v_head_dim", "v_head_dim", default=0) or head_dim
     kv_heads = config.number("num_key_value_heads", default=0) or heads
     kv_heads = config.number(f"num_{prefix}_key_value_heads", f"{prefix}_num_key_value_heads", default=0) or kv_heads
-    has_gate = config.switch("attn_output_gate", "attention_output_gate")
+    has_gate = config.switch("attn_output_gate", "attention_output_gate") or config.get("gating") == "per-element"
     keys_are_values = config.switch("attention_k_eq_v") and not is_local  # one projection, and still two caches
 
     matrices = [
@@ -99,10 +101,20 @@ def _latent(config: Fields, index: int) -> Mixer:
     if not (top_k := config.number("index_topk", default=0)):
         return Mixer("latent", tuple(matrices), heads, nope_dim, (cache,))
     cache = replace(cache, prefill_width=decode_width, top_k=top_k, scale_bytes=rope_dim + _SPARSE_LATENT_SCALE_BYTES)
-    if config.listed("indexer_types")[index : index + 1] == ["shared"]:  # it reads what an earlier layer chose
+    if _shares_indexer(config, index):
         return Mixer("sparse", tuple(matrices), heads, nope_dim, (cache,))
     index_matrices, index_cache = _indexer(config, q_rank or hidden, tokens_per_entry=1)
     return Mixer("sparse", (*matrices, *index_matrices), heads, nope_dim, (cache, index_cache))
+
+
+def _shares_indexer(config: Fields, index: int) -> bool:
+    """Whether the layer reads what an earlier one chose."""
+    period = config.number("index_topk_freq", default=1) or 1
+    offset = config.number("index_skip_topk_offset", default=2)
+    listed = config.get("indexer_types", "index_topk_pattern")
+    if isinstance(listed, list | str) and index < len(listed):
+        return listed[index] in ("shared", "S")
+    return max(index - offset + 1, 0) % period != 0
 
 
 def _indexer(config: Fields, q_rank: int, tokens_per_entry: int) -> tuple[list[Matrix], Cache]:
@@ -130,7 +142,7 @@ def _compressed(config: Fields, index: int) -> Mixer:
     out_rank = config.number("o_lora_rank")
     out_groups = config.number("o_groups")
     scale_bytes = config.number("qk_rope_head_dim", default=64) + _COMPRESSED_SCALE_BYTES
-    config.get("num_key_value_heads")
+    config.get("num_key_value_heads", "qk_nope_head_dim")  # these follow from the others
 
     matrices = [
         _matrix("wq_a", hidden * q_rank, _COPIED),

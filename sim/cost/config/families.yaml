@@ -28,6 +28,7 @@ families:
   deepseek_v3: {}
   deepseek_v32: {}
   deepseek_v4: {}
+  deepseek_ref: {}
   kimi_k2: {}
   kimi_linear: {}
   glm: {}
@@ -55,6 +56,7 @@ families:
   gemma4: &gemma4 {tie_word_embeddings: true, sliding_window_pattern: 6, global_head_dim: 512, gated_vision_mlp: true}
   gemma4_unified: *gemma4
   gpt_oss: {sliding_window_pattern: 2}
+  nemotron-nas: {}
   nemotron: {gated_mlp: false}
   nemotron_h: {gated_mlp: false}
   phi: {gated_mlp: false}
@@ -81,12 +83,20 @@ families:
   seed_oss: {}
   starcoder2: {gated_mlp: false, tie_word_embeddings: true}
   apertus: {gated_mlp: false}
+  bitnet: {gated_mlp: true}
+  mimo: *qwen
+  mimo_v2_flash: {}
+  minicpm3: {tie_word_embeddings: true}
+  minicpm5_moe: {attn_output_gate: true}
+  step3p5: {}
+  laguna: {}
+  hy_v3: {}
 
 # Fields that change neither the weights nor the work by more than a trace, or that repeat another field.
 no_cost: >-
   _name_or_path _attn_implementation _attn_implementation_autoset _commit_hash architectures auto_map model_type
   transformers_version torch_dtype dtype use_cache cache_implementation return_dict id2label label2id is_decoder
-  unsloth_fixed unsloth_version pretraining_tp ep_size tokenizer_class num_logits_to_keep logits_to_keep
+  for_llm_compressor language_model_only unsloth_fixed unsloth_version pretraining_tp ep_size tokenizer_class num_logits_to_keep logits_to_keep
 
   max_length length_penalty num_beams num_beam_groups num_return_sequences repetition_penalty temperature top_k top_p
   typical_p do_sample ignore_index image_placeholder video_placeholder
@@ -101,6 +111,7 @@ no_cost: >-
   attention_bias attention_out_bias qkv_bias mlp_bias bias use_bias lm_head_bias use_conv_bias mamba_conv_bias
   mamba_proj_bias
 
+  swa_rope_theta layer_rope_theta compress_rope_parameters
   rope_theta rope_parameters rope_local_base_freq compress_rope_theta partial_rotary_factor rope_interleave
   indexer_rope_interleave use_mrope original_max_position_embeddings initial_context_length position_embedding_type
   is_llama_config rope_interleaved attn_temperature_tuning floor_scale attn_scale
@@ -111,11 +122,15 @@ no_cost: >-
   full_attn_beta_factor linear_attn_alpha_factor linear_attn_beta_factor mlp_alpha_factor mlp_beta_factor swiglu_limit swiglu_alpha activation_situ_beta
   activation_situ_linear_beta hc_eps hc_sinkhorn_iters attn_res_block_size sliding_window_size
 
+  attention_value_scale add_swa_attention_sink_bias add_full_attention_sink_bias output_gate_type scale_emb
+  scale_depth dim_model_base swiglu_limits swiglu_limits_shared
+
+  router_scaling_factor moe_router_scaling_factor moe_routed_scaling_factor enable_moe_fp32_combine
   n_group num_expert_group topk_group topk_method use_grouped_topk norm_topk_prob moe_renormalize scoring_func
   moe_router_activation_func routed_scaling_factor use_routing_bias moe_norm_min num_hash_layers moe_capacity
   moe_gate moe_use_aux_free moe_shared_expert_overlap
 
-  use_mtp mtp_transformer_layers mtp_layers_block_type mtp_hybrid_override_pattern
+  use_mtp mtp_use_dedicated_embeddings index_share_for_mtp_iteration mtp_transformer_layers mtp_layers_block_type mtp_hybrid_override_pattern
 
   block_size use_associative_scan mamba_norm_before_gate
   chunk_size mamba_chunk_size mamba_hidden_act use_mamba_kernels time_step_min time_step_max time_step_floor

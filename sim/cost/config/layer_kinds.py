@@ -109,7 +109,7 @@ def _windowed_layers(config: Fields, layers: int) -> set[int]:
 
 def _chunked_layers(config: Fields, layers: int) -> set[int]:
     has_rope = config.by_layer(layers, "no_rope_layers")  # despite its name
-    interval = config.number("no_rope_layer_interval", default=4) or 4
+    interval = config.number("no_rope_layer_interval", "nope_layer_interval", default=4) or 4
     if not config.get("attention_chunk_size") or config.get("sliding_window"):
         return set()
     if has_rope:

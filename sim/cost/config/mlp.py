@@ -6,7 +6,7 @@ from sim.cost.shape import Experts, Matrix, Mlp
 _BLOCKS = ("mlp", "feed_forward", "block_sparse_moe", "ffn", "mixer")
 _SHARED_FFN = (
     *("shared_expert_intermediate_size", "moe_shared_expert_intermediate_size", "shared_intermediate_size"),
-    "share_expert_dim",
+    *("share_expert_dim", "shared_experts_intermediate_size"),
 )
 
 
@@ -17,7 +17,7 @@ def expert_count(config: Fields) -> int:
 
 def _matrices(config: Fields, modules: list[str], width: int, ffn: int) -> tuple[Matrix, ...]:
     activation = config.get("mlp_hidden_act", "hidden_activation", "hidden_act")
-    is_gated = config.get("gated_mlp") is not False and activation != "relu2"
+    is_gated = activation != "relu2" if config.get("gated_mlp") is None else config.switch("gated_mlp")
     spellings = [("up_proj", "gate_up_proj", "w3", "fc1"), ("down_proj", "w2", "fc2")]
     if is_gated:
         spellings.append(("gate_proj", "gate_up_proj", "w1"))

@@ -10,6 +10,7 @@ from sim.cost.config.attention import attention, sharing_kv
 from sim.cost.config.fields import Fields
 from sim.cost.config.layer_kinds import expert_layers, layer_kinds
 from sim.cost.config.mlp import dense_mlp, expert_count, expert_mlp
+from sim.cost.config.per_layer import fields_by_layer
 from sim.cost.config.quantization import read_quantization
 from sim.cost.config.recurrent import recurrent
 from sim.cost.config.vision import vision_tower
@@ -18,6 +19,9 @@ from sim.io import files
 from sim.io.documents import Document
 
 _GENERATES_TEXT = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel")
+_SCORES_TEXT = ("Classification", "RewardModel", "ForQuestionAnswering", "ForEmbedding", "ForRetrieval")
+_DRAFT_HEADS = ("eagle", "dflash", "medusa", "speculator", "assistant")
+_TOKEN_FIELDS = ("token_id", "token_ids", "token_index")
 _TEXT_SECTIONS = ("text_config", "language_config", "llm_config")
 
 
@@ -37,9 +41,10 @@ def read_model(name: str, values: Document, source: str, quantization_file: Path
     outer, inner = _family(values.get("model_type")), _family(text.get("model_type"))
     is_known = (inner if "model_type" in text else outer) is not None
     model_type = text.get("model_type") or values.get("model_type")
-    config = Fields((outer or {}) | (inner or {}) | values | text, f"{source} ({brief(model_type)})")
-    config.get(*_TEXT_SECTIONS)
-    _refuse_other_tasks(config, values, is_known)
+    defaults = (outer or {}) | (inner or {})
+    config = Fields(defaults | values | text | _of_the_whole(values), f"{source} ({brief(model_type)})")
+    config.get(*_TEXT_SECTIONS, *(name for name in defaults if name not in values and name not in text))
+    _refuse_other_tasks(config, values, is_known, has_text_section=bool(text))
 
     hidden = config.number("hidden_size")
     vocab = config.number("vocab_size")
@@ -51,11 +56,6 @@ def read_model(name: str, values: Document, source: str, quantization_file: Path
         raise config.error("a model with no attention layer is not modelled. Hybrids of attention and Mamba are.")
     mlps = [layer.mlp for layer in layers if layer.mlp]
     has_experts = any(mlp.experts for mlp in mlps)
-    quantization = config.get("quantization_config", "compression_config")
-    quantization_source = f"{source}: quantization_config"
-    if quantization_file:
-        quantization = files.read_mapping(quantization_file)
-        quantization_source = str(quantization_file)
     shape = ModelShape(
         name=name,
         hidden=hidden,
@@ -70,16 +70,27 @@ def read_model(name: str, values: Document, source: str, quantization_file: Path
         eagle_layer=Layer((last_attention,), dense_mlp(config) if config.get("intermediate_size") else None),
         has_mtp=config.number("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", default=0) > 0,
         vision=vision_tower(config),
-        quantization=read_quantization(quantization, config.get("expert_dtype"), has_experts, quantization_source),
+        quantization=read_quantization(config, quantization_file, has_experts),
     )
     return replace(shape, notes=_not_understood(config, name, model_type, is_known))
 
 
-def _refuse_other_tasks(config: Fields, values: Document, is_known: bool) -> None:
+def _of_the_whole(values: Document) -> Document:
+    """The fields of a multimodal model that go before its text section's."""
+    names = ("tie_word_embeddings", "quantization_config")
+    return {name: values[name] for name in names if values.get(name) is not None}
+
+
+def _refuse_other_tasks(config: Fields, values: Document, is_known: bool, has_text_section: bool) -> None:
+    """Embedding models, reward models and draft heads have the fields of their family's decoder."""
     classes = values.get("architectures")
     classes = [str(name) for name in classes] if isinstance(classes, list) else []
-    is_decoder = is_known or any(name.endswith(_GENERATES_TEXT) for name in classes)
-    if config.get("is_encoder_decoder") or not is_decoder:
+    may_have_any_name = is_known and (has_text_section or not classes)
+    is_decoder = may_have_any_name or any(name.endswith(_GENERATES_TEXT) for name in classes)
+    scores_text = any(name.endswith(_SCORES_TEXT) for name in classes)
+    has_draft_name = any(mark in name.lower() for name in classes for mark in _DRAFT_HEADS)
+    is_draft_head = has_draft_name and not config.get("vision_config")  # a vision model is called Eagle too
+    if config.get("is_encoder_decoder") or scores_text or is_draft_head or not is_decoder:
         raise config.error(
             f"the architecture {brief(classes or values.get('model_type'))} is not modelled. "
             "Give the config.json of a decoder that generates text."
@@ -93,15 +104,13 @@ def _layers(config: Fields) -> list[Layer]:
     with_experts = expert_layers(config, count) if expert_count(config) else set()
     first_sharing = count - config.number("num_kv_shared_layers", default=0)
     sharing_mlp_scale = 2 if config.switch("use_double_wide_mlp") else 1
-    overrides = config.get("per_layer_config")
-    overrides = {str(key).lstrip("0"): value for key, value in overrides.items()} if isinstance(overrides, dict) else {}
+    by_layer = fields_by_layer(config, count)
     other = _other_matrices(config)
 
     def layer(index: int, kind: str) -> Layer:
-        own = overrides.get(str(index).lstrip("0"))
-        fields = config.with_values(own) if isinstance(own, dict) else config
+        fields = by_layer[index]
         mixers: list[Mixer] = []
-        if kind not in ("recurrent", "dense", "moe"):
+        if kind not in ("recurrent", "dense", "moe") and not fields.switch("without_attention"):
             mixer = attention(fields, kind, index)
             mixers.append(sharing_kv(mixer) if index >= first_sharing else mixer)
         if kind in ("recurrent", "parallel"):
@@ -109,7 +118,7 @@ def _layers(config: Fields) -> list[Layer]:
         mlp: Mlp | None = None
         if kind == "moe" or (index in with_experts and not has_one_block_each):
             mlp = expert_mlp(fields)
-        elif kind == "dense" or not has_one_block_each:
+        elif kind == "dense" or not (has_one_block_each or fields.switch("without_mlp")):
             mlp = dense_mlp(fields, sharing_mlp_scale if index >= first_sharing else 1)
         return Layer(tuple(mixers), mlp, other)
 
@@ -134,7 +143,9 @@ def _grouped(layers: list[Layer]) -> tuple[LayerGroup, ...]:
 def _rope_values(config: Fields, context: int, mixer: Mixer) -> int:
     if config.switch("mla_use_nope"):
         return 0
-    scaling = config.get("rope_scaling")
+    scaling = config.get("rope_scaling", "rope_parameters")
+    if isinstance(scaling, dict):  # it may be given for each type of layer
+        scaling = scaling.get("full_attention", scaling)
     is_linear = isinstance(scaling, dict) and scaling.get("rope_type", scaling.get("type")) == "linear"
     factor = scaling.get("factor") if is_linear else 1  # linear scaling adds positions beyond the context
     positions = context * (int(factor) if isinstance(factor, int | float) and 1 <= factor <= 1024 else 1)
@@ -145,7 +156,7 @@ def _not_understood(config: Fields, name: str, model_type: Any, is_known: bool) 
     """Notes for a family that we know. In another, a field that we do not know may be the whole design."""
     no_cost = set(_knowledge()["no_cost"].split())
     unknown = [
-        field for field in config.unread() if field not in no_cost and not field.endswith(("token_id", "token_index"))
+        field for field in config.unread() if field not in no_cost and not field.endswith(_TOKEN_FIELDS)
     ]
     if not is_known and config.get("hidden_act") not in (None, "silu", "swiglu", "relu2"):
         unknown.append("hidden_act")  # the MLP may have no gate

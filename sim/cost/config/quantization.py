@@ -1,11 +1,14 @@
 """A checkpoint's precision by module, from `quantization_config` or `hf_quant_config.json`."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError, brief
 from sim.cost import precision
+from sim.cost.config.fields import Fields
 from sim.cost.precision import FORMATS, INT4, MXFP4, NVFP4, PLAIN, ROUTED_EXPERTS, Format, Modules, Quantization
+from sim.io import files
 from sim.io.documents import Document
 
 _LEFT_OUT = (
@@ -19,30 +22,43 @@ def _mapping(value: Any) -> Document:
     return value if isinstance(value, dict) else {}
 
 
-def read_quantization(config: Any, expert_dtype: Any, has_experts: bool, source: str) -> Quantization:
+def read_quantization(model: Fields, file: Path | None, has_experts: bool) -> Quantization:
+    """`file`, such as a checkpoint's `hf_quant_config.json`, goes before the model's `quantization_config`."""
+    inside = model.get("quantization_config", "compression_config")
+    expert_dtype = model.get("expert_dtype")
+    config = files.read_mapping(file) if file else inside
+    source = str(file) if file else f"{model.source}: quantization_config"
     if not config:
         return Quantization()
     if not isinstance(config, dict):
         raise InputError(f"{source}: is {brief(config)}. Give keys and values, as the checkpoint has them.")
     config = config | _mapping(config.get("quantization"))  # Model Optimizer nests its own
-    left_out = [name for key in _LEFT_OUT for name in _names(config.get(key))]
-    left_out += [f"re:{name[2:]}" for name in _names(list(_mapping(config.get("dynamic")))) if name.startswith("-:")]
-    rules: list[Rule] = [(_modules(left_out, source), PLAIN)] if left_out else []
-    if expert_format := config.get("expert_dtype") or expert_dtype:
-        rules.append((ROUTED_EXPERTS, MXFP4 if expert_format == "fp4" else _named(expert_format, source)))
 
+    left_out_format = PLAIN
+    rules: list[Rule] = []
     if by_module := _mapping(config.get("quantized_layers")):
-        default = PLAIN
-        rules += _by_module(by_module, source)
+        if _mapping(inside).get("quant_method") == "fp8":  # an FP8 checkpoint, of which some modules were requantised
+            left_out_format = precision.FP8
+        default = left_out_format
+        rules = _by_module(by_module, source)
     elif groups := _mapping(config.get("config_groups")):
-        default, targeted = _by_group(groups, source)
-        rules += targeted
+        default, rules = _by_group(groups, source)
     else:
         default = _whole_model(config, source)
         if default == MXFP4 and has_experts and config.get("quant_method") == "mxfp4":  # only experts are stored so
             default = PLAIN
-            rules.append((ROUTED_EXPERTS, MXFP4))
+            rules = [(ROUTED_EXPERTS, MXFP4)]
+        elif expert_format := config.get("expert_dtype") or expert_dtype:
+            rules = [(ROUTED_EXPERTS, MXFP4 if expert_format == "fp4" else _named(expert_format, source))]
+    if left_out := _left_out(config):
+        rules.insert(0, (_modules(left_out, source), left_out_format))
     return Quantization(default, tuple(rules), _kv_cache_dtype(config, source))
+
+
+def _left_out(config: Document) -> list[str]:
+    names = [name for key in _LEFT_OUT for name in _names(config.get(key))]
+    gptq_rules = _names(list(_mapping(config.get("dynamic"))))
+    return names + [f"re:{rule[2:]}" for rule in gptq_rules if rule.startswith("-:")]
 
 
 def _names(value: Any) -> list[str]:
