@@ -35,6 +35,7 @@ def blocks(run: Folder) -> Page:
         _replicas(summary),
         *_latencies(run),
         *_time_spent(summary),
+        _memory(summary),
         *_acceptance(run),
         *_checks(run),
     ]
@@ -138,6 +139,14 @@ def _time_spent(summary: Summary) -> Iterator[Block | None]:
     yield page.chart(
         "limits", "What held work back", charts.bars(list(limits), list(limits.values()), "Busy time (%)"), half=True
     )
+
+
+def _memory(summary: Summary) -> Block | None:
+    if not (gb := summary.get("memory_gb")):  # release 1's folders lack it
+        return None
+    parts = {label: gb[key] for key, label in run_words.MEMORY_PARTS.items() if gb[key] >= 0.05}
+    figure = charts.bars(list(parts), list(parts.values()), "Memory (GB)")
+    return page.chart("memory", f"Memory of one GPU, {gb['total']:.1f} GB", figure, half=True)
 
 
 def _acceptance(run: Folder) -> Iterator[Block | None]:
