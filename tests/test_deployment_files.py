@@ -283,7 +283,7 @@ def test_the_nodes_of_one_engine_are_one_replica(caplog):
     line = "python -m sglang.launch_server --tp 16 --nnodes 2 --node-rank"
     container = {"command": f"{line} $(INDEX)", "resources": {"limits": {"nvidia.com/gpu": 8}}}
     file = read(write("m.yaml", manifest(workload(container, kind="StatefulSet", replicas=4))))
-    assert (file.replicas, file.nodes) == (2, 2) and "is given" not in caplog.text
+    assert (file.replicas, file.gpus_per_node) == (2, 8) and "is given" not in caplog.text
     assert read(write("s.sh", f"{line} 0 &\nssh other '{line} 1'")).replicas is None
 
 

@@ -29,20 +29,35 @@ def config(*sizes, **more):
 SIGLIP = {"vision_config": model_presets()["gemma-3-27b-it"]["config"]["vision_config"], "mm_tokens_per_image": 256}
 GEMMA3 = SIGLIP | {"sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8}}
 GRANITE = config("granite", 40, 4096, 32, 8, 128, 12800, 49155, 131072, tie_word_embeddings=True)
+GRANITE_2B = GRANITE | {"hidden_size": 2048, "head_dim": 64, "intermediate_size": 8192}
+DEEPSEEK_LITE = config("deepseek_v2", 27, 2048, 16, 16, 0, 10944, 102400, 163840, first_k_dense_replace=1)
+DEEPSEEK_LITE |= {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+DEEPSEEK_LITE |= {
+    "n_routed_experts": 64,
+    "n_shared_experts": 2,
+    "num_experts_per_tok": 6,
+    "moe_intermediate_size": 1408,
+}
+PIXTRAL = {"num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096}
+MISTRAL_SMALL = config("mistral3", 40, 5120, 32, 8, 128, 32768, 131072, 131072, vision_config=PIXTRAL)
 # The published sizes of models that have no preset.
 OTHERS = {
     "CodeLlama-7b-hf": config("llama", 32, 4096, 32, 32, 128, 11008, 32016, 16384),
-    "DeepSeek-V2-Lite-Chat": config("deepseek_v2", 27, 2048, 16, 16, 0, 10944, 102400, 163840)
-    | {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
-    | {"n_routed_experts": 64, "n_shared_experts": 2, "num_experts_per_tok": 6, "moe_intermediate_size": 1408}
-    | {"first_k_dense_replace": 1},
+    "DeepSeek-V2-Lite-Chat": DEEPSEEK_LITE,
+    "Kimi-VL-A3B-Instruct": DEEPSEEK_LITE
+    | {"intermediate_size": 11264, "vocab_size": 163840, "max_position_embeddings": 131072}
+    | {"vision_config": SIGLIP["vision_config"]},
+    "Mistral-Small-3.1-24B-Instruct-2503": MISTRAL_SMALL,
+    "Mistral-Small-3.1-24B-Instruct-2503-quantized.w8a8": MISTRAL_SMALL,
     "gemma-2-27b-it": config("gemma2", 46, 4608, 32, 16, 128, 36864, 256000, 8192, sliding_window=4096),
     "gemma-2-2b-it": config("gemma2", 26, 2304, 8, 4, 256, 9216, 256000, 8192, sliding_window=4096),
     "gemma-3-12b-it": config("gemma3", 48, 3840, 16, 8, 256, 15360, **GEMMA3),
     "gemma-3-4b-it": config("gemma3", 34, 2560, 8, 4, 256, 10240, **GEMMA3),
     "gemma-7b": config("gemma", 28, 3072, 16, 16, 256, 24576, 256000, 8192),
     "granite-3.1-8b-instruct": GRANITE,
-    "granite-3.1-2b-instruct": GRANITE | {"hidden_size": 2048, "head_dim": 64, "intermediate_size": 8192},
+    "granite-3.1-2b-instruct": GRANITE_2B,
+    "granite-3.3-8b-instruct": GRANITE,
+    "granite-vision-3.3-2b": GRANITE_2B | {"vision_config": SIGLIP["vision_config"], "spatial_merge_size": 1},
     "phi-2": config("phi", 32, 2560, 32, 32, 80, 10240, 51200, 2048),
     "phi-4": config("phi3", 40, 5120, 40, 10, 128, 17920, 100352, 16384),
     "Qwen1.5-MoE-A2.7B": config("qwen2_moe", 24, 2048, 16, 16, 128, 5632, 151936, 8192, num_experts=60)
@@ -78,7 +93,7 @@ def fit_overheads(starts):
 
 
 def test_blocks_match_vllms_starts_with_each_model_held_out(data):
-    rows = csv.DictReader((data / "measured/vllm_startups.csv").read_text().splitlines())
+    rows = list(csv.DictReader((data / "measured/vllm_startups.csv").read_text().splitlines()))
     starts = [(row, setup) for row in rows if (setup := started(row))]
     held_out, shipped = [], []
     for row, setup in starts:
@@ -87,7 +102,7 @@ def test_blocks_match_vllms_starts_with_each_model_held_out(data):
         held_out.append(abs(pool.blocks / int(row["kv_cache_blocks"]) - 1))
         shipped.append(abs(setup.blocks / int(row["kv_cache_blocks"]) - 1))
     print(f"{len(starts)} starts, held out: median {statistics.median(held_out):.2%}, worst {max(held_out):.2%}")
-    assert len(starts) >= 45
+    assert len(starts) == len(rows)
     for errors in (held_out, shipped):
         assert statistics.median(errors) <= 0.01 and max(errors) <= 0.05
 

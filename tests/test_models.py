@@ -14,7 +14,7 @@ from conftest import listed, write
 
 import sim
 from sim.assembly.setup import resolve
-from sim.cost.model_config import load_shape, model_presets
+from sim.cost.model_config import model_presets
 
 # Billions of parameters, as transformers 5.25 builds the language model on the meta device. Kimi-K3's is its model
 # card's. Then the bytes that a token adds in 16 bits, once past every window, worked out by hand from the configs.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sim.assembly.user_classes import UserClasses
 from sim.cost.deployment import Deployment
+from sim.cost.precision import PLAIN
 from sim.executors.timing import DEFAULT_ACCEPTANCE
 from sim.faults.catalogue import FAULTS
 from sim.scenario.schema import Scenario, Section, Speculation
@@ -115,7 +116,12 @@ def _precision_notes(deployment: Deployment) -> list[str]:
     card = deployment.hardware
     slow = [format_ for format_ in deployment.quantization.formats if format_.arithmetic in ("fp8", "int8", "fp4")]
     names = sorted(format_.name for format_ in slow if not card.peak_tflops(format_.arithmetic))
-    return [f"{card.name} has no {name} arithmetic, so those weights are multiplied in 16 bits." for name in names]
+    notes = [f"{card.name} has no {name} arithmetic, so those weights are multiplied in 16 bits." for name in names]
+    model = deployment.model
+    own = sorted(format_.name for format_ in model.quantization.formats - {PLAIN})
+    if own and deployment.quantization != model.quantization:
+        notes.append(f"{model.name} is in {' and '.join(own)}. engine.quantization is simulated in place of that.")
+    return notes
 
 
 def _draft_notes(scenario: Scenario, deployment: Deployment, draft: Speculation) -> list[str]:

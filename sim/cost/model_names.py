@@ -22,7 +22,7 @@ _SAME_SHAPE = re.compile(
     r"instruct|it|chat|base|thinking|paddle|pt|hf|terminus|exp|speciale|\d{4}|v\d(\.\d)?"
     r"|quantized|dynamic|static|block|bnb|unsloth|preview|kv|g\d+|tp\d"
 )
-_OTHER_SHAPE = re.compile(r"gguf|eagle|draft|speculator|pruned|reap|distill|mlx|exl|lora|vision|\d")
+_OTHER_SHAPE = re.compile(r"gguf|eagle|draft|speculator|pruned|reap|distill|mlx|exl|lora|vision|embed|rerank|reward|\d")
 
 
 class NamedModel(NamedTuple):

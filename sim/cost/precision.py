@@ -127,6 +127,8 @@ def requested_quantization(name: str | None, own: Quantization, has_experts: boo
     is_quantised = own.formats != {PLAIN}
     if name is None or (name in LOADERS and is_quantised and _agrees(name, own)):
         return own
+    if name == "bitsandbytes":  # it quantises a plain checkpoint as it loads
+        return Quantization(INT4)
     if name not in FORMATS and name in LOADERS:
         raise InputError(
             f"engine.quantization: {name} takes its precision from the checkpoint, and the model names none. "

@@ -74,12 +74,16 @@ def parse(text: str, source: str, syntax: str = ".yaml") -> Any:
         else:
             document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        before, space, _ = text.partition(":\N{NO-BREAK SPACE}")
+        if space:  # as in text that was copied from a web page
+            number = before.count("\n") + 1
+            raise InputError(f"{source}: line {number} has a no-break space. Replace it with a plain one.") from None
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}. Mend the YAML there.") from None
+        raise InputError(f"{source}{line}: {error.problem}. Fix the YAML on that line.") from None
     except RecursionError:
         raise InputError(_too_deep(source)) from None
     except (yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError) as error:
-        raise InputError(f"{source}: {' '.join(str(error).split())}. Mend the syntax there.") from None
+        raise InputError(f"{source}: {' '.join(str(error).split())}. Fix the syntax there.") from None
     _check_size(document, source)
     return document
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from sim.core.errors import log
 from sim.io.documents import Document
 from sim.scenario.dialects.common import take_count
+from sim.scenario.dialects.reading import NODE_KEYS
 from sim.scenario.dialects.table import FILE_KEYS, table_of
 from sim.scenario.loading import given_keys, validated
 from sim.scenario.schema import BLOCK_SIZES, ENGINE_NAMES, Cluster, Engine
@@ -28,7 +29,8 @@ class EngineFile:
     unused: list[str] = field(default_factory=list)  # every setting that changes nothing here
     not_modelled: list[str] = field(default_factory=list)  # those of them that may change the real engine
     replicas: int | None = None  # if the file counts them
-    nodes: int = 1  # that one replica spans
+    gpus_per_node: int | None = None  # if one replica spans nodes
+    cards: tuple[str, ...] = ()  # that the file asks for, in its own words
     role: str | None = None  # "prefill" or "decode", if the flags say that the server does only that
 
 
@@ -56,7 +58,8 @@ def read_engine(engine: Engine) -> EngineFile:
         unused=[*reading.irrelevant, *not_modelled],
         not_modelled=not_modelled,
         replicas=replicas,
-        nodes=server.nodes,
+        gpus_per_node=_gpus_per_node(server, copies),
+        cards=server.launch.cards,
         role=server.role,
     )
 
@@ -64,7 +67,7 @@ def read_engine(engine: Engine) -> EngineFile:
 def _merged(keys: Document, own: Document, server: Server) -> Engine:
     """The scenario's keys over the file's."""
     source = server.launch.place.source
-    keys.pop("model", None)
+    keys = {name: value for name, value in keys.items() if name not in ("model", *NODE_KEYS)}
     all_slots = keys.pop("FD_ENABLE_MAX_PREFILL", 0)
     pool_tokens = take_count(keys, "max_total_tokens", 0, source)
     if server.dialect != "fastdeploy" and (server.launch.engine or not own.get("scheduler_cls")):
@@ -110,12 +113,24 @@ def _report(server: Server, own: Document) -> None:
         )
 
 
-def _check_gpus(server: Server, copies: int) -> None:
-    """Compares the container's GPUs with the file's own layout, whatever the scenario makes of it."""
+def _gpus_used(server: Server, copies: int) -> int | None:
+    """By the file's own layout, whatever the scenario makes of it."""
     sizes = [server.reading.keys.get(name, 1) for name in _LAYOUT]
-    if server.launch.gpus is None or any(type(size) is not int for size in sizes):
+    return math.prod(sizes) * copies if all(type(size) is int for size in sizes) else None
+
+
+def _gpus_per_node(server: Server, copies: int) -> int | None:
+    """Ranks that are started one by one may still share a node."""
+    used = _gpus_used(server, copies)
+    if used is None or server.nodes == 1 or "data_parallel_rank" in server.settings:
+        return None
+    return max(1, used // server.nodes)
+
+
+def _check_gpus(server: Server, copies: int) -> None:
+    used = _gpus_used(server, copies)
+    if server.launch.gpus is None or used is None:
         return
-    used = math.prod(sizes) * copies
     given = server.launch.gpus * server.nodes
     if given != used:
         log.warning(

@@ -106,7 +106,8 @@ def the_server(servers: list[Server]) -> tuple[Server, int | None]:
 
 def _is_same(one: Server, other: Server) -> bool:
     def identity(server: Server) -> tuple[object, ...]:
-        return server.dialect, server.model, server.does_prefill_apart, server.reading.keys | {"model": None}
+        keys = server.reading.keys | dict.fromkeys(("model", *reading.NODE_KEYS))
+        return server.dialect, server.model, server.does_prefill_apart, server.launch.cards, keys
 
     return identity(one) == identity(other)
 

@@ -155,9 +155,7 @@ def _rope_values(config: Fields, context: int, mixer: Mixer) -> int:
 def _not_understood(config: Fields, name: str, model_type: Any, is_known: bool) -> tuple[str, ...]:
     """Notes for a family that we know. In another, a field that we do not know may be the whole design."""
     no_cost = set(_knowledge()["no_cost"].split())
-    unknown = [
-        field for field in config.unread() if field not in no_cost and not field.endswith(_TOKEN_FIELDS)
-    ]
+    unknown = [field for field in config.unread() if field not in no_cost and not field.endswith(_TOKEN_FIELDS)]
     if not is_known and config.get("hidden_act") not in (None, "silu", "swiglu", "relu2"):
         unknown.append("hidden_act")  # the MLP may have no gate
     listed = ", ".join(unknown[:20])

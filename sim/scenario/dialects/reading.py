@@ -26,8 +26,9 @@ class Dialect(Protocol):
 DIALECTS: dict[str, Dialect] = {"fastdeploy": fastdeploy, "vllm": vllm, "sglang": sglang, "trtllm": trtllm}
 _DRAFT_MODEL = "speculative_config.model"
 _OUR_WORDS = {"eagle": "eagle3", "ngram_match": "ngram", "ngram_gpu": "ngram", "[ngram]": "ngram", "topp": "top_p"}
+NODE_KEYS = ("nnodes", "data_parallel_size_local")
 # These become our keys only once the scenario's own are known.
-_PENDING = ("model", "max_total_tokens", "FD_ENABLE_MAX_PREFILL", "independent_copies")
+_PENDING = ("model", "max_total_tokens", "FD_ENABLE_MAX_PREFILL", "independent_copies", *NODE_KEYS)
 _UNRESOLVED = re.compile(r"\$[({]?\w[^\s\"',]*|\$\(\(.*|`[^`]*`|\{\{.*?\}\}")
 
 
@@ -82,7 +83,7 @@ def read(settings: Document, dialect: str, is_sure: bool, own: Document, source:
 def _resolved(flag: Flag, value: Any, own: Document, source: str) -> Any:
     """A model's path may hold a variable: the scenario's `model` then says which model it is."""
     reference = _UNRESOLVED.search(str(value))
-    if reference is None or flag.key in ("model", _DRAFT_MODEL):
+    if reference is None or flag.key in ("model", _DRAFT_MODEL, *NODE_KEYS):
         return value
     section, _, name = flag.key.rpartition(".")
     given = own.get(section) or {} if section else own
@@ -103,6 +104,8 @@ def _gather_speculation(reading: Reading, source: str, needs_method: bool) -> No
     for name in ("method", "verify_strategy"):
         if isinstance(word := config.get(name), str):
             config[name] = "mtp" if word.endswith("_mtp") else _OUR_WORDS.get(word.lower(), word)
+    if "method" not in config and "eagle" in str(keys.get(_DRAFT_MODEL)).lower():  # as vLLM tells it
+        config["method"] = "eagle3"
     if config.get("num_model_steps") == config.get("num_speculative_tokens", 1):
         del config["num_model_steps"]  # a forward for each draft, at whatever length a sweep tries
     draft_name = reading.their_names.get(_DRAFT_MODEL, _DRAFT_MODEL)

@@ -31,7 +31,7 @@ def in_compose(document: Document, place: Place) -> list[Launch]:
                 inside.volumes[target] = text(given["file"])
         entrypoint = values.words(service.get("entrypoint"), place.source)
         command = values.words(service.get("command"), place.source)
-        image = text(service.get("image"))
+        image = text(service.get("image")) or name  # one that is built here has only its service's name
         copies = dig(service, "deploy", "replicas")
         copies = whole_number(service.get("scale") if copies is None else copies)
         for launch in in_container(image, entrypoint, command, inside):

@@ -10,6 +10,7 @@ from typing import Any
 
 from sim.core.errors import InputError
 from sim.io import files
+from sim.io.documents import Document
 from sim.scenario.launches import compose, helm, kubernetes
 from sim.scenario.launches.programs import is_launch_line
 from sim.scenario.launches.records import Launch, Place
@@ -45,7 +46,7 @@ def find_launches(file: str, assumed: str | None) -> list[Launch]:
     if not code:
         raise InputError(f"{path}: holds no settings. Give the engine's YAML or launch line, or remove engine.file.")
     is_script = content.startswith("#!") or (is_launch_line(code) and not _STARTS_AS_DATA.match(code))
-    launches = _in_script(content, place, assumed) if is_script else _in_documents(content, code, place)
+    launches = _in_script(content, place, assumed) if is_script else _in_documents(content, code, place, assumed)
     launches = [replace(item, name=item.name or str(number)) for number, item in enumerate(launches, start=1)]
     referred_to = set(re.findall(r"\$[({]?(\w+)", content))
     launches = [replace(launch, referred_to=frozenset(referred_to)) for launch in launches]
@@ -98,7 +99,7 @@ def _documents(content: str, source: str) -> list[Any]:
     return [document for document in documents if document is not None]
 
 
-def _in_documents(content: str, code: str, place: Place) -> list[Launch]:
+def _in_documents(content: str, code: str, place: Place, assumed: str | None) -> list[Launch]:
     templates = _TEMPLATE.findall(code)
     unrendered = InputError(
         f"{place.source}: is a template that is not rendered yet ({next(iter(templates), '')}). "
@@ -119,21 +120,27 @@ def _in_documents(content: str, code: str, place: Place) -> list[Launch]:
         raise InputError(
             f"{place.source}: expected keys and values, such as 'key: value', or a launch line. Is it the right file?"
         )
-    if any(map(kubernetes.is_object, documents)):
-        if any(re.search(r"\.(Values|Release|Chart)\b", template) for template in templates):
-            raise unrendered
-        launches = kubernetes.Manifest(documents, place).launches()
-    elif len(documents) > 1:
-        raise InputError(f"{place.source}: holds {len(documents)} YAML documents. Keep only the engine's.")
-    elif compose.is_compose(documents[0]):
-        launches = compose.in_compose(documents[0], place)
-    elif helm.is_values(documents[0]):
-        launches = helm.in_values(documents[0], place)
-    else:
-        launches = [Launch(engine=None, words=[], place=place, mapping=documents[0])]
+    is_manifest = any(map(kubernetes.is_object, documents))
+    if is_manifest and any(re.search(r"\.(Values|Release|Chart)\b", template) for template in templates):
+        raise unrendered
+    launches = _in_mappings(documents, place)
+    if assumed and not launches:
+        launches = _in_mappings(documents, replace(place, assumed=assumed))
     if not launches:
         raise InputError(
-            f"{place.source}: no container in it starts {_ENGINES}. If an image of your own does, or a chart, "
-            "give that launch line as engine.file, or the output of `helm template`."
+            f"{place.source}: no container in it starts {_ENGINES}. If an image of your own passes its flags on to "
+            "one of them, set engine.scheduler. Or give the launch line, or the output of `helm template`."
         )
     return launches
+
+
+def _in_mappings(documents: list[Document], place: Place) -> list[Launch]:
+    if any(map(kubernetes.is_object, documents)):
+        return kubernetes.Manifest(documents, place).launches()
+    if len(documents) > 1:
+        raise InputError(f"{place.source}: holds {len(documents)} YAML documents. Keep only the engine's.")
+    if compose.is_compose(documents[0]):
+        return compose.in_compose(documents[0], place)
+    if helm.is_values(documents[0]):
+        return helm.in_values(documents[0], place)
+    return [Launch(engine=None, words=[], place=place, mapping=documents[0])]

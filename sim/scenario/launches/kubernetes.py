@@ -1,4 +1,4 @@
-"""The containers of Kubernetes objects: any that holds a pod, LeaderWorkerSet, and KServe's services."""
+"""The containers of Kubernetes objects: any that holds a pod, LeaderWorkerSet, KServe, Dynamo and KubeAI."""
 
 import posixpath
 import re
@@ -8,6 +8,7 @@ from typing import Any
 
 from sim.io.documents import Document
 from sim.scenario.launches import shell, values
+from sim.scenario.launches.cards import selected_cards
 from sim.scenario.launches.records import Launch, Place
 from sim.scenario.launches.scripts import in_container
 from sim.scenario.launches.values import dig, mapping, mappings, text, whole_number
@@ -67,6 +68,10 @@ class Manifest:
                 found += self._in_llm_service(spec, spec, name)
                 if spec.get("prefill"):
                     found += self._in_llm_service(mapping(spec["prefill"]), spec, f"{name}-prefill")
+            elif kind == "DynamoGraphDeployment":
+                found += self._in_graph(spec)
+            elif kind == "Model" and spec.get("engine") == "VLLM":
+                found += self._in_kubeai_model(spec, name)
             elif kind not in _RUNTIMES or not has_services:
                 found += self._in_pods(spec, name, copies=None)
         return found
@@ -87,12 +92,8 @@ class Manifest:
         spec = mapping(value)
         if "replicas" in spec:
             copies = whole_number(spec["replicas"])
-        containers = mappings(spec.get("containers") or [spec.get("mainContainer")])
-        if containers:
+        if containers := mappings(spec.get("containers")):
             return self._in_pod(containers, spec, name, copies)
-        if isinstance(spec.get("services"), dict):  # several workloads in one object
-            services = mapping(spec["services"]).items()
-            return [launch for key, service in services for launch in self._in_pods(service, key, copies)]
         return self._in_pods(list(spec.values()), name, copies)
 
     def _in_pod(self, containers: list[Document], pod: Document, name: str, copies: int | None) -> list[Launch]:
@@ -115,6 +116,25 @@ class Manifest:
         leader = pods._in_pods(template.get("leaderTemplate"), name, copies)
         found = leader or pods._in_pods(template.get("workerTemplate"), name, copies)
         return [replace(launch, group_size=size) for launch in found]
+
+    def _in_graph(self, spec: Document) -> list[Launch]:
+        """Each of Dynamo's services is a workload, with the graph's variables and its own."""
+        found: list[Launch] = []
+        for name, service in mapping(spec.get("services")).items():
+            pod = mapping(dig(service, "extraPodSpec"))
+            container = mapping(pod.get("mainContainer"))
+            env = mappings(spec.get("envs")) + mappings(dig(service, "envs"))
+            container["env"] = env + mappings(container.get("env"))
+            nodes = whole_number(dig(service, "multinode", "nodeCount")) or 1
+            launches = self._in_pod([container], pod, name, whole_number(dig(service, "replicas")))
+            found += [replace(launch, group_size=nodes) for launch in launches]
+        return found
+
+    def _in_kubeai_model(self, spec: Document, name: str) -> list[Launch]:
+        command = ["vllm", "serve", model_in(text(spec.get("url")))]
+        container = {"command": command, "args": spec.get("args"), "env": spec.get("env")}
+        copies = whole_number(spec.get("replicas")) or whole_number(spec.get("minReplicas")) or None
+        return self._in_pod([container], {}, name, copies)
 
     def _in_predictor(self, predictor: Document, name: str) -> list[Launch]:
         copies = whole_number(predictor.get("minReplicas")) or None
@@ -160,7 +180,8 @@ class Manifest:
         args = [_filled_in(word, variables) for word in self._words(container, "args")]
         found = in_container(text(container.get("image")), command, args, place)
         gpus = gpu_limit(container.get("resources"))
-        return [replace(launch, gpus=gpus, doubts=(*launch.doubts, *self._absent(container))) for launch in found]
+        cards, absent = selected_cards(pod), self._absent(container)
+        return [replace(launch, gpus=gpus, cards=cards, doubts=(*launch.doubts, *absent)) for launch in found]
 
     def _absent(self, container: Document) -> list[str]:
         names = [dig(source, "configMapRef", "name") for source in mappings(container.get("envFrom"))]

@@ -6,7 +6,7 @@ import re
 _MODULES = {
     "vllm": r"vllm[./]entrypoints[./][\w./]*(?:server|cli[./]main)(?:\.py)?|dynamo\.vllm|huggingfaceserver",
     "sglang": r"sglang(?:_router)?[./]launch_server(?:\.py)?|dynamo\.sglang",
-    "trtllm": r"trtllm-serve|tensorrt_llm\.commands\.serve",
+    "trtllm": r"trtllm-serve|tensorrt_llm\.commands\.serve|dynamo\.trtllm",
     "fastdeploy": r"fastdeploy[./]entrypoints[./][\w./]*server(?:\.py)?",
 }
 _PROGRAM = re.compile("(?:.*/)?(?:" + "|".join(f"(?P<{name}>{module})" for name, module in _MODULES.items()) + ")")

@@ -20,6 +20,7 @@ class Place:
     texts: dict[str, str] = field(default_factory=dict)  # files that ConfigMaps and here-documents give, by path
     volumes: dict[str, str] = field(default_factory=dict)  # a path in the container, and what is mounted there
     opened: list[Path] = field(default_factory=list)  # the files read so far; copies share this list
+    assumed: str | None = None  # the engine to which an image that we do not know passes its flags
     depth: int = 0  # scripts within scripts
 
     def copy(self) -> "Place":
@@ -68,6 +69,7 @@ class Launch:
     copies: int | None = None  # pods, containers, or groups of them
     group_size: int = 1  # pods in each copy
     gpus: int | None = None  # that one container is given
+    cards: tuple[str, ...] = ()  # that its nodes may have, as their labels name them
     conditional: bool = False  # in a branch or a loop of a script
     doubts: tuple[str, ...] = ()  # what the file leaves open, as sentences for the user
     referred_to: frozenset[str] = frozenset()  # variables that the file itself uses, so not the engine's

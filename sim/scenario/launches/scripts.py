@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from dataclasses import replace
+from itertools import dropwhile
 
 from sim.core.errors import InputError
 from sim.scenario.launches import docker, shell
@@ -206,7 +207,7 @@ def in_container(image: str, entrypoint: list[str], args: list[str], place: Plac
         return found
     engine = engine_of_image(shell.substitute_variables(image, place))
     if engine is None or entrypoint:
-        return []
+        return _passed_on(words, place)
     if len(words) == 1 and " -" in words[0]:  # all the arguments, written as one item
         words = shell.split(words[0], place.source)
     if words[:1] == ["serve"]:
@@ -214,4 +215,12 @@ def in_container(image: str, entrypoint: list[str], args: list[str], place: Plac
     takes_model = "-openai" in image and not (words and words[0] in _SHELLS)
     if takes_model or (words and (words[0].startswith("-") or re.fullmatch(r"[\w.-]+/[\w.-]+(?<!\.sh)", words[0]))):
         return [Launch(engine=engine, words=words, place=place)]
+    return []
+
+
+def _passed_on(words: list[str], place: Place) -> list[Launch]:
+    """The flags of a program that we do not know, if they name a model and the scenario names the engine."""
+    flags = list(dropwhile(lambda word: not word.startswith("--"), words))
+    if place.assumed and any(word.partition("=")[0] in ("--model", "--model-path") for word in flags):
+        return [Launch(engine=place.assumed, words=flags, place=place)]
     return []

@@ -7,7 +7,8 @@ modelled:
     num_gpu_blocks_override, prealloc_dec_block_slot_num_threshold, quantization, speculative_config,
     speculative_config.max_candidate_len, speculative_config.max_ngram_size, speculative_config.method,
     speculative_config.model, speculative_config.mtp_strategy, speculative_config.num_model_steps,
-    speculative_config.num_speculative_tokens, speculative_config.verify_strategy, tensor_parallel_size]
+    speculative_config.num_speculative_tokens, speculative_config.verify_strategy, tensor_parallel_size,
+    nnodes]
   switch: [
     disable_chunked_mm_input, enable_expert_parallel, enable_output_caching, enable_overlap_schedule,
     enable_prefix_caching]
@@ -32,7 +33,7 @@ not_modelled:
     cache_transfer_protocol, chunked_moe_size, early_stop_config, eplb_config, graph_optimization_config,
     guided_decoding_backend, guided_decoding_disable_any_whitespace, kvcache_storage_backend, limit_mm_per_prompt,
     logprobs_mode, max_capture_batch_size, max_concurrency, max_logprobs, max_processor_cache, max_waiting_time,
-    mm_processor_kwargs, model_config_name, model_impl, nnodes, override_pooler_config, plas_attention_config, router,
+    mm_processor_kwargs, model_config_name, model_impl, override_pooler_config, plas_attention_config, router,
     routing_replay_config, scheduler_expire_period, scheduler_load_shards_num, scheduler_max_size,
     scheduler_min_load_score, scheduler_name, scheduler_reader_batch_size, scheduler_reader_parallel,
     scheduler_release_load_expire_period, scheduler_sync_period, scheduler_ttl, scheduler_writer_batch_size,
@@ -58,7 +59,7 @@ missing:
 as_simulated: {
   ENABLE_V1_KVCACHE_SCHEDULER: [1], FD_DISABLE_CHUNKED_PREFILL: [0], convert: [auto, none],
   guided_decoding_backend: ['off'], logprobs_mode: [raw_logprobs], max_concurrency: [512], max_waiting_time: [-1],
-  model_config_name: [config.json], model_impl: [auto, fastdeploy], nnodes: [1], runner: [auto, generate],
+  model_config_name: [config.json], model_impl: [auto, fastdeploy], runner: [auto, generate],
   scheduler_name: [local], splitwise_role: [mixed], swap_space: [0], task: [generate], workers: [1]}
 keys: {
   max_encoder_cache: encoder_cache_size, enable_overlap_schedule: async_scheduling,

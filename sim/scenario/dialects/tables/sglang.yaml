@@ -5,7 +5,8 @@ modelled:
     attn_dp_size, chunked_prefill_size, config, context_length, dp_size, dtype, ep_size, kv_cache_dtype,
     max_prefill_tokens, max_running_requests, max_total_tokens, mem_fraction_static, model_path, moe_a2a_backend,
     page_size, pp_size, prefill_max_requests, quantization, speculative_algorithm, speculative_draft_model_path,
-    speculative_eagle_topk, speculative_num_draft_tokens, speculative_num_steps, tp_size]
+    speculative_eagle_topk, speculative_num_draft_tokens, speculative_num_steps, tp_size,
+    nnodes]
   switch: [
     disable_overlap_schedule, disable_radix_cache, enable_deepep_moe, enable_dp_attention, enable_ep_moe,
     enable_priority_scheduling, schedule_low_priority_values_first]
@@ -85,7 +86,7 @@ not_modelled:
     mm_attention_backend, mm_feature_transport, mm_global_cache_backend, mm_io_worker_num,
     mm_preprocess_cache_size_mb, mm_process_config, mm_processor_worker_num, model_impl,
     modelopt_checkpoint_restore_path, modelopt_quant, moe_dense_tp_size, moe_runner_backend, monokernel_backend,
-    mooncake_ib_device, msprobe_dump_config, nnodes, nsa_decode_backend, nsa_prefill_backend,
+    mooncake_ib_device, msprobe_dump_config, nsa_decode_backend, nsa_prefill_backend,
     num_continuous_decode_steps, num_reserved_decode_tokens, offload_group_size, offload_mode, offload_num_in_group,
     offload_prefetch_step, optimistic_prefill_attempts, paged_experts_num_resident, pdmux_config_path,
     piecewise_cuda_graph_max_tokens, ple_offload_backend, ple_offload_dir, pp_async_batch_depth,
@@ -202,7 +203,7 @@ as_simulated: {
   mamba_max_states_per_path: [-1], mamba_radix_cache_strategy: [auto], mamba_track_interval: [256],
   max_lora_chunk_size: [16], max_loras_per_batch: [8], max_prefill_tokens: [16384], mm_enable_dp_encoder: [],
   mm_global_cache_backend: [mooncake], mm_io_worker_num: [0], mm_processor_worker_num: [0], model_impl: [auto],
-  moe_a2a_backend: [none], moe_dp_size: [1], moe_runner_backend: [auto], nnodes: [1],
+  moe_a2a_backend: [none], moe_dp_size: [1], moe_runner_backend: [auto],
   num_continuous_decode_steps: [1], num_reserved_decode_tokens: [512], offload_group_size: [-1], offload_mode: [cpu],
   offload_num_in_group: [1], offload_prefetch_step: [1], optimistic_prefill_attempts: [0],
   ple_offload_backend: [pinned], ple_offload_embedding: [], pp_async_batch_depth: [0],

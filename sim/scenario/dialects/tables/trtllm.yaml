@@ -82,7 +82,8 @@ aliases: {
   ep_size: moe_expert_parallel_size, cluster_size: moe_cluster_parallel_size,
   free_gpu_memory_fraction: kv_cache_config.free_gpu_memory_fraction,
   kv_cache_free_gpu_memory_fraction: kv_cache_config.free_gpu_memory_fraction, kv_cache_dtype: kv_cache_config.dtype,
-  hf_revision: revision, extra_llm_api_options: config}
+  hf_revision: revision, extra_llm_api_options: config, extra_engine_args: config, model_path: model,
+  expert_parallel_size: moe_expert_parallel_size}
 keys: {
   max_seq_len: max_model_len, max_batch_size: max_num_seqs, max_num_tokens: max_num_batched_tokens,
   kv_cache_config.free_gpu_memory_fraction: gpu_memory_utilization, kv_cache_config.tokens_per_block: block_size,

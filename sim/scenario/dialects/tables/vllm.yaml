@@ -9,7 +9,8 @@ modelled:
     num_speculative_tokens, pipeline_parallel_size, quantization, scheduling_policy, spec_method, spec_model,
     spec_tokens, speculative_config, speculative_config.method, speculative_config.model,
     speculative_config.num_speculative_tokens, speculative_config.prompt_lookup_max, speculative_model,
-    tensor_parallel_size]
+    tensor_parallel_size,
+    nnodes, data_parallel_size_local]
   switch: [async_scheduling, disable_chunked_mm_input, enable_expert_parallel, enable_prefix_caching]
   list: [cuda_graph_sizes, cudagraph_capture_sizes]
 
@@ -74,7 +75,7 @@ not_modelled:
   value: [
     additional_config, all2all_backend, api_server_count, async_scheduling_depth, attention_backend, attention_config,
     aux_output_config, cache_aware_admission_threshold, cache_aware_admission_window, compilation_config,
-    cp_kv_cache_interleave_size, cpu_offload_gb, data_parallel_backend, data_parallel_size_local,
+    cp_kv_cache_interleave_size, cpu_offload_gb, data_parallel_backend,
     dbo_decode_token_threshold, dbo_prefill_token_threshold, dbo_schedule, dcp_comm_backend,
     dcp_kv_cache_interleave_size, default_mm_loras, device, distributed_executor_backend, dp_sync_interval,
     ec_manager_config, ec_transfer_config, elastic_ep_max_dp_size, engram_config, eplb_config, eplb_step_interval,
@@ -93,7 +94,7 @@ not_modelled:
     mm_encoder_fp8_scale_save_path, mm_encoder_tp_mode, mm_hasher_algorithm, mm_ipc_gpu_memory_gb,
     mm_processor_cache_gb, mm_processor_cache_type, mm_processor_device, mm_processor_kwargs,
     mm_shm_cache_max_object_size_mb, mm_tensor_ipc, mm_tensor_refs_config, model_class_overrides, model_impl,
-    moe_backend, ngram_prompt_lookup_min, nnodes, num_lookahead_slots, num_redundant_experts, num_scheduler_steps,
+    moe_backend, ngram_prompt_lookup_min, num_lookahead_slots, num_redundant_experts, num_scheduler_steps,
     offload_backend, offload_group_size, offload_num_in_group, offload_prefetch_step, optimization_level,
     override_attention_dtype, override_generation_config, override_neuron_config, override_pooler_config,
     performance_mode, pooler_config, pp_microbatch_min_tokens, preemption_mode, prefill_schedule_interval,
@@ -256,7 +257,7 @@ as_simulated: {
   mm_encoder_fp8_scale_save_margin: [1.5], mm_encoder_tp_mode: [weights], mm_hasher_algorithm: [blake3],
   mm_ipc_gpu_memory_gb: [0], mm_processor_cache_gb: [4], mm_processor_cache_type: [lru], mm_processor_device: [auto],
   mm_shm_cache_max_object_size_mb: [128], mm_tensor_ipc: [direct_rpc], model_impl: [auto, vllm], moe_backend: [auto],
-  nnodes: [1], num_scheduler_steps: [1], numa_bind: [false], offload_backend: [auto], offload_group_size: [0],
+  num_scheduler_steps: [1], numa_bind: [false], offload_backend: [auto], offload_group_size: [0],
   offload_num_in_group: [1], offload_prefetch_step: [1], optimization_level: [2], performance_mode: [balanced],
   pp_microbatch_min_tokens: [4096], preemption_mode: [recompute], prefill_context_parallel_size: [1],
   prefill_schedule_interval: [1], prefix_cache_retention_interval: [0], prefix_caching_hash_algo: [sha256],
