@@ -15,7 +15,7 @@ from sim.assembly.pool_size import size_pool
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.cost.memory import GIB, Overheads
-from sim.cost.model_config import model_presets, preset_name
+from sim.cost.model_config import model_presets
 from sim.results.result import Result
 
 SIZES = "model_type num_hidden_layers hidden_size num_attention_heads num_key_value_heads head_dim intermediate_size"
@@ -69,8 +69,6 @@ def started(row):
     name = row["model"].partition("/")[2]
     if name in OTHERS:
         name = write(f"{name}.json", json.dumps(OTHERS[name]))
-    elif not preset_name(name):
-        return None
     line = f"vllm serve -tp {row['tp']} -pp {row['pp']} --max-model-len {row['max_model_len']}"
     line += f" --dtype {row['dtype'].removeprefix('torch.')} --kv-cache-dtype {row['kv_cache_dtype']}"
     line += f" --gpu-memory-utilization {row['gpu_memory_utilization']}"
@@ -94,7 +92,7 @@ def fit_overheads(starts):
 
 def test_blocks_match_vllms_starts_with_each_model_held_out(data):
     rows = list(csv.DictReader((data / "measured/vllm_startups.csv").read_text().splitlines()))
-    starts = [(row, setup) for row in rows if (setup := started(row))]
+    starts = [(row, started(row)) for row in rows]
     held_out, shipped = [], []
     for row, setup in starts:
         others = [start for start in starts if start[1].deployment.model.vocab != setup.deployment.model.vocab]
@@ -102,7 +100,7 @@ def test_blocks_match_vllms_starts_with_each_model_held_out(data):
         held_out.append(abs(pool.blocks / int(row["kv_cache_blocks"]) - 1))
         shipped.append(abs(setup.blocks / int(row["kv_cache_blocks"]) - 1))
     print(f"{len(starts)} starts, held out: median {statistics.median(held_out):.2%}, worst {max(held_out):.2%}")
-    assert len(starts) == len(rows)
+    assert len(starts) == 52
     for errors in (held_out, shipped):
         assert statistics.median(errors) <= 0.01 and max(errors) <= 0.05
 
@@ -112,11 +110,12 @@ def timing(model, workload, **engine):
 
 
 def test_the_breakdown_adds_up_and_is_shown(cli):
-    done = cli(write("s.yaml", {"mode": "timing"}), "--out", "r", "--no-dashboard")
+    done = cli(write("s.yaml", {"mode": "timing"}), "--out", "r")
     summary = json.loads(Path("r/summary.json").read_text())
     total, *parts = summary["memory_gb"].values()
     assert sum(parts) == pytest.approx(total) and "weights 16.1, KV cache" in " ".join(done.out.split())
     assert summary["memory_gb"]["kv_cache"] * 1e9 == pytest.approx(summary["num_gpu_blocks"] * 64 * 128 * 1024)
+    assert "Memory (GB)" in Path("r/dashboard.html").read_text()
 
 
 def test_kv_cache_memory_bytes_sets_the_pool():
