@@ -128,6 +128,13 @@ class Bench:
         )
         print(f"  two jobs are {one.wall_s / two.wall_s:.2f} times as fast")
 
+    def plan(self) -> None:
+        """Layouts and splits of DeepSeek-R1 on up to 64 GPUs, for real conversations."""
+        scenario = {"mode": "timing", "hardware": "h200", "slo": {"ttft_ms": 5000}, "plan": {"max_gpus": 64}}
+        scenario["engine"] = {"file": "vllm serve deepseek-ai/DeepSeek-R1 -tp 8 --enable-expert-parallel"}
+        scenario["workload"] = {"trace": str(self.traces / "mooncake_conversation.jsonl"), "limit": 500}
+        self.ours("plan, DeepSeek-R1", scenario, "plan", "--jobs", "2", repeats=1, beside=False)
+
     def attention(self) -> None:
         subprocess.run([sys.executable, HERE / "attention.py"], check=True)
 
@@ -135,7 +142,7 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(os.environ.get("MIXSTEP_DATA", HERE / "../../shared/data")))
-    parser.add_argument("--only", default="azure,mooncake,reasoning,scaling,numeric,sweep,attention")
+    parser.add_argument("--only", default="azure,mooncake,reasoning,scaling,numeric,sweep,plan,attention")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--release1", type=Path, help="a venv that has commit 1cc9959 installed")
     parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")

@@ -283,18 +283,18 @@ def test_a_launch_line_and_a_file_read_back_as_they_were_written(scheduler, capl
     [
         ({"scheduler": "vllm", "max_num_batched_tokens": 512}, "--max-num-seqs 512", "lowers max_num_seqs"),
         ({"num_gpu_blocks_override": 40}, "--max-model-len 2495", "lowers max_model_len"),
-        ({"max_num_seqs": 600}, "--max-num-seqs 600", "FastDeploy would refuse"),
+        ({"max_num_seqs": 600}, "--max-num-seqs 512", "lowers max_num_seqs"),
         ({"scheduler": "sglang", "encoder_cache_size": 9}, "--page-size 1", "leaves out encoder_cache_size"),
-        ({"scheduler": "trtllm", "quantization": "fp8"}, "--max_batch_size 2048", "leaves out quantization"),
+        ({"scheduler": "trtllm", "quantization": "fp8"}, "/path/to/Llama-3.1-8B-fp8", "already fp8"),
     ],
 )
 def test_plan_says_where_its_launch_line_differs(cli, engine, flag, said):
-    scenario = {"engine": engine, "workload": listed((9, 5)), "slo": {"ttft_ms": 2000}}
+    scenario = {"engine": engine, "workload": listed((9, 5)) | {"max_concurrency": 1}, "slo": {"ttft_ms": 2000}}
     write("s.yaml", scenario | {"plan": {"search": {"cluster.replicas": [1]}}})
     plan = cli("plan", "s.yaml", "--json", "--out", "plan", "--no-dashboard", "--jobs", 1).json
     assert f"{flag} " in plan["launch"] and any(said in line for line in plan["assumptions"])
     done = cli("--set", "engine.file=plan/launch.sh", "--set", "mode=timing", "--json", "--no-dashboard")
-    assert done.json["scheduler"] == plan["scheduler"] and ("warning" in done.err) == ("refuse" in said)
+    assert done.json["scheduler"] == plan["scheduler"] and "warning" not in done.err
 
 
 SCHEDULING = {

@@ -143,8 +143,19 @@ def test_an_incident_of_the_scheduler(cli, visit):
 
 
 def test_a_plan_and_a_validation(cli, visit):
-    cli("plan", CONFIGS / "plan.yaml", "--set", "workload.num_prompts=150", "--out", "plan")
-    assert "One replica fewer" in visit("plan").inner_text("main")
+    cli(
+        "plan",
+        CONFIGS / "plan.yaml",
+        "--set",
+        "workload.num_prompts=150",
+        "--set",
+        "engine.max_num_seqs=32",
+        "--out",
+        "plan",
+    )
+    page = visit("plan")
+    points = json.loads(Path("plan/summary.json").read_text())["frontier"]
+    assert "One replica fewer" in page.inner_text("main") and page.locator("#frontier .point").count() == len(points)
     write("m.csv", "input_len,output_len,concurrency,ttft_ms,tpot_ms\n100,20,1,30,7\n900,20,4,90,9\n")
     cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores")
     assert visit("scores").locator("#mean_tpot_ms .point").count() == 2

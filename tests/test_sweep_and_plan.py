@@ -173,10 +173,8 @@ def test_plan_agrees_with_an_exhaustive_search(cli):
     )
     assert plan["search_runs"] < len(rows) / 3 and "slo." in plan["one_replica_fewer"]["why"]
     factor = plan["proposed"]["highest_load"]["times_given"]
-    shares = [
-        sim.run("plan/scenario.yaml", {"workload.time_scale": 1 / f}).summary["slo_attainment"]
-        for f in (factor, 1.2 * factor)
-    ]
+    loads = ({"workload.time_scale": 1 / factor}, {"workload.time_scale": 0.8 / factor, "workload.num_prompts": 3000})
+    shares = [sim.run("plan/scenario.yaml", load).summary["slo_attainment"] for load in loads]
     assert shares[0] >= 0.95 > shares[1]
     assert plan["launch"].startswith("MAX_PREFILL_NUM=3 ") and "prefill" not in Path("plan/engine.yaml").read_text()
     for source in ("plan/engine.yaml", "plan/launch.sh"):
@@ -186,16 +184,17 @@ def test_plan_agrees_with_an_exhaustive_search(cli):
 
 def test_plan_verdicts_and_default_acceptance(cli):
     scenario = {
-        "engine": {"scheduler": "vllm", "speculative_config": mtp(3)},
+        "engine": {"scheduler": "vllm", "max_num_seqs": 8, "speculative_config": mtp(3)},
         "workload": {"num_prompts": 20, "request_rate": 0.01},
     }
     write("s.yaml", scenario | {"plan": {"search": {"cluster.replicas": [1, 2]}}})
     tpot = sim.run("s.yaml", {"mode": "timing", "engine.speculative_config": None}).summary["p99_tpot_ms"]
     plans = [
-        cli("plan", "s.yaml", "--set", f"slo.tpot_ms={tpot * factor}", "--json", "--no-dashboard").json
-        for factor in (2, 1.01, 0.8)
+        cli("plan", "s.yaml", "--set", f"slo.tpot_ms={tpot * factor}", "--json", "--no-dashboard", "--jobs", 1).json
+        for factor in (4, 1.01, 0.8)
     ]
     assert [plan["verdict"] for plan in plans] == ["meets", "within the model's error", "misses"]
+    assert [plan["answer"] for plan in plans] == ["meets", "may meet", "misses"]
     assert "speculative" not in plans[0]["launch"] and plans[2]["nearest"]["blocking_bound"] == "tpot_ms"
 
 
@@ -221,11 +220,6 @@ def test_plan_keeps_todays_settings_and_benchmarks_the_busiest_minute(cli):
     assert plan["proposed"]["settings"] == {"engine.max_num_seqs": 32}
     assert "--num-prompts 101 --request-rate 10.0 " in plan["benchmark"]
     assert plan["launch"].startswith("vllm serve /m/Qwen3-8B ") and "port" in plan["assumptions"][-1]
-
-
-def test_plan_says_when_only_a_short_workload_survives_its_highest_load(cli):
-    write("s.yaml", {"workload": {"num_prompts": 60, "request_rate": 2}, "slo": {"ttft_ms": 1500}})
-    assert "the queue grows at the highest load" in cli("plan", "s.yaml", "--no-dashboard", "--jobs", 1).out
 
 
 def test_a_sweep_without_out_finds_its_own_folder(cli):

@@ -83,7 +83,7 @@ def frontier_table(summary: Summary) -> Rows:
     points.sort(key=lambda point: -point["speed_per_user"])
     labels = {"cards": "GPUs", "clients": "Clients", "speed_per_user": PER_USER, "throughput_per_card": PER_GPU}
     if any(point["cost_per_million_output_tokens"] for point in points):
-        labels["cost_per_million_output_tokens"] = _COSTS["cost_per_million_output_tokens"]
+        labels["cost_per_million_output_tokens"] = "Cost per 1M"
     return ["Frontier", *labels.values()], [[name(point), *(point[key] for key in labels)] for point in points]
 
 
@@ -138,5 +138,7 @@ def _load_facts(label: str, choice: Summary) -> list[str]:
     if found.get("capacity") and found["limited_by"] == "capacity":
         lines.append(f"{label}: above {figure(found['capacity'])} requests/s the queue grows, whatever the SLO.")
     if answer(choice) != "misses" and (found.get("times_given") or 1) < 1:
-        lines.append(f"{label}: the highest load is below the given one, which it meets only for a short time.")
+        lines.append(
+            f"{label}: a longer run at the given load misses the SLO. If that load lasts, plan on more requests."
+        )
     return lines

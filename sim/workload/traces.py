@@ -15,6 +15,7 @@ from sim.io import files, values
 from sim.io.documents import Document
 from sim.io.table import Row, Table, plain, read_table
 from sim.scenario.schema import Workload
+from sim.workload.fastdeploy_log import is_fastdeploy_log, logged_requests
 
 T = TypeVar("T")
 
@@ -50,6 +51,7 @@ class Trace:
     image_ids: list[list[int]] | None = None
     num_images: list[int] | None = None
     priority: list[int] | None = None
+    cached_tokens: list[int] | None = None  # that the engine found in its prefix cache
     max_concurrency: int | None = None
     lines: list[int] = field(default_factory=list)
 
@@ -58,6 +60,8 @@ def read_trace(path: Path, workload: Workload) -> Trace:
     def is_header(names: set[str]) -> bool:
         return {"input_len", "output_len"} <= _find_columns(names, workload).keys()
 
+    if is_fastdeploy_log(path):
+        return _fastdeploy_trace(path, workload.limit)
     with files.open_text(path) as stream:
         table = read_table(path, stream, is_header)
         concurrency = None
@@ -67,6 +71,20 @@ def read_trace(path: Path, workload: Workload) -> Trace:
         trace = _Reader(path, table, workload).read()
     trace.max_concurrency = concurrency
     return trace
+
+
+def _fastdeploy_trace(path: Path, limit: int | None) -> Trace:
+    requests = list(itertools.islice(logged_requests(path), limits.REQUESTS + 1))
+    if len(requests) > limits.REQUESTS and not limit:
+        raise InputError(f"{path}: over the limit of {limits.REQUESTS:,} requests. Set workload.limit.")
+    requests = sorted(requests, key=lambda request: request.arrival_s)[:limit]
+    return Trace(
+        input_len=[request.input_len for request in requests],
+        output_len=[request.output_len for request in requests],
+        arrival_ns=[10**6 * round(1e3 * (request.arrival_s - requests[0].arrival_s)) for request in requests],
+        cached_tokens=[request.cached_tokens for request in requests],
+        lines=[request.line for request in requests],
+    )
 
 
 def _closed_loop(result: Document) -> int | None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from sim.core.errors import InputError, brief
+from sim.core.errors import InputError, brief, log
 from sim.io.documents import Overrides
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
@@ -30,6 +30,23 @@ def keys_set(scenario: Scenario) -> set[str]:
 
 def unless_set(given: set[str], suggestions: Overrides) -> Overrides:
     return {dotted: value for dotted, value in suggestions.items() if dotted not in given}
+
+
+def acceptance_keys(scenario: Scenario, key: str, value: float | list[float], where: str) -> Overrides:
+    """The acceptance that a measured engine reported, unless the scenario gives its own."""
+    draft = read_engine(scenario.engine).engine.speculation
+    prefix = "engine.speculative_config"
+    if draft is None and "speculative_config" in scenario.engine.model_fields_set:
+        log.warning(f"{where}: its engine speculated, and the scenario turns that off.")
+        return {}
+    if draft is None and isinstance(value, list):
+        log.info(f"{where}: its engine drafted {len(value)} tokens a round, which are simulated as MTP.")
+        return {f"{prefix}.method": "mtp", f"{prefix}.num_speculative_tokens": len(value), f"{prefix}.{key}": value}
+    if draft is None:
+        raise InputError(f"{where}: its engine speculated. Give the method and the number of drafts in {prefix}.")
+    if draft.acceptance_keys:
+        return {}
+    return {f"{prefix}.num_speculative_tokens": draft.num_speculative_tokens, f"{prefix}.{key}": value}
 
 
 def positive(value: Any, where: str) -> float:

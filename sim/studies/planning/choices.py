@@ -1,6 +1,7 @@
 """What a plan chooses among: settings, each at some number of replicas."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -135,6 +136,14 @@ class Choice:
         if prefill_replicas is not None and prefill_replicas != self.prefill_replicas:
             counts[PREFILL_REPLICAS] = prefill_replicas
         return Choice(self.setting, counts, self.prices)
+
+    def smallest(self) -> "Choice":
+        """One replica of each role."""
+        return self.with_replicas(1, min(1, self.prefill_replicas))
+
+    def smallest_in_ratio(self) -> "Choice":
+        copies = math.gcd(self.replicas, self.prefill_replicas)
+        return self.with_replicas(self.replicas // copies, self.prefill_replicas // copies)
 
 
 Ladder = list[Choice]

@@ -78,8 +78,7 @@ def _missed_alone(trials: Trials, choice: Choice, missed: list[int]) -> MissedAl
     """Sends the requests that missed again, one at a time, with every earlier prompt in one replica's cache."""
     slo = choice.setting.scenario.slo
     needs_outputs = slo.tpot_ms or slo.e2el_ms
-    smallest = choice.with_replicas(1, min(1, choice.prefill_replicas))
-    outcome = trials.one(Trial(smallest, workload=Alone(frozenset(missed if needs_outputs else ()))))
+    outcome = trials.one(Trial(choice.smallest(), workload=Alone(frozenset(missed if needs_outputs else ()))))
     if "slo" not in outcome:
         return None
     again = set(missed) & set(outcome["slo"]["late"])
@@ -114,4 +113,4 @@ def _why(outcome: Outcome, target: float, alone: MissedAlone | None) -> str:
         f" Of the {requests:,} requests, {alone['requests']:,} miss slo.{alone['bound']} even alone on an idle "
         f"replica, with prompts of {lengths} tokens."
     )
-    return f"{why} More replicas cannot help: loosen that bound, or use faster GPUs." if is_beyond_replicas else why
+    return f"{why} More replicas cannot help: only a faster layout or GPU can." if is_beyond_replicas else why

@@ -1,7 +1,8 @@
 """Tokens a second per GPU against tokens a second per user, for closed loops at the workload's mean lengths."""
 
-import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from sim.studies.parallel.tasks import Outcome
 from sim.studies.planning.choices import Choice
@@ -19,17 +20,24 @@ _SPREAD = 0.1  # of the lengths around their mean; with none, the clients would 
 
 def frontier(trials: Trials, choices: Sequence[Choice]) -> list[FrontierPoint]:
     """A curve for one replica of each choice, or for the smallest split in its ratio."""
-    runs = []
-    for choice in choices:
-        copies = math.gcd(choice.replicas, choice.prefill_replicas)
-        unit = choice.with_replicas(choice.replicas // copies, choice.prefill_replicas // copies)
-        runs += [_closed_loop(trials, unit, clients) for clients in _client_counts(trials, unit)]
-    points = [_point(run, outcome) for run, outcome in zip(runs, trials.run(runs)) if _is_whole(outcome)]
-    highest = 0.0
-    for point in sorted(points, key=lambda point: (point["speed_per_user"], point["throughput_per_card"]))[::-1]:
-        point["on_frontier"] = point["throughput_per_card"] > highest
-        highest = max(highest, point["throughput_per_card"])
+    units = [choice.smallest_in_ratio() for choice in choices]
+    runs = [_closed_loop(trials, unit, clients) for unit in units for clients in _client_counts(trials, unit)]
+    curves: dict[Choice, list[FrontierPoint]] = {}
+    for run, outcome in zip(runs, trials.run(runs)):
+        if _is_whole(outcome):
+            curves.setdefault(run.choice, []).append(_point(run, outcome))
+    points = [point for curve in curves.values() for point in curve]
+    for point in points:
+        best = max(_throughput_at(point["speed_per_user"], curve) for curve in curves.values())
+        point["on_frontier"] = point["throughput_per_card"] >= best
     return points
+
+
+def _throughput_at(speed: float, curve: list[FrontierPoint]) -> float:
+    """The most that a layout gives at this speed or a higher one. Between its points, it is interpolated."""
+    speeds, throughputs = zip(*sorted((point["speed_per_user"], point["throughput_per_card"]) for point in curve))
+    faster = [throughput for own, throughput in zip(speeds, throughputs) if own >= speed]
+    return max(float(np.interp(speed, speeds, throughputs)), *faster) if faster else 0.0
 
 
 def _client_counts(trials: Trials, unit: Choice) -> list[int]:

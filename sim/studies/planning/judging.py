@@ -39,7 +39,7 @@ class Judge:
     def _deciding_prompt(self, choice: Choice) -> Outcome:
         tokens = self._trials.traffic(choice.setting).deciding_prompt(self._trials.target)
         alone = {"workload": {"requests": [{"input_len": max(1, tokens), "output_len": 1}]}}
-        return self._trials.one(Trial(choice.with_replicas(1, min(1, choice.prefill_replicas)), alone))
+        return self._trials.one(Trial(choice.smallest(), alone))
 
     def confirms(self, choice: Choice) -> bool:
         """It was not luck, and the queue does not grow however long the load lasts."""

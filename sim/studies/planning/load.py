@@ -32,8 +32,8 @@ def concurrency(trials: Trials, choice: Choice) -> int:
 
 def capacity(trials: Trials, choice: Choice) -> float:
     """The requests a second that it serves while its queue is never empty. At any higher rate the queue grows."""
-    copies = math.gcd(choice.replicas, choice.prefill_replicas)
-    unit = choice.with_replicas(choice.replicas // copies, choice.prefill_replicas // copies)
+    unit = choice.smallest_in_ratio()
+    copies = choice.replicas // unit.replicas
     traffic = trials.traffic(choice.setting)
     count = _long(unit.replicas * concurrency(trials, unit), min(len(traffic.specs), _MOST_REQUESTS))
     shares_prefixes = any(spec.hash_ids or spec.images for spec in traffic.specs)

@@ -31,7 +31,7 @@ from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, gr
 _STAGES = {"layouts": (0, 15), "splits": (15, 35), "pipelines": (35, 60), "grid": (0, 60)}
 _STAGES |= {"safe": (60, 75), "loads": (75, 90), "frontier": (90, 100)}
 _SAFE_COST = 2  # times the proposed choice's; no dearer choice is tried
-_CURVES = 12
+_CURVES = 8
 _NEAREST_TRIED = 4
 
 
@@ -161,7 +161,10 @@ class Planner:
         if not self.scenario.plan.search:
             others = [choice for choice in others if not (choice.setting.is_pipeline and choice.setting.overrides)]
         curves: list[Choice] = []
-        for choice in [chosen, *sorted(others, key=lambda choice: choice.setting.size.gpus)]:
+        for choice in [
+            chosen,
+            *sorted(others, key=lambda choice: (bool(choice.setting.overrides), choice.setting.size.gpus)),
+        ]:
             if len(curves) < _CURVES and not choice.setting.started.problem:
                 curves.append(choice)
         return curves

@@ -78,7 +78,7 @@ class FrontierPoint(TypedDict):
     throughput_per_card: float
     mean_ttft_ms: float
     cost_per_million_output_tokens: float | None
-    on_frontier: bool  # no other point is better in both speed and throughput
+    on_frontier: bool  # no layout has more throughput at this speed
     settings: Overrides
 
 

@@ -87,7 +87,7 @@ def _checkpoint(model: str, scheduler: str) -> str:
     if named.preset.startswith("ERNIE"):
         return f"baidu/{named.preset}-{'Paddle' if scheduler == 'fastdeploy' else 'PT'}"
     repository = str(model_presets()[named.preset]["source"]).split()[0]
-    is_the_preset = model.lower() == named.preset.lower()
+    is_the_preset = named.preset.lower().startswith(model.lower())
     return repository if is_the_preset else f"{repository.partition('/')[0]}/{model}"
 
 
