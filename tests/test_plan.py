@@ -160,6 +160,16 @@ def test_a_choice_counts_the_gpus_that_a_run_has(keys):
     assert choice.price == sum(prices[replica["hardware"]] * replica["cards"] for replica in run["replicas"])
 
 
+def test_a_choice_is_priced_on_the_card_that_its_deployment_file_asks_for():
+    container = {"image": "vllm/vllm-openai", "args": ["--model", "Qwen/Qwen3-8B", "-tp", "2"]}
+    pod = {"nodeSelector": {"nvidia.com/gpu.product": "NVIDIA-H200"}, "containers": [container]}
+    manifest = write(
+        "m.yaml", {"kind": "Deployment", "apiVersion": "apps/v1", "spec": {"replicas": 3, "template": {"spec": pod}}}
+    )
+    setting = Setting(given_keys(sim.load(None, {"engine.file": manifest})), {}, is_split=False)
+    assert Choice(setting, {}, {"h100": 2.0, "h200": 5.0}).price == 3 * 2 * 5
+
+
 def test_without_a_search_it_finds_a_layout_that_fits(plan):
     scenario = SMALL | {"model": "Llama-3.1-70B", "workload": {"num_prompts": 8, "max_concurrency": 2}}
     found = plan(scenario | {"slo": {"tpot_ms": 1000}, "plan": {"max_gpus": 4}})

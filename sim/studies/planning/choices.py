@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sim.assembly.setup import Setup, resolve
+from sim.assembly.sources import apply_engine_file
 from sim.core.errors import InputError, suggest
 from sim.cost.hardware import load_hardware
 from sim.io.documents import Document, Overrides
@@ -44,20 +45,20 @@ class Setting:
         self._as_given = as_given
         self.is_split = is_split
         self.scenario = loading.build(given, overrides, "scenario", "plan.search")
-        file = read_engine(self.scenario.engine)
-        draft = file.engine.speculation
+        self.as_read = self.scenario.model_copy(deep=True)  # with what its engine file says
+        with captured_log():
+            apply_engine_file(self.as_read)
+        engine = self.as_read.engine
+        draft = engine.speculation
         self.drops_speculation = draft is not None and not draft.acceptance_keys and not as_given
         self.overrides = overrides
-        self.replicas = self.scenario.cluster.replicas
-        if file.replicas and "replicas" not in self.scenario.cluster.model_fields_set:
-            self.replicas = file.replicas
-        self.is_pipeline = file.engine.pipeline_parallel_size > 1
-        self.size = _size(file.engine, self.scenario.hardware)
-        self.prefill_size = self._prefill_size(file.engine) if is_split else self.size
+        self.is_pipeline = engine.pipeline_parallel_size > 1
+        self.size = _size(engine, self.as_read.hardware)
+        self.prefill_size = self._prefill_size(engine) if is_split else self.size
 
     def _prefill_size(self, decode: Engine) -> ReplicaSize:
         keys = dict(self.scenario.cluster.prefill)
-        hardware = keys.pop("hardware", self.scenario.hardware)
+        hardware = keys.pop("hardware", self.as_read.hardware)
         if keys.get("file"):
             return _size(read_engine(Engine.model_validate(keys)).engine, hardware)
         return _size(decode.model_copy(update=keys), hardware)
@@ -97,7 +98,7 @@ class Choice:
 
     @property
     def replicas(self) -> int:
-        return int(self.counts.get(REPLICAS, self.setting.replicas))
+        return int(self.counts.get(REPLICAS, self.setting.as_read.cluster.replicas))
 
     @property
     def prefill_replicas(self) -> int:

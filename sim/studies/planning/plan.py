@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sim.assembly.setup import resolve
 from sim.core.errors import InputError
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
-from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import ENGINE_NAMES, Scenario
 from sim.studies.parallel.slo_detail import MEANS, Slowdown
 from sim.studies.parallel.tasks import Outcome, captured_log
@@ -53,8 +53,8 @@ class Planner:
 
     def plan(self) -> PlanSummary:
         self._trials.traffic(self._today.setting)  # a bad workload is refused here, and its notes are given once
-        if self._today.setting.started.setup:
-            resolve(self.scenario)  # for its warnings
+        with suppress(InputError):  # only for its warnings: another choice may run where today's cannot
+            resolve(self.scenario)
         search = Search(self._judge)
         ladders, best = self._search_grid(search) if self.scenario.plan.search else self._search_layouts(search)
         findings: Findings = {
@@ -131,7 +131,7 @@ class Planner:
 
     @functools.cached_property
     def _keys_today(self) -> Any:
-        return self.scenario.model_dump() | {"engine": read_engine(self.scenario.engine).engine.model_dump()}
+        return self._today.setting.as_read.model_dump()
 
     def _is_today(self, choice: Choice) -> bool:
         def today(dotted: str) -> Any:

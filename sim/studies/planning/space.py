@@ -2,7 +2,6 @@
 
 import math
 
-from sim.assembly.sources import apply_engine_file
 from sim.core import limits
 from sim.cost.hardware import load_hardware
 from sim.cost.model_config import load_shape
@@ -25,8 +24,7 @@ class Space:
         self._given = given
         self._today = today
         self._prices = today.prices
-        scenario = today.setting.scenario.model_copy(deep=True)
-        apply_engine_file(scenario)
+        scenario = today.setting.as_read
         self._engine = scenario.engine
         self.is_pinned = bool(self._engine.num_gpu_blocks_override or self._engine.kv_cache_memory_bytes)
         self._max_gpus = max_gpus or today.with_replicas(max(_REPLICAS_OF_TODAY, today.replicas)).gpus
