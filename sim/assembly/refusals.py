@@ -6,7 +6,7 @@ from sim.assembly.pool_size import longest_accepted
 from sim.cost.hardware import Hardware
 from sim.scenario.schema import ENGINE_NAMES, Engine
 
-_FASTDEPLOY_SEQS, _FASTDEPLOY_DRAFTS, _FASTDEPLOY_SHORTEST = 512, 5, 16
+FASTDEPLOY_SEQS, FASTDEPLOY_DRAFTS, _FASTDEPLOY_SHORTEST = 512, 5, 16
 
 
 def refusals(engine: Engine, blocks: int, hardware: Hardware) -> list[str]:
@@ -49,8 +49,8 @@ def _fastdeploy(engine: Engine, hardware: Hardware) -> Iterator[str]:
     assert seqs and budget and engine.block_size
     draft = engine.speculation
     k = draft.num_speculative_tokens if draft else 0
-    if seqs > _FASTDEPLOY_SEQS:
-        yield f"max_num_seqs is {seqs:,}. Lower it to {_FASTDEPLOY_SEQS}."
+    if seqs > FASTDEPLOY_SEQS:
+        yield f"max_num_seqs is {seqs:,}. Lower it to {FASTDEPLOY_SEQS}."
     if budget < seqs * (k + 1):
         yield (
             f"max_num_batched_tokens ({budget:,}) cannot hold a step of max_num_seqs ({seqs:,}) decoders. "
@@ -65,8 +65,8 @@ def _fastdeploy(engine: Engine, hardware: Hardware) -> Iterator[str]:
         yield f"max_num_batched_tokens ({budget:,}) is under one block. Raise it to {engine.block_size:,}."
     if length and length < _FASTDEPLOY_SHORTEST:
         yield f"max_model_len is {length}. Raise it to {_FASTDEPLOY_SHORTEST}."
-    if k > _FASTDEPLOY_DRAFTS:
-        yield f"num_speculative_tokens is {k}. Lower it to {_FASTDEPLOY_DRAFTS}."
+    if k > FASTDEPLOY_DRAFTS:
+        yield f"num_speculative_tokens is {k}. Lower it to {FASTDEPLOY_DRAFTS}."
     if draft and draft.method == "eagle3":
         yield "it has no eagle3 method. Use mtp or ngram, or another engine.scheduler."
 

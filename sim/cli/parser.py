@@ -72,7 +72,7 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run's own folder)")
     sub = command("sweep", "searching:sweep", f"{_RESULTS} --jobs --cluster", "run a grid; the same command resumes")
     sub.add_argument("scenario")
-    sub = command("plan", "searching:plan", f"{_RESULTS} --jobs --cluster", "find the cheapest way to meet an SLO")
+    sub = command("plan", "planning:plan", f"{_RESULTS} --jobs --cluster", "find the cheapest way to meet an SLO")
     sub.add_argument("scenario")
     sub = command(
         "calibrate", "measuring:calibrate", "--set --force --json --jobs", "fit a cost profile to measurements"

@@ -8,8 +8,8 @@ from sim.core.records import Request
 from sim.engine.base import ReplicaBase
 from sim.kv.radix_tree import Prefix, RadixTree
 
-# `prefix_aware` passes over a replica with more than this many times the least load, and this many requests more.
-_LOAD_RATIO, _LOAD_SLACK = 1.5, 4
+# To `prefix_aware`, each unfinished request on a replica is as bad as computing this share of a mean prompt.
+_LOAD_WEIGHT = 0.5
 
 
 class _Loads:
@@ -51,6 +51,8 @@ class Router:
         self._loads = _Loads(len(groups))
         self._rank_loads = [_Loads(len(group)) for group in groups]
         self._sent = [RadixTree() for _ in groups]
+        self._prompts = 0
+        self._prompt_tokens = 0
 
     def route(self, request: Request) -> ReplicaBase:
         if self._only:
@@ -78,17 +80,24 @@ class Router:
         return self._loads.least()
 
     def _prefix_aware(self, request: Request) -> int:
-        """Like a real router, it knows where it sent each prefix and not what has since been evicted."""
+        """Weighs the tokens that a replica would not have to compute against its load.
+
+        Like a real router, it knows where it sent each prefix and not what has since been evicted.
+        """
         if not request.content:
             return self._least_loaded(request)
+        self._prompts += 1
+        self._prompt_tokens += request.input_len
+        tokens_per_request = _LOAD_WEIGHT * self._prompt_tokens / self._prompts
         loads = self._loads.counts
-        bound = _LOAD_RATIO * min(loads) + _LOAD_SLACK
         prefix = Prefix(request, self._block_size, self._key_lookahead)
         blocks = (request.input_len - self._key_lookahead) // self._block_size
 
-        def merit(index: int) -> tuple[int, int]:
-            return self._sent[index].matched_blocks(prefix, blocks), -loads[index]
+        def cost(index: int) -> float:
+            matched_tokens = self._block_size * self._sent[index].matched_blocks(prefix, blocks)
+            return tokens_per_request * loads[index] - matched_tokens
 
-        best = max((index for index, load in enumerate(loads) if load <= bound), key=merit)
+        highest_useful_load = min(loads) + request.input_len / tokens_per_request
+        best = min((index for index, load in enumerate(loads) if load <= highest_useful_load), key=cost)
         self._sent[best].insert(prefix, blocks)
         return best

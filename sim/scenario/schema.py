@@ -288,7 +288,8 @@ class Sweep(Section):
 
 
 class Plan(Section):
-    search: Grid = key({}, "The choices, as in `sweep.grid`.")
+    search: Grid = key({}, "The choices, as in `sweep.grid`. Empty: layouts, splits and replica counts.")
+    max_gpus: Count | None = key(None, "No choice may use more. Null: with no `search`, 64 of today's replicas.")
     prices: dict[str, Positive] = key({}, "The price of a card for an hour, by hardware.")
 
 

@@ -20,14 +20,17 @@ _SERVE = {
 _ALWAYS_CARRIED = ("file", "scheduler", "speculative_config", "async_scheduling", "enable_expert_parallel")
 
 
-def engine_config(engine: Engine) -> Document:
-    """For the engine's `--config`. No default of `engine` may be left open."""
-    return DIALECTS[engine.scheduler].write(engine)
+def engine_config(engine: Engine, more: Document | None = None) -> Document:
+    """For the engine's `--config`. No default of `engine` may be left open. `more` is in the engine's own names."""
+    config = DIALECTS[engine.scheduler].write(engine)
+    for name, value in (more or {}).items():
+        config[name] = config.get(name, {}) | value if isinstance(value, dict) else value
+    return config
 
 
-def launch_line(engine: Engine, model: str) -> str:
+def launch_line(engine: Engine, model: str, more: Document | None = None) -> str:
     words = [_SERVE[engine.scheduler], quoted_path(model)]
-    config = engine_config(engine)
+    config = engine_config(engine, more)
     if engine.scheduler == "trtllm":
         options = flags.flattened(config, table_of("trtllm"), "engine")
         words += [_trtllm_option(name, value) for name, value in options.items()]
@@ -68,7 +71,7 @@ def _flag(name: str, value: Any) -> str:
         return f"--{name}" if value else f"--no-{name}"
     if isinstance(value, list):
         return f"--{name} {shlex.join(map(str, value))}"
-    return f"--{name} {shlex.quote(json.dumps(value) if isinstance(value, dict) else str(value))}"
+    return f"--{name} {quoted_path(json.dumps(value) if isinstance(value, dict) else str(value))}"
 
 
 def _trtllm_option(name: str, value: Any) -> str:
@@ -77,4 +80,4 @@ def _trtllm_option(name: str, value: Any) -> str:
         return _flag(name, value)
     if name in ("kv_cache_config.free_gpu_memory_fraction", "kv_cache_config.dtype"):
         return _flag(name.replace("config.", ""), value)
-    return f"--set {shlex.quote(f'{name}={value if isinstance(value, str) else json.dumps(value)}')}"
+    return f"--set {quoted_path(f'{name}={value if isinstance(value, str) else json.dumps(value)}')}"

@@ -2,12 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict
-
-import numpy as np
-from numpy.typing import NDArray
 
 from sim.assembly.setup import Setup, resolve
 from sim.assembly.simulation import Simulation, build_workload
@@ -15,55 +12,39 @@ from sim.checks.findings import ListedFinding
 from sim.core.errors import InputError, log
 from sim.cost.hardware import Profile
 from sim.io.documents import Document, Overrides
-from sim.results.latencies import Latencies
 from sim.results.result import Result
 from sim.results.summary import Summary, findings_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
+from sim.studies.parallel.early_stop import EarlyStop, SloMissed
+from sim.studies.parallel.slo_detail import SloDetail, Slowdown, slo_detail
 from sim.workload.build import Requests
 
 _last_workload: dict[object, Requests] = {}
+
+
+class Probe(NamedTuple):
+    """How a plan wants a run made. Its outcome has `slo`, and no warnings: most of a plan's runs are discarded."""
+
+    workload: Callable[[Requests], Requests] | None = None  # changes the scenario's
+    stop_at: Slowdown | None = None  # stop once the SLO cannot be met with latencies higher by these factors
 
 
 class Task(NamedTuple):
     scenario: Document  # its given keys
     overrides: Overrides
     profile: Document | None = None
-
-
-class Load(TypedDict):
-    """Some of a run's requests, with their mean lengths."""
-
-    requests: int
-    rate: float | None
-    input_len: int
-    output_len: int
-
-
-class WorstMinute(TypedDict):
-    start_s: int
-    requests: int
-    missed: int
-
-
-class SloDetail(TypedDict):
-    """What a plan needs beyond the summary."""
-
-    busiest_minute: Load
-    if_slower: float  # attainment, if latencies are higher by the cost model's error
-    if_faster: float
-    by_bound: dict[str, float]
-    offered_rate: float | None  # None if all requests are sent at once
-    worst_minute: WorstMinute
+    probe: Probe | None = None
 
 
 class Outcome(TypedDict, total=False):
-    """`summary`, `slo` and `warnings`; or only `reason`, if the point cannot run."""
+    """`summary` and `warnings`; or only `reason`, if the point cannot run; or only `stopped_at`."""
 
     summary: Summary
-    slo: SloDetail | None  # None without an SLO
+    slo: SloDetail  # for a `Probe`
     warnings: list[str]  # `Workers` logs and removes them
     reason: str
+    stopped_at: float  # the attainment so far, when a `Probe` stopped the run
 
 
 def findings_in(outcome: Outcome) -> list[ListedFinding]:
@@ -81,10 +62,21 @@ def run_task(task: Task) -> Outcome:
         try:
             scenario = loading.build(task.scenario, task.overrides, "scenario", "point")
             setup = resolve(scenario, Profile.model_validate(task.profile) if task.profile else None)
+            if task.probe:
+                return _probed(setup, _workload(scenario), task.probe)
             result = Result(Simulation(setup, _workload(scenario)).run())
         except InputError as error:
             return {"reason": " ".join(str(error).split())}
-    return {"summary": result.summary, "slo": _slo_detail(result, setup), "warnings": warnings}
+    return {"summary": result.summary, "warnings": warnings}
+
+
+def _probed(setup: Setup, workload: Requests, probe: Probe) -> Outcome:
+    simulation = Simulation(setup, probe.workload(workload) if probe.workload else workload)
+    try:
+        result = Result(simulation.run(EarlyStop(simulation, probe.stop_at) if probe.stop_at else None))
+    except SloMissed as stop:
+        return {"stopped_at": stop.args[0]}
+    return {"summary": result.summary, "slo": slo_detail(result)}
 
 
 def _workload(scenario: Scenario) -> Requests:
@@ -97,50 +89,6 @@ def _workload(scenario: Scenario) -> Requests:
         _last_workload.clear()
         _last_workload[key] = build_workload(scenario)
     return _last_workload[key]
-
-
-def _slo_detail(result: Result, setup: Setup) -> SloDetail | None:
-    latencies = result.latencies
-    bounds = result.scenario.slo.bounds
-    if not bounds:
-        return None
-    errors = {name: setup.standing["ttft_error" if name == "ttft_ms" else "tpot_error"] for name in bounds}
-
-    def attainment(direction: int) -> float:
-        missed = [latencies.ms[name] * (1 + errors[name]) ** direction > ms for name, ms in bounds.items()]
-        return float((latencies.completed & ~np.any(missed, 0)).mean())
-
-    minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)
-    misses = np.bincount(inverse, ~latencies.meets_slo)
-    strain = np.nan_to_num(np.fmax.reduce([latencies.ms[name] / ms for name, ms in bounds.items()]))
-    worst = np.lexsort((np.bincount(inverse, strain) / sent, misses))[-1]
-    busiest = (inverse == sent.argmax()) & latencies.completed
-    return {
-        "busiest_minute": _load(latencies, busiest),
-        "if_slower": attainment(1),
-        "if_faster": attainment(-1),
-        "by_bound": {name: float(within.mean()) for name, within in latencies.within.items()},
-        "offered_rate": _rate(latencies.sent_ns),
-        "worst_minute": {
-            "start_s": 60 * int(minutes[worst]),
-            "requests": int(sent[worst]),
-            "missed": int(misses[worst]),
-        },
-    }
-
-
-def _rate(sent_ns: NDArray[np.int64]) -> float | None:
-    return (len(sent_ns) - 1) / span * 1e9 if len(sent_ns) and (span := int(np.ptp(sent_ns))) else None
-
-
-def _load(latencies: Latencies, chosen: NDArray[np.bool_]) -> Load:
-    count = max(1, int(chosen.sum()))
-    return Load(
-        requests=count,
-        rate=_rate(latencies.sent_ns[chosen]),
-        input_len=int(latencies.input_len[chosen].sum()) // count,
-        output_len=int(latencies.output_len[chosen].sum()) // count,
-    )
 
 
 @contextmanager

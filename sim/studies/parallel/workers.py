@@ -146,4 +146,4 @@ def _run_remotely(wrapped: _Opaque, bundle: list[tuple[str, bytes]]) -> Outcome:
         outcome = run_task(Task(*map(moved, wrapped.task)))
         if "reason" in outcome:
             return {"reason": outcome["reason"].replace(root, "")}
-        return outcome | {"warnings": [message.replace(root, "") for message in outcome["warnings"]]}
+        return outcome | {"warnings": [message.replace(root, "") for message in outcome.get("warnings", [])]}

@@ -1,1 +1,1 @@
-"""Sweeps and plans."""
+"""Sweeps: a grid of runs, stored as they end."""

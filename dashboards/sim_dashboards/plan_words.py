@@ -1,0 +1,142 @@
+"""A plan in words and rows. One that an earlier release stored lacks some keys."""
+
+from sim_dashboards.words import LABELS, Rows, Summary, figure, value_text
+
+_COLUMNS = {
+    "today": "Today",
+    "proposed": "Proposed",
+    "one_replica_fewer": "One replica fewer",
+    "safe": "Safe",
+    "nearest": "Nearest",
+}
+_COSTS = {
+    "cards": "GPUs",
+    "price_per_hour": "Price per hour",
+    "cost_per_million_output_tokens": "Cost per million output tokens",
+    "cost_per_million_tokens": "Cost per million tokens, in and out",
+    "gpu_hours_per_million_output_tokens": "GPU hours per million output tokens",
+}
+_MEANS = {"mean_ttft_ms": "mean TTFT", "mean_tpot_ms": "mean TPOT"}
+_IN_LAYOUT = ("_parallel_size", "enable_expert_parallel", "replicas")
+PER_USER, PER_GPU = "Tokens/s per user", "Tokens/s per GPU"
+
+
+def answer(choice: Summary) -> str:
+    return str(choice.get("answer", choice["verdict"]))
+
+
+def name(choice: Summary) -> str:
+    """Its layout, and the settings that the layout does not show."""
+    layout = choice.get("layout")
+    shown = [layout] if layout else []
+    for key, value in choice["settings"].items():
+        if not layout or not (key.endswith(_IN_LAYOUT) or key == "cluster.prefill"):
+            prefix = "prefill " if key.startswith("cluster.prefill.") else ""
+            shown.append(f"{prefix}{key.rpartition('.')[2]}={value_text(value)}")
+    return ", ".join(shown) or "the settings as given"
+
+
+def verdict(summary: Summary) -> tuple[str, str]:
+    if not (proposed := summary["proposed"]):
+        nearest = summary["nearest"]
+        why = nearest["why"] or "fresh seeds fall short."
+        return "bad", f"MISSES: no choice meets the SLO. At the nearest ({name(nearest)}), {why}"
+    gpus = f"{proposed['cards']} GPU{'s' if proposed['cards'] > 1 else ''}"
+    text = f"{answer(summary).upper()}: the cheapest choice is {gpus}, as {name(proposed)}"
+    return "good" if summary["verdict"] == "meets" else "plain", text
+
+
+def columns(summary: Summary) -> dict[str, Summary]:
+    return {label: summary[key] for key, label in _COLUMNS.items() if summary.get(key)}
+
+
+def choices_table(summary: Summary) -> Rows:
+    shown = columns(summary)
+    choices = list(shown.values())
+    rows: list[list[object]] = [["Answer", *map(answer, choices)]]
+    rows.append(["Layout", *(choice.get("layout") for choice in choices)])
+    rows += [[label, *(choice.get(key) for choice in choices)] for key, label in _COSTS.items()]
+    rows += [[f"{LABELS[key]}, 80% interval", *(_interval(choice, key) for choice in choices)] for key in _MEANS]
+    rows += [[LABELS[key], *(c.get(key) for c in choices)] for key in ("p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms")]
+    rows.append(["SLO met (%)", *(_percent(choice.get("slo_attainment")) for choice in choices)])
+    bad_ends = (choice.get("slo_attainment_interval", [None])[0] for choice in choices)
+    rows.append(["SLO met at the bad end (%)", *map(_percent, bad_ends)])
+    rows.append(["Highest load", *(_load(choice.get("highest_load")) for choice in choices)])
+    return ["", *shown], [row for row in rows if any(cell is not None for cell in row[1:])]
+
+
+def _percent(share: float | None) -> float | None:
+    return None if share is None else 100 * share
+
+
+def _interval(choice: Summary, key: str) -> str | None:
+    ends = choice.get("prediction_interval", {}).get(key)
+    return " to ".join(map(figure, ends)) if ends else None
+
+
+def _load(found: Summary | None) -> str | None:
+    return f"{'over ' * found['too_few_requests']}{figure(found['load'])} {found['unit']}" if found else None
+
+
+def frontier_table(summary: Summary) -> Rows:
+    points = [point for point in summary.get("frontier", []) if point["on_frontier"]]
+    points.sort(key=lambda point: -point["speed_per_user"])
+    labels = {"cards": "GPUs", "clients": "Clients", "speed_per_user": PER_USER, "throughput_per_card": PER_GPU}
+    if any(point["cost_per_million_output_tokens"] for point in points):
+        labels["cost_per_million_output_tokens"] = _COSTS["cost_per_million_output_tokens"]
+    return ["Frontier", *labels.values()], [[name(point), *(point[key] for key in labels)] for point in points]
+
+
+def facts(summary: Summary) -> list[str]:
+    lines = [*_how_to_decide(summary)]
+    lines.append(f"The search made {summary['search_runs']:,} runs over {summary['points']:,} choices.")
+    chosen = summary["proposed"] or summary["nearest"]
+    if minute := chosen.get("worst_minute"):
+        lines.append(
+            f"The worst minute starts at {minute['start_s']} s: {minute['missed']} "
+            f"of its {minute['requests']} requests miss."
+        )
+    if fresh := chosen.get("fresh_seed_attainment"):
+        lines.append(f"On fresh seeds, the SLO is met by {', '.join(f'{share:.1%}' for share in fresh)}.")
+    if summary["today"]["why"]:
+        lines.append(f"Today, {summary['today']['why']}")
+    if fewer := summary.get("one_replica_fewer"):
+        why = fewer["why"] or "the SLO is met too, but not in the search or not on fresh seeds."
+        lines.append(f"With one replica fewer, {why}")
+    if count := len(summary.get("not_sustained", [])):
+        lines.append(f"Choices that meet the SLO only because the workload ends, and were passed over: {count}.")
+    for label, choice in columns(summary).items():
+        lines += _load_facts(label, choice)
+    return lines
+
+
+def _how_to_decide(summary: Summary) -> list[str]:
+    if summary.get("answer") != "may meet":
+        return []
+    limits = [
+        f"{_MEANS[each['metric']]} is at most {figure(each['at_most'])} ms (predicted: {figure(each['predicted'])})"
+        for each in summary["to_measure"]
+    ]
+    lines = ["It meets the SLO as predicted, and not at the bad end of the prediction interval."]
+    condition = f" Expect the SLO to hold if its {' and its '.join(limits)}." if limits else ""
+    lines.append(
+        f"To decide, run benchmark.sh on this deployment.{condition} Then narrow the interval with "
+        "mixstep calibrate benchmark.yaml RESULT.json, and plan again with that profile."
+    )
+    if safe := summary["safe"]:
+        lines.append(f"Without measuring, {safe['cards']} GPUs meet it, as {name(safe)}.")
+    else:
+        lines.append("No choice of up to twice the cost meets it at the bad end.")
+    return lines
+
+
+def _load_facts(label: str, choice: Summary) -> list[str]:
+    found = choice.get("highest_load") or {}
+    if found.get("overloaded"):
+        return [f"{label}: the queue grows at the highest load, so only a workload this short meets the SLO there."]
+    lines = []
+    if found.get("capacity") and found["limited_by"] == "capacity":
+        lines.append(f"{label}: above {figure(found['capacity'])} requests/s the queue grows, whatever the SLO.")
+    if answer(choice) != "misses" and (found.get("times_given") or 1) < 1:
+        lines.append(f"{label}: the highest load is below the given one, which it meets only for a short time.")
+    return lines

@@ -1,0 +1,156 @@
+"""What a plan needs from a run beyond its summary."""
+
+from typing import Literal, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.results.latencies import Latencies
+from sim.results.result import Result
+from sim.results.summary import Summary
+from sim.scenario.schema import Slo
+
+Mean = Literal["mean_ttft_ms", "mean_tpot_ms"]
+MEANS: tuple[Mean, Mean] = ("mean_ttft_ms", "mean_tpot_ms")
+_HALVINGS = 12
+
+
+class Slowdown(NamedTuple):
+    """Factors on every request's latencies, in the order of `MEANS`."""
+
+    ttft: float = 1.0
+    tpot: float = 1.0
+
+
+class Load(TypedDict):
+    """Some of a run's requests, with their mean lengths."""
+
+    requests: int
+    rate: float | None
+    input_len: int
+    output_len: int
+
+
+class WorstMinute(TypedDict):
+    start_s: int
+    requests: int
+    missed: int
+
+
+class SloDetail(TypedDict):
+    requests: int
+    missed: list[int]  # by their place in the workload
+    late: list[int]  # those of them that were not rejected
+    by_bound: dict[str, float]
+    bad_end: Slowdown  # of the prediction interval
+    if_slower: float  # attainment at that end
+    if_faster: float  # and at the other
+    tolerated: Slowdown  # the nearest to the bad end at which the SLO still holds
+    offered_rate: float | None  # None if all requests are sent at once
+    service_rate: float  # requests' worth of work a second, up to the last admission
+    busiest_minute: Load
+    worst_minute: WorstMinute
+
+
+def slo_detail(result: Result) -> SloDetail:
+    latencies = result.latencies
+    slo = result.scenario.slo
+    bad_end = _interval_end(result.summary, 1)
+    minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)
+    misses = np.bincount(inverse, ~latencies.meets_slo)
+    strain = np.nan_to_num(np.fmax.reduce([latencies.ms[name] / ms for name, ms in slo.bounds.items()]))
+    worst = np.lexsort((np.bincount(inverse, strain) / sent, misses))[-1]
+    return {
+        "requests": len(latencies.meets_slo),
+        "missed": np.flatnonzero(~latencies.meets_slo).tolist(),
+        "late": np.flatnonzero(latencies.completed & ~latencies.meets_slo).tolist(),
+        "by_bound": {name: float(within.mean()) for name, within in latencies.within.items()},
+        "bad_end": bad_end,
+        "if_slower": _attainment(latencies, slo, bad_end),
+        "if_faster": _attainment(latencies, slo, _interval_end(result.summary, 0)),
+        "tolerated": _tolerated(latencies, slo, bad_end),
+        "offered_rate": _rate(latencies.sent_ns),
+        "service_rate": _service_rate(latencies),
+        "busiest_minute": _load(latencies, (inverse == sent.argmax()) & latencies.completed),
+        "worst_minute": {
+            "start_s": 60 * int(minutes[worst]),
+            "requests": int(sent[worst]),
+            "missed": int(misses[worst]),
+        },
+    }
+
+
+def meet_slo(latencies: Latencies, slo: Slo, slowdown: Slowdown) -> NDArray[np.bool_]:
+    """Which requests would meet every bound on an engine that is slower by these factors."""
+    ttft_ms = latencies.ms["ttft_ms"]
+    decode_ms = latencies.ms["e2el_ms"] - ttft_ms
+    slower = {
+        "ttft_ms": slowdown.ttft * ttft_ms,
+        "tpot_ms": slowdown.tpot * latencies.ms["tpot_ms"],
+        "e2el_ms": latencies.ms["e2el_ms"] + (slowdown.ttft - 1) * ttft_ms + (slowdown.tpot - 1) * decode_ms,
+    }
+    met = latencies.completed.astype(bool)
+    for name, bound in slo.bounds.items():
+        met &= ~(slower[name] > bound)
+    return met
+
+
+def _attainment(latencies: Latencies, slo: Slo, slowdown: Slowdown) -> float:
+    return float(meet_slo(latencies, slo, slowdown).mean())
+
+
+def _interval_end(summary: Summary, end: int) -> Slowdown:
+    factors = []
+    for name in MEANS:
+        mean = summary[name]
+        interval = summary["prediction_interval"][name]
+        factors.append(interval[end] / mean if interval and mean else 1.0)
+    return Slowdown(*factors)
+
+
+def _tolerated(latencies: Latencies, slo: Slo, bad_end: Slowdown) -> Slowdown:
+    """If one of the two latencies is harmless even at its bad end, it stays there and only the other is lowered."""
+
+    def holds(slowdown: Slowdown) -> bool:
+        return _attainment(latencies, slo, slowdown) >= slo.attainment
+
+    if holds(bad_end):
+        return bad_end
+    candidates = (Slowdown(ttft=bad_end.ttft), Slowdown(tpot=bad_end.tpot))
+    harmless = [slowdown for slowdown in candidates if holds(slowdown)]
+    good = harmless[0] if len(harmless) == 1 else Slowdown()
+    bad = bad_end
+    for _ in range(_HALVINGS):
+        between = Slowdown((good.ttft + bad.ttft) / 2, (good.tpot + bad.tpot) / 2)
+        if holds(between):
+            good = between
+        else:
+            bad = between
+    return good
+
+
+def _service_rate(latencies: Latencies) -> float:
+    """A request that is running at the last admission counts by the share of its time that has passed."""
+    done = latencies.completed
+    if not done.any():
+        return 0.0
+    waits_ms = latencies.ms["frontend_ms"] + latencies.ms["queue_ms"]
+    admitted_ms = (latencies.sent_ns / 1e6 + waits_ms)[done]
+    ended_ms = latencies.end_ns[done] / 1e6
+    until_ms = admitted_ms.max() if admitted_ms.max() > ended_ms.min() else ended_ms.max()
+    served = np.clip((until_ms - admitted_ms) / (ended_ms - admitted_ms), 0, 1).sum()
+    return float(1e3 * served / (until_ms - admitted_ms.min()))
+
+
+def _rate(sent_ns: NDArray[np.int64]) -> float | None:
+    return (len(sent_ns) - 1) / span * 1e9 if len(sent_ns) and (span := int(np.ptp(sent_ns))) else None
+
+
+def _load(latencies: Latencies, chosen: NDArray[np.bool_]) -> Load:
+    count = max(1, int(chosen.sum()))
+    return Load(
+        requests=count,
+        rate=_rate(latencies.sent_ns[chosen]),
+        input_len=int(latencies.input_len[chosen].sum()) // count,
+        output_len=int(latencies.output_len[chosen].sum()) // count,
+    )

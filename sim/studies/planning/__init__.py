@@ -1,0 +1,1 @@
+"""`plan`: the cheapest deployment that meets an SLO, and how sure that is."""

@@ -1,0 +1,1 @@
+"""A planned deployment in the real engine's own terms."""

@@ -1,0 +1,127 @@
+"""The records of a plan's `summary.json`."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from sim.assembly.standing import Standing
+from sim.io.documents import Document, Overrides
+from sim.results.summary import PredictionInterval
+from sim.studies.parallel.slo_detail import WorstMinute
+from sim.studies.planning.launch.files import Launch
+
+Answer = Literal["meets", "may meet", "misses"]
+"""The SLO holds at the bad end of the prediction interval, only at its middle, or not even there."""
+Verdict = Literal["meets", "misses", "within the model's error"]
+"""The SLO holds at both ends of the interval, at neither, or only at the good one."""
+
+
+class HighestLoad(TypedDict):
+    load: float
+    unit: Literal["clients", "requests/s"]
+    times_given: float | None  # the load over the scenario's own
+    too_few_requests: bool  # no number of clients that was tried missed the SLO
+    overloaded: bool  # never true; the key is kept for older readers
+    capacity: float | None  # the requests a second above which the queue grows; None for a closed loop
+    limited_by: Literal["slo", "capacity"]
+
+
+class MissedAlone(TypedDict):
+    """Requests that miss the SLO even with the deployment to themselves."""
+
+    requests: int
+    shortest_prompt: int
+    longest_prompt: int
+    bound: str  # that most of them miss
+
+
+class ChoiceFigures(TypedDict, total=False):
+    """A choice that cannot run has none of these."""
+
+    cost_per_million_output_tokens: float | None
+    cost_per_million_tokens: float | None  # prompts and outputs together
+    gpu_hours_per_million_output_tokens: float | None
+    mean_ttft_ms: float | None
+    mean_tpot_ms: float | None
+    prediction_interval: PredictionInterval
+    p99_ttft_ms: float | None
+    p99_tpot_ms: float | None
+    p99_e2el_ms: float | None
+    output_throughput: float
+    slo_attainment: float | None
+    slo_attainment_interval: list[float]  # at the bad end of the prediction interval, and at the good one
+    limited_by: str
+    standing: Standing
+    notes: list[str]
+    worst_minute: WorstMinute
+    blocking_bound: str | None
+    missed_alone: MissedAlone | None
+
+
+class ChoiceSummary(ChoiceFigures):
+    settings: Overrides
+    layout: str
+    cards: int
+    price_per_hour: float | None
+    answer: Answer
+    verdict: Verdict
+    why: str | None  # it misses
+    highest_load: NotRequired[HighestLoad | None]  # of today's choice and the proposed one
+    fresh_seed_attainment: NotRequired[list[float]]  # of the proposed one
+
+
+class FrontierPoint(TypedDict):
+    """A row of `frontier.csv`."""
+
+    layout: str
+    cards: int
+    clients: int
+    speed_per_user: float  # output tokens a second
+    throughput_per_card: float
+    mean_ttft_ms: float
+    cost_per_million_output_tokens: float | None
+    on_frontier: bool  # no other point is better in both speed and throughput
+    settings: Overrides
+
+
+class Threshold(TypedDict):
+    """A figure of the benchmark that decides whether the plan meets its SLO."""
+
+    metric: str
+    predicted: float
+    at_most: float
+
+
+class Findings(TypedDict):
+    """What every plan has, whatever it found."""
+
+    format_version: int
+    kind: Literal["plan"]
+    slo: Document  # the scenario's section
+    points: int
+    search_runs: int
+    failed_on_fresh_seeds: list[Overrides]
+    not_sustained: list[Overrides]  # they meet the SLO only because the workload ends
+    today: ChoiceSummary
+    frontier: list[FrontierPoint]
+    assumptions: list[str]
+
+
+class Proposal(Findings, Launch):
+    answer: Answer
+    verdict: Verdict
+    proposed: ChoiceSummary
+    one_replica_fewer: ChoiceSummary | None
+    safe: ChoiceSummary | None  # the cheapest that meets the SLO, if the proposed one only may
+    to_measure: list[Threshold]
+    benchmark: str  # a command line
+    benchmark_note: str
+    benchmark_settings: Overrides  # on the proposed scenario, to simulate the benchmark
+
+
+class NoProposal(Findings):
+    answer: Literal["misses"]
+    verdict: Literal["misses"]
+    proposed: None
+    nearest: ChoiceSummary
+
+
+PlanSummary = Proposal | NoProposal
