@@ -126,7 +126,7 @@ def _how_to_decide(summary: Summary) -> list[str]:
     if safe := summary["safe"]:
         lines.append(f"Without measuring, {safe['cards']} GPUs meet it, as {name(safe)}.")
     else:
-        lines.append("No choice of up to twice the cost meets it at the bad end.")
+        lines.append("The search found no choice of up to twice the cost that meets it at the bad end.")
     return lines
 
 

@@ -14,6 +14,9 @@ from sim.studies.planning.judging import Judge
 _WAVE = 4  # ladders probed at once; fixed, so that the answer does not depend on the workers
 _RUNGS_BELOW = 3  # tried under the winner, since chance can break the assumption near the target
 
+Progress = Callable[[float], None]
+"""Told the share of the ladders that are settled."""
+
 
 @dataclass
 class _Climb:
@@ -35,14 +38,13 @@ class _Climb:
 
 
 class Search:
-    def __init__(self, judge: Judge, progress: Callable[[float], None]) -> None:
+    def __init__(self, judge: Judge) -> None:
         self.unconfirmed: list[Choice] = []  # they passed, and then failed on fresh seeds or under a lasting load
         self._judge = judge
-        self._progress = progress
 
-    def cheapest(self, ladders: list[Ladder], best: Choice | None = None) -> Choice | None:
+    def cheapest(self, ladders: list[Ladder], best: Choice | None, progress: Progress) -> Choice | None:
         """`best` is already confirmed, and stays unless another is cheaper."""
-        while (found := self._passing(ladders, best)) is not best:
+        while (found := self._passing(ladders, best, progress)) is not best:
             assert found is not None
             if self._judge.confirms(found):
                 return found
@@ -50,13 +52,13 @@ class Search:
             ladders = [ladder[ladder.index(found) + 1 :] if found in ladder else ladder for ladder in ladders]
         return best
 
-    def _passing(self, ladders: list[Ladder], best: Choice | None) -> Choice | None:
+    def _passing(self, ladders: list[Ladder], best: Choice | None, progress: Progress) -> Choice | None:
         climbs = [_Climb(ladder) for ladder in ladders]
         while True:
             for climb in climbs:
                 climb.rungs = [rung for rung in climb.rungs if best is None or rung.cost < best.cost]
             climbs = [climb for climb in climbs if climb.rungs]
-            self._progress(1 - len(climbs) / max(1, len(ladders)))
+            progress(1 - len(climbs) / max(1, len(ladders)))
             if not climbs:
                 return self._lowest_near(best, ladders)
             wave = self._wave(climbs, best is not None)

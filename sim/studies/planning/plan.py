@@ -28,7 +28,8 @@ from sim.studies.search.points import plain
 from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
 
 # Where each stage starts and ends on the progress bar, in percent.
-_STAGES = {"layouts": (0, 35), "splits": (35, 50), "safe": (50, 65), "loads": (65, 90), "frontier": (90, 100)}
+_STAGES = {"layouts": (0, 15), "splits": (15, 35), "pipelines": (35, 60), "grid": (0, 60)}
+_STAGES |= {"safe": (60, 75), "loads": (75, 90), "frontier": (90, 100)}
 _SAFE_COST = 2  # times the proposed choice's; no dearer choice is tried
 _CURVES = 12
 _NEAREST_TRIED = 4
@@ -54,7 +55,7 @@ class Planner:
         self._trials.traffic(self._today.setting)  # a bad workload is refused here, and its notes are given once
         if self._today.setting.started.setup:
             resolve(self.scenario)  # for its warnings
-        search = Search(self._judge, functools.partial(self._advance, "layouts"))
+        search = Search(self._judge)
         ladders, best = self._search_grid(search) if self.scenario.plan.search else self._search_layouts(search)
         findings: Findings = {
             "format_version": FORMAT_VERSION,
@@ -75,6 +76,9 @@ class Planner:
         summary["assumptions"] = list(dict.fromkeys(self._assumptions))
         self._advance("frontier", 1)
         return summary
+
+    def _stage(self, stage: str) -> Callable[[float], None]:
+        return functools.partial(self._advance, stage)
 
     def _advance(self, stage: str, share: float) -> None:
         start, end = _STAGES[stage]
@@ -98,22 +102,23 @@ class Planner:
         ladders = grid_ladders(self._given, grid_points(plan.search, "plan.search"), self._today.prices)
         ladders = [[c for c in ladder if c.gpus <= (plan.max_gpus or c.gpus)] for ladder in ladders]
         ladders = sorted(filter(None, ladders), key=lambda ladder: ladder[0].cost)
-        return ladders, self._cheapest(search, ladders)
+        return ladders, search.cheapest(ladders, self._unchanged(ladders), self._stage("grid"))
 
     def _search_layouts(self, search: Search) -> tuple[list[Ladder], Choice | None]:
         space = Space(self._given, self._today, self.scenario.plan.max_gpus)
         if space.is_pinned:
             self._assumptions.append("The layout stays as it is, since the scenario fixes the size of the KV pool.")
         ladders = space.unsplit()
-        best = self._cheapest(search, ladders)
+        best = self._unchanged(ladders)
+        quick = [ladder for ladder in ladders if not ladder[0].setting.is_pipeline]
+        best = search.cheapest(quick, best, self._stage("layouts"))
         splits = space.splits(self._trials, best)
-        among_splits = Search(self._judge, functools.partial(self._advance, "splits"))
-        best = among_splits.cheapest(splits, best)
-        search.unconfirmed += among_splits.unconfirmed
-        return ladders + splits, best
+        best = search.cheapest(splits, best, self._stage("splits"))
+        pipelines = [ladder for ladder in ladders if ladder[0].setting.is_pipeline]  # the slowest to simulate
+        return ladders + splits, search.cheapest(pipelines, best, self._stage("pipelines"))
 
-    def _cheapest(self, search: Search, ladders: list[Ladder]) -> Choice | None:
-        """Of equally cheap choices, the one that needs no change is kept."""
+    def _unchanged(self, ladders: list[Ladder]) -> Choice | None:
+        """Today's choice, if it is in the search and meets the SLO. Then only a cheaper one replaces it."""
         if not ladders:
             raise InputError(f"plan.max_gpus: no choice has as few as {self.scenario.plan.max_gpus} GPUs. Raise it.")
         if any(ladder[0].setting.drops_speculation for ladder in ladders):
@@ -121,9 +126,8 @@ class Planner:
                 "Speculation is off: no acceptance figures were given, and defaults cannot justify it."
             )
         unchanged = next(filter(self._is_today, (choice for ladder in ladders for choice in ladder)), None)
-        if unchanged and not (self._judge.passes([unchanged])[0] and self._judge.confirms(unchanged)):
-            unchanged = None
-        return search.cheapest(ladders, unchanged)
+        is_enough = unchanged and self._judge.passes([unchanged])[0] and self._judge.confirms(unchanged)
+        return unchanged if is_enough else None
 
     @functools.cached_property
     def _keys_today(self) -> Any:
@@ -147,10 +151,15 @@ class Planner:
         return described | {"highest_load": highest_load(self._trials, choice, is_hopeless)}
 
     def _curves(self, chosen: Choice, ladders: list[Ladder]) -> list[Choice]:
-        """The chosen setting, and the smallest others whose replica takes no more GPUs than it or today's."""
+        """The chosen setting, and the smallest others whose replica takes no more GPUs than it or today's.
+
+        A pipeline is slow to simulate, so it has a curve only if it was chosen or asked for.
+        """
         most = max(chosen.gpus, self._today.setting.size.gpus)
         firsts = {ladder[0].setting: ladder[0] for ladder in ladders if not ladder[0].prefill_replicas}
         others = [c for setting, c in firsts.items() if setting is not chosen.setting and setting.size.gpus <= most]
+        if not self.scenario.plan.search:
+            others = [choice for choice in others if not (choice.setting.is_pipeline and choice.setting.overrides)]
         curves: list[Choice] = []
         for choice in [chosen, *sorted(others, key=lambda choice: choice.setting.size.gpus)]:
             if len(curves) < _CURVES and not choice.setting.started.problem:
@@ -185,13 +194,18 @@ class Planner:
         strict = Judge(self._trials, self._trials.one(Trial(best))["slo"]["bad_end"])
         if strict.passes([best])[0] and strict.confirms(best):
             return best
+
+        def is_tried(setting: Setting) -> bool:
+            is_costly = setting.is_split or (setting.is_pipeline and not best.setting.is_pipeline)
+            return setting is best.setting or bool(self.scenario.plan.search) or not is_costly
+
         own_first = sorted(ladders, key=lambda ladder: best not in ladder)
         open_ladders = [
             [choice for choice in ladder if best.cost <= choice.cost <= _SAFE_COST * best.cost and choice is not best]
             for ladder in own_first
-            if ladder[0].setting is best.setting or not ladder[0].prefill_replicas
+            if is_tried(ladder[0].setting)
         ]
-        return Search(strict, functools.partial(self._advance, "safe")).cheapest(open_ladders)
+        return Search(strict).cheapest(open_ladders, None, self._stage("safe"))
 
     def _proposal(self, findings: Findings, best: Choice, ladders: list[Ladder]) -> Proposal:
         safe = self._safe(best, ladders)
