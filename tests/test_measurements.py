@@ -97,6 +97,14 @@ def test_sglangs_results_bring_their_server():
     assert (drawn.summary["scheduler"], workload.request_rate, workload.input_len) == ("sglang", 2.5, (317, 817))
 
 
+def test_a_result_from_sglangs_router_brings_both_sides_of_its_split():
+    prefill = {"model_path": "Qwen/Qwen3-30B-A3B", "tp_size": 1, "disaggregation_mode": "prefill"}
+    info = {"prefill": [prefill] * 2, "decode": [SERVER | {"disaggregation_mode": "decode"}]}
+    ((_, result),) = read(SGLANG | {"server_info": info})
+    assert [each["role"] for each in result.summary["replicas"]].count("prefill") == 2
+    assert (result.summary["cards"], result.summary["completed"]) == (2 * 1 + 4, 3)
+
+
 def test_the_scenario_goes_before_what_a_result_suggests():
     ((_, result),) = read(SGLANG | {"server_info": SERVER}, **{"engine.block_size": 64})
     assert result.scenario.engine.block_size == 64
@@ -138,6 +146,7 @@ def test_fastdeploys_result_with_dropped_ends_uses_its_means():
         (json.dumps(SGLANG | {"completed": 0}), "none of its requests succeeded"),
         (json.dumps(SGLANG | {"accept_length": 2.0}), "engine.speculative_config"),
         (json.dumps(SGLANG | {"server_info": SERVER | {"disaggregation_mode": "decode"}}), "cluster.prefill_replicas"),
+        (json.dumps(SGLANG | {"server_info": {"prefill": [], "decode": [SERVER]}}), "one setting for each side"),
         (json.dumps(SGLANG) + "\n" + json.dumps(SGLANG)[:50], "line 2"),
     ],
 )

@@ -51,7 +51,12 @@ def test_it_meets_only_if_the_bad_end_of_the_interval_does(plan):
     (threshold,) = unsure["to_measure"]
     assert threshold["predicted"] == sim.run("plan/benchmark.yaml").summary["mean_tpot_ms"]
     assert threshold["at_most"] / threshold["predicted"] == pytest.approx(margin, rel=1e-3)
-    assert "MAY MEET" in plan.out and "run benchmark.sh" in plan.out and "mean TPOT is at most" in plan.out
+    assert (
+        "MAY MEET" in plan.out
+        and "run benchmark.sh" in plan.out
+        and "mean TPOT on 256-token prompts is at most" in plan.out
+    )
+    assert "of requests meet it" in unsure["doubt"] and unsure["long_benchmark"] is None
     assert "Planning: 50/100" in plan.err and "Planning: 100/100" in plan.err
 
 
@@ -64,6 +69,38 @@ def test_a_safe_choice_is_offered_beside_one_that_may_meet(plan):
     is_safe = four["prediction_interval"]["mean_ttft_ms"][1] <= found["slo"]["ttft_ms"]
     assert (found["answer"], found["proposed"]["cards"]) == ("may meet", 2)
     assert (found["safe"] and found["safe"]["cards"]) == (4 if is_safe else None)
+
+
+def test_a_doubt_about_long_prompts_gets_a_benchmark_of_its_own(plan):
+    prompts = [200] * 18 + [30_000] * 2
+    requests = [{"input_len": prompt, "output_len": 4, "arrival_s": 20 * at} for at, prompt in enumerate(prompts)]
+    scenario = SMALL | {"workload": {"requests": requests}, "plan": ONE_REPLICA}
+    longest_ms = max(row["ttft_ms"] for row in sim.run(scenario).requests)
+    found = plan(scenario | {"slo": {"ttft_ms": 1.02 * longest_ms}})
+    usual, long = found["to_measure"]
+    assert (found["answer"], usual["input_len"], long["input_len"]) == ("may meet", 200, 30_000)
+    assert long["at_most"] == pytest.approx(found["slo"]["ttft_ms"], rel=0.01)
+    assert "--random-input-len 30000 " in found["long_benchmark"] and "--max-concurrency 1 " in found["long_benchmark"]
+    assert Path("plan/benchmark.sh").read_text().splitlines()[1::2] == [found["benchmark"], found["long_benchmark"]]
+
+
+def test_a_rate_that_a_slower_engine_could_not_sustain_only_may_meet(plan):
+    scenario = SMALL | {"workload": {"num_prompts": 30, "request_rate": 1}, "slo": {"ttft_ms": 1e6}}
+    scenario["plan"] = ONE_REPLICA
+    capacity = plan(scenario)["proposed"]["highest_load"]["capacity"]
+    found = plan(scenario, "--set", f"workload.request_rate={capacity / 1.01}")
+    (threshold,) = found["to_measure"]
+    assert found["answer"] == "may meet" and "the queue would grow" in plan.out
+    assert threshold["at_most"] / threshold["predicted"] == pytest.approx(1.01)
+
+
+def test_it_says_what_the_engine_would_refuse_and_which_requests_it_rejects(plan):
+    requests = [{"input_len": prompt, "output_len": 2, "arrival_s": at} for at, prompt in enumerate([50] * 9 + [9000])]
+    scenario = {"engine": {"max_num_seqs": 1024, "max_model_len": 8192}, "workload": {"requests": requests}}
+    found = plan(scenario | {"slo": {"ttft_ms": 9000, "attainment": 0.9}, "plan": ONE_REPLICA})
+    assert "--max-num-seqs 512 " in found["launch"] and sum(found["proposed"]["rejections"].values()) == 1
+    assert "Today, FastDeploy would refuse to start: max_num_seqs is 1,024" in plan.out
+    assert "Requests that it rejects: 1, each because" in plan.out
 
 
 def test_three_seeds_at_exactly_the_target_meet_it(monkeypatch):
@@ -267,3 +304,28 @@ def test_on_real_conversations_it_finds_the_fewest_replicas_with_either_router(p
         needed[router] = plan(routed | {"plan": {"search": counts}})["proposed"]["cards"]
         assert needed[router] == min(row["cards"] for row in rows if row["slo_attainment"] >= 0.99)
     assert needed["prefix_aware"] <= needed["least_loaded"] + 1
+
+
+@pytest.mark.slow
+def test_a_deployment_that_was_measured_to_miss_is_not_said_to_meet(plan, data):
+    """Its measured mean TPOT is 7.44 ms."""
+    scenario = {"model": str(data / "models/checkpoints/gpt-oss-120b"), "hardware": "h100", "slo": {"tpot_ms": 7.2}}
+    scenario["engine"] = {"scheduler": "vllm", "tensor_parallel_size": 2, "enable_prefix_caching": False}
+    scenario["workload"] = {
+        "num_prompts": 80,
+        "max_concurrency": 8,
+        "input_len": [6553, 8192],
+        "output_len": [819, 1024],
+    }
+    found = plan(scenario | {"plan": ONE_REPLICA})
+    assert "meets" not in (found["answer"], found["verdict"], found["today"]["answer"])
+
+
+@pytest.mark.slow
+def test_the_model_of_a_launch_line_is_the_one_that_is_planned(plan, data):
+    scenario = {"hardware": "h200", "slo": {"ttft_ms": 5000}, "plan": ONE_REPLICA}
+    scenario["engine"] = {"file": "vllm serve deepseek-ai/DeepSeek-R1-0528 -tp 8 --enable-expert-parallel"}
+    scenario["workload"] = {"trace": str(data / "traces/mooncake_conversation.jsonl"), "limit": 500}
+    found = plan(scenario)
+    assert (found["answer"], found["nearest"]["cards"]) == ("misses", 8) and found["nearest"]["slo_attainment"] < 0.9
+    assert not Path("plan/launch.sh").exists()

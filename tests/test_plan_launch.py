@@ -70,6 +70,14 @@ def test_every_layout_reads_back_from_its_launch_script(scheduler):
         assert found.blocks == setup.blocks, lines
 
 
+@pytest.mark.parametrize("scheduler", ["vllm", "sglang", "fastdeploy"])
+def test_data_parallel_engines_without_expert_parallelism_are_simulated_as_launched(scheduler):
+    setup, started = planned(scheduler, {"model": "Qwen3-30B-A3B"}, data_parallel_size=2)
+    found = read_back(started.launch["launch"])
+    assert (found.deployment.layout, found.blocks) == (setup.deployment.layout, setup.blocks)
+    assert setup.deployment.layout.shares_experts == (scheduler == "vllm")
+
+
 def test_layouts_that_an_engine_refuses_are_not_tried():
     def sizes(model, **kind):
         return {each.tp for each in every_layout("vllm", model) if each == each._replace(dp=1, pp=1, **kind)}
@@ -163,6 +171,7 @@ VLLM_CASES = [
     {"kv_cache_dtype": "int8"},
     {"kv_cache_dtype": "bf16", "quantization": "fp8"},
     {"quantization": "wint8"},
+    {"data_parallel_size": 2},
     {"long_prefill_token_threshold": 9000, "max_model_len": 4096},
     {"speculative_config": mtp(3, acceptance=ACCEPTANCE), "async_scheduling": True},
     {"speculative_config": {"method": "eagle3", "num_speculative_tokens": 3, "acceptance": ACCEPTANCE}},
@@ -175,21 +184,44 @@ SAME_NAMES = (
 )
 
 
-@pytest.mark.peers
-def test_vllm_accepts_each_line_and_gets_the_planned_settings(vllm, monkeypatch):
+@pytest.fixture
+def parser(vllm, monkeypatch):
+    """For `vllm serve` and `vllm bench serve`."""
     from sim.scheduling.vllm_setup import before_import
 
     before_import()
-    from vllm.config.cache import CacheConfig
-    from vllm.config.scheduler import SchedulerConfig
+    from vllm.benchmarks.serve import add_cli_args
     from vllm.entrypoints.cli.serve import ServeSubcommand
-    from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
     from vllm.platforms import current_platform
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     monkeypatch.setattr(type(current_platform), "device_type", current_platform.device_type or "cpu")
     parser = FlexibleArgumentParser()
-    ServeSubcommand().subparser_init(parser.add_subparsers(dest="subparser"))
+    commands = parser.add_subparsers(dest="subparser")
+    ServeSubcommand().subparser_init(commands)
+    add_cli_args(commands.add_parser("bench").add_subparsers().add_parser("serve"))
+    return parser
+
+
+@pytest.mark.peers
+def test_vllm_is_told_of_a_scheduler_class_and_accepts_the_benchmark(parser, cli):
+    write("mine.py", "from vllm.v1.core.sched.scheduler import Scheduler\nclass Mine(Scheduler): pass\n")
+    scenario = {"engine": {"scheduler_cls": "mine.py:Mine", "max_num_seqs": 2}, "slo": {"ttft_ms": 9000, "tpot_ms": 90}}
+    scenario["workload"] = {"num_prompts": 4, "max_concurrency": 2, "input_len": 40, "output_len": 2}
+    scenario["plan"] = {"search": {"cluster.replicas": [1]}}
+    plan = cli("plan", write("s.yaml", scenario), "--json", "--no-dashboard", "--jobs", 1).json
+    server, client = (parser.parse_args(as_a_shell_runs(plan[key])[1:]) for key in ("launch", "benchmark"))
+    assert (server.scheduler_cls, server.async_scheduling, client.model) == ("mine.Mine", False, server.model_tag)
+    assert (client.random_input_len, client.random_output_len, client.max_concurrency) == (40, 2, 2)
+    assert client.goodput == ["ttft:9000", "tpot:90"]
+
+
+@pytest.mark.peers
+def test_vllm_accepts_each_line_and_gets_the_planned_settings(parser):
+    from vllm.config.cache import CacheConfig
+    from vllm.config.scheduler import SchedulerConfig
+    from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
+
     model = {"model": "Qwen3-30B-A3B"}
     cases = [(model, engine) for engine in (*VLLM_CASES, *(layout.keys() for layout in every_layout("vllm")))]
     cases.append((model | {"cluster": {"prefill_replicas": 1, "prefill": {"tensor_parallel_size": 16}}}, {}))

@@ -37,7 +37,10 @@ def blocks(plan: Folder) -> Page:
 def _commands(summary: Summary) -> list[str]:
     lines = [f"# On {command['where']}:\n{command['line']}" for command in summary.get("commands", [])]
     if "launch" in summary:
-        return [*(lines or [summary["launch"]]), f"# {summary['benchmark_note']}\n{summary['benchmark']}"]
+        return [
+            *(lines or [summary["launch"]]),
+            *(f"# {note}\n{line}" for note, line in plan_words.benchmarks(summary)),
+        ]
     return []
 
 

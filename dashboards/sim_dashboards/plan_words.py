@@ -87,6 +87,11 @@ def frontier_table(summary: Summary) -> Rows:
     return ["Frontier", *labels.values()], [[name(point), *(point[key] for key in labels)] for point in points]
 
 
+def benchmarks(summary: Summary) -> list[tuple[str, str]]:
+    """Each command line, after what it measures."""
+    return [(summary[f"{key}_note"], summary[key]) for key in ("benchmark", "long_benchmark") if summary.get(key)]
+
+
 def facts(summary: Summary) -> list[str]:
     lines = [*_how_to_decide(summary)]
     lines.append(f"The search made {summary['search_runs']:,} runs over {summary['points']:,} choices.")
@@ -98,6 +103,12 @@ def facts(summary: Summary) -> list[str]:
         )
     if fresh := chosen.get("fresh_seed_attainment"):
         lines.append(f"On fresh seeds, the SLO is met by {', '.join(f'{share:.1%}' for share in fresh)}.")
+    if summary["proposed"]:
+        rejections = chosen.get("rejections", {})
+        lines += [
+            f"Requests that it rejects: {count:,}, each because {reason}." for reason, count in rejections.items()
+        ]
+    lines += [f"Today, {refusal}" for refusal in summary.get("refused_today", [])]
     if summary["today"]["why"]:
         lines.append(f"Today, {summary['today']['why']}")
     if fewer := summary.get("one_replica_fewer"):
@@ -114,11 +125,12 @@ def _how_to_decide(summary: Summary) -> list[str]:
     if summary.get("answer") != "may meet":
         return []
     limits = [
-        f"{_MEANS[each['metric']]} is at most {figure(each['at_most'])} ms (predicted: {figure(each['predicted'])})"
+        f"{_MEANS[each['metric']]} on {each['input_len']:,}-token prompts is at most {figure(each['at_most'])} ms "
+        f"(predicted: {figure(each['predicted'])})"
         for each in summary["to_measure"]
     ]
-    lines = ["It meets the SLO as predicted, and not at the bad end of the prediction interval."]
-    condition = f" Expect the SLO to hold if its {' and its '.join(limits)}." if limits else ""
+    lines = [f"It meets the SLO as predicted. At the bad end of the prediction interval, {summary['doubt']}."]
+    condition = f" Expect the SLO to hold if {', and '.join(limits)}." if limits else ""
     lines.append(
         f"To decide, run benchmark.sh on this deployment.{condition} Then narrow the interval with "
         "mixstep calibrate benchmark.yaml RESULT.json, and plan again with that profile."
@@ -126,7 +138,7 @@ def _how_to_decide(summary: Summary) -> list[str]:
     if safe := summary["safe"]:
         lines.append(f"Without measuring, {safe['cards']} GPUs meet it, as {name(safe)}.")
     else:
-        lines.append("The search found no choice of up to twice the cost that meets it at the bad end.")
+        lines.append("The search found no choice of up to four times the cost that meets it at the bad end.")
     return lines
 
 

@@ -7,6 +7,7 @@ from sim.cost.hardware import Hardware
 from sim.scenario.schema import ENGINE_NAMES, Engine
 
 FASTDEPLOY_SEQS, FASTDEPLOY_DRAFTS, _FASTDEPLOY_SHORTEST = 512, 5, 16
+WOULD_REFUSE = "would refuse to start"
 
 
 def refusals(engine: Engine, blocks: int, hardware: Hardware) -> list[str]:
@@ -18,7 +19,7 @@ def refusals(engine: Engine, blocks: int, hardware: Hardware) -> list[str]:
         problems += _vllm(engine)
     elif engine.scheduler == "sglang":
         problems += _sglang(engine)
-    return [f"{ENGINE_NAMES[engine.scheduler]} would refuse to start: {problem}" for problem in problems]
+    return [f"{ENGINE_NAMES[engine.scheduler]} {WOULD_REFUSE}: {problem}" for problem in problems]
 
 
 def _pool(engine: Engine, blocks: int) -> Iterator[str]:

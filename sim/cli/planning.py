@@ -44,7 +44,7 @@ def _deployment_files(scenario: Scenario, summary: Proposal) -> dict[str, str]:
     texts = {
         "engine.yaml": f"# For {summary['scheduler']}.\n{files.to_yaml(summary['engine_config'])}",
         "launch.sh": "".join(f"# On {each['where']}:\n{each['line']}\n" for each in summary["commands"]),
-        "benchmark.sh": f"# {summary['benchmark_note']}\n{summary['benchmark']}\n",
+        "benchmark.sh": "".join(f"# {note}\n{line}\n" for note, line in plan_words.benchmarks(summary)),
         "benchmark.yaml": files.to_yaml(benchmarked),
         "scenario.yaml": files.to_yaml(loading.given_keys(chosen)),
     }
@@ -69,5 +69,6 @@ def _report(summary: PlanSummary) -> None:
         for command in summary["commands"]:
             where = f" on {command['where']}" if len(summary["commands"]) > 1 else ""
             say(f"Launch{where}: {command['line']}", wrap=False)
-        say(f"Confirm: {summary['benchmark']}", wrap=False)
-        say(f"  {summary['benchmark_note']}", "dim")
+        for note, line in plan_words.benchmarks(summary):
+            say(f"Confirm: {line}", wrap=False)
+            say(f"  {note}", "dim")

@@ -113,7 +113,7 @@ def _json_table(path: Path, first: str, lines: Iterator[tuple[int, str]]) -> Tab
     def rows(entries: Iterable[tuple[int, Any]]) -> Iterator[Row]:
         for number, value in entries:
             if not isinstance(value, dict):
-                raise InputError(f"{path}, line {number}: expected an object, found {brief(value)}. Mend it.")
+                raise InputError(f"{path}, line {number}: expected an object, found {brief(value)}. Fix it.")
             value = _flat(value) if nested else value
             if not value.keys() <= spellings.keys():
                 spellings.update({name: plain(name) for name in value})
@@ -135,6 +135,6 @@ def _json(path: Path, number: int, text: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {number or error.lineno}: {error.msg}. Mend the JSON.") from None
+        raise InputError(f"{path}, line {number or error.lineno}: {error.msg}. Fix the JSON.") from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path}, line {number or 1}: the JSON is too deep or too long. Mend it.") from None
+        raise InputError(f"{path}, line {number or 1}: the JSON is too deep or too long. Fix it.") from None

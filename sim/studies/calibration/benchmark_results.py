@@ -2,11 +2,10 @@
 
 import json
 import math
-import shlex
 from pathlib import Path
 
 from sim.core import limits
-from sim.core.errors import InputError, brief, log
+from sim.core.errors import InputError, log
 from sim.cost.hardware import load_hardware
 from sim.cost.model_config import choose_model
 from sim.io import files
@@ -15,19 +14,12 @@ from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
 from sim.studies.calibration.measurement import Measurement, acceptance_keys, keys_set, positive, unless_set
+from sim.studies.calibration.sglang_servers import sglang_servers
 
 _FIGURES = {name: name for name in ("mean_ttft_ms", "p99_ttft_ms", "mean_tpot_ms", "mean_e2el_ms")}
 _FIGURES["mean_e2e_latency_ms"] = "mean_e2el_ms"  # SGLang's name
 _FASTDEPLOY_KEYS = ("infer_input_lens", "reasoning_lens", "mean_s_ttft_ms")
 _SGLANG_BACKENDS = {"vllm": "vllm", "trt": "trtllm"}  # its client measures these too
-# Those of SGLang's `server_info` that mean the same when they are given back as flags.
-_SGLANG_FLAGS = (
-    *("model_path", "tp_size", "pp_size", "dp_size", "ep_size", "enable_dp_attention", "attn_dp_size", "dtype"),
-    *("quantization", "kv_cache_dtype", "page_size", "context_length", "mem_fraction_static", "max_total_tokens"),
-    *("max_running_requests", "chunked_prefill_size", "disable_radix_cache", "disable_overlap_schedule"),
-    *("moe_a2a_backend", "speculative_algorithm", "speculative_num_steps", "speculative_eagle_topk"),
-    "speculative_num_draft_tokens",
-)
 _INFINITE = (math.inf, "inf", "Inf", "INF", "Infinity")
 _EVEN_GAPS = 1e9  # the largest `workload.burstiness`
 _UNKNOWN_SPREAD = 1 / 9  # of lengths around their mean: the usual scripts draw from 80% to 100% of a length
@@ -158,8 +150,8 @@ def _deployment(scenario: Scenario, result: Document, where: str) -> Overrides:
     given = keys_set(scenario)
     suggested: Overrides = {"engine.scheduler": _scheduler(scenario, result)}
     is_described = scenario.engine.file or scenario.cluster.prefill_replicas
-    if not is_described and (line := _sglang_line(result, where)):
-        suggested = unless_set(given, suggested) | {"engine.file": line}
+    if not is_described and (servers := sglang_servers(result.get("server_info"), where)):
+        suggested = unless_set(given, suggested | servers)
         scenario = loading.override(scenario, suggested)
     overrides: Overrides = {}
     if isinstance(named := result.get("model_id"), str) and not read_engine(scenario.engine).model:
@@ -180,23 +172,3 @@ def _scheduler(scenario: Scenario, result: Document) -> str:
     if "mean_e2e_latency_ms" in result:
         return _SGLANG_BACKENDS.get(str(result.get("backend")).partition("-")[0], "sglang")
     return "sglang" if result.get("backend") == "sglang" else "vllm"
-
-
-def _sglang_line(result: Document, where: str) -> str | None:
-    """The server's launch line, from the arguments that it reported."""
-    info = result.get("server_info")
-    if not isinstance(info, dict) or "model_path" not in info:
-        return None
-    if info.get("disaggregation_mode") not in (None, "null"):
-        raise InputError(
-            f"{where}: its server was only {brief(info['disaggregation_mode'])} of a split. "
-            "Describe both sides in the scenario, with cluster.prefill_replicas and cluster.prefill."
-        )
-    words = ["python", "-m", "sglang.launch_server"]
-    has_attention_ranks = info.get("enable_dp_attention") or (info.get("attn_dp_size") or 1) > 1
-    for name in _SGLANG_FLAGS:
-        value = info.get(name)
-        if value is None or value is False or (name == "chunked_prefill_size" and has_attention_ranks):
-            continue  # with such ranks it reports a chunk that it has already divided
-        words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)

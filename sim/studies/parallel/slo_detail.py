@@ -49,6 +49,7 @@ class SloDetail(TypedDict):
     offered_rate: float | None  # None if all requests are sent at once
     service_rate: float  # requests' worth of work a second, up to the last admission
     busiest_minute: Load
+    at_risk: Load | None  # the requests that meet the SLO as predicted, and not with TTFT at its bad end
     worst_minute: WorstMinute
 
 
@@ -60,6 +61,7 @@ def slo_detail(result: Result) -> SloDetail:
     misses = np.bincount(inverse, ~latencies.meets_slo)
     strain = np.nan_to_num(np.fmax.reduce([latencies.ms[name] / ms for name, ms in slo.bounds.items()]))
     worst = np.lexsort((np.bincount(inverse, strain) / sent, misses))[-1]
+    at_risk = latencies.meets_slo & ~meet_slo(latencies, slo, Slowdown(ttft=bad_end.ttft))
     return {
         "requests": len(latencies.meets_slo),
         "missed": np.flatnonzero(~latencies.meets_slo).tolist(),
@@ -72,6 +74,7 @@ def slo_detail(result: Result) -> SloDetail:
         "offered_rate": _rate(latencies.sent_ns),
         "service_rate": _service_rate(latencies),
         "busiest_minute": _load(latencies, (inverse == sent.argmax()) & latencies.completed),
+        "at_risk": _load(latencies, at_risk) if at_risk.any() else None,
         "worst_minute": {
             "start_s": 60 * int(minutes[worst]),
             "requests": int(sent[worst]),

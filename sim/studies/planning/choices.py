@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sim.assembly.refusals import WOULD_REFUSE
 from sim.assembly.setup import Setup, resolve
 from sim.assembly.sources import apply_engine_file
 from sim.core.errors import InputError, suggest
@@ -34,6 +35,7 @@ class Started(NamedTuple):
     changes: Overrides  # without which the engine would refuse it
     setup: Setup | None = None
     problem: str | None = None
+    refused: tuple[str, ...] = ()  # why the engine would not start a setting that is kept as given
 
 
 class Setting:
@@ -67,12 +69,12 @@ class Setting:
     def started(self) -> Started:
         changes: Overrides = {DRAFT_LENGTH: 0} if self.drops_speculation else {}
         counts = {PREFILL_REPLICAS: int(self.is_split)}
-        with captured_log():
+        with captured_log() as messages:
             try:
                 for _ in range(_ROUNDS_OF_CHANGES):
                     setup = resolve(loading.build(self._given, self.overrides | changes | counts, "scenario"))
                     if self._as_given:
-                        return Started({}, setup)
+                        return Started({}, setup, refused=tuple(each for each in messages if WOULD_REFUSE in each))
                     if not (more := needed_changes(setup)):
                         break
                     changes |= more

@@ -51,6 +51,7 @@ def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
         "slo_attainment": summary["slo_attainment"],
         "slo_attainment_interval": [slo["if_slower"], slo["if_faster"]],
         "limited_by": summary["limited_by"],
+        "rejections": summary["rejections"],
         "standing": summary["standing"],
         "notes": summary["notes"],
         "worst_minute": slo["worst_minute"],

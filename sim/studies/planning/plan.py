@@ -11,18 +11,19 @@ from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import ENGINE_NAMES, Scenario
 from sim.studies.parallel.slo_detail import MEANS, Slowdown
-from sim.studies.parallel.tasks import Outcome, captured_log
+from sim.studies.parallel.tasks import captured_log
 from sim.studies.parallel.workers import Workers
 from sim.studies.planning.cheapest import Search
 from sim.studies.planning.choices import REPLICAS, Choice, Ladder, Setting, grid_ladders
+from sim.studies.planning.deciding import doubt, thresholds
 from sim.studies.planning.describing import describe
 from sim.studies.planning.frontier import frontier
 from sim.studies.planning.judging import Judge, fresh_outcomes
-from sim.studies.planning.launch.benchmark import benchmark_of
+from sim.studies.planning.launch.benchmark import benchmark_of, long_benchmark_of
 from sim.studies.planning.launch.files import launching
-from sim.studies.planning.load import capacity, highest_load
+from sim.studies.planning.load import highest_load
 from sim.studies.planning.space import Space
-from sim.studies.planning.summary import ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal, Threshold
+from sim.studies.planning.summary import ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal
 from sim.studies.planning.trials import Trial, Trials, attainment
 from sim.studies.search.points import plain
 from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
@@ -30,7 +31,7 @@ from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, gr
 # Where each stage starts and ends on the progress bar, in percent.
 _STAGES = {"layouts": (0, 15), "splits": (15, 35), "pipelines": (35, 60), "grid": (0, 60)}
 _STAGES |= {"safe": (60, 75), "loads": (75, 90), "frontier": (90, 100)}
-_SAFE_COST = 2  # times the proposed choice's; no dearer choice is tried
+_SAFE_COST = 4  # times the proposed choice's; no dearer choice is tried
 _CURVES = 8
 _NEAREST_TRIED = 4
 
@@ -66,6 +67,7 @@ class Planner:
             "failed_on_fresh_seeds": [plain(c.overrides) for c in search.unconfirmed if self._judge.sustains(c)],
             "not_sustained": [plain(c.overrides) for c in search.unconfirmed if not self._judge.sustains(c)],
             "today": self._with_highest_load(self._today),
+            "refused_today": [each.removeprefix("engine: ") for each in self._today.setting.started.refused],
             "frontier": [],
             "assumptions": [],
         }
@@ -198,15 +200,10 @@ class Planner:
         if strict.passes([best])[0] and strict.confirms(best):
             return best
 
-        def is_tried(setting: Setting) -> bool:
-            is_costly = setting.is_split or (setting.is_pipeline and not best.setting.is_pipeline)
-            return setting is best.setting or bool(self.scenario.plan.search) or not is_costly
-
-        own_first = sorted(ladders, key=lambda ladder: best not in ladder)
+        own_first = sorted(ladders, key=lambda ladder: (best not in ladder, ladder[0].setting.is_split))
         open_ladders = [
             [choice for choice in ladder if best.cost <= choice.cost <= _SAFE_COST * best.cost and choice is not best]
             for ladder in own_first
-            if is_tried(ladder[0].setting)
         ]
         return Search(strict).cheapest(open_ladders, None, self._stage("safe"))
 
@@ -230,6 +227,7 @@ class Planner:
         benchmark = benchmark_of(setup.scenario, self._trials.traffic(best.setting).clients, outcome["slo"])
         predicted = self._trials.one(Trial(best, benchmark.overrides))
         ttft_ms, tpot_ms = (predicted["summary"][name] or 0 for name in MEANS)
+        long = None if safe is best else long_benchmark_of(benchmark, outcome["slo"])
         bad_end = outcome["slo"]["bad_end"]
         self._assumptions += [
             f"Step times: {setup.standing['basis']}. At the bad end of the prediction interval, TTFT is "
@@ -247,27 +245,16 @@ class Planner:
             "proposed": proposed,
             "one_replica_fewer": describe(self._trials, fewer) if fewer else None,
             "safe": describe(self._trials, safe) if safe and safe is not best else None,
-            "to_measure": [] if safe is best else self._thresholds(best, [outcome, *fresh], predicted),
+            "doubt": None if safe is best else doubt(self._trials, best),
+            "to_measure": [] if safe is best else thresholds(self._trials, best, benchmark, long),
             **launch,
             "benchmark": benchmark.line(scenario, model, port),
             "benchmark_note": f"{benchmark.what}, as text of its mean lengths. That is smoother than real traffic, so "
             f"compare it with the prediction: mean TTFT {ttft_ms:,.0f} ms, mean TPOT {tpot_ms:,.1f} ms.",
+            "long_benchmark": long.line(scenario, model, port) if long else None,
+            "long_benchmark_note": f"{long.what}." if long else None,
             "benchmark_settings": plain(benchmark.overrides),
         }
-
-    def _thresholds(self, best: Choice, runs: list[Outcome], benchmark: Outcome) -> list[Threshold]:
-        """The benchmark may be slower than predicted by as much as the SLO tolerates on every seed."""
-        rate = self._trials.traffic(best.setting).steady_rate
-        thresholds = []
-        for place, name in enumerate(MEANS):
-            factors = [run["slo"]["tolerated"][place] for run in runs]
-            limits = [factor for factor, run in zip(factors, runs) if factor < run["slo"]["bad_end"][place]]
-            if rate and name == "mean_tpot_ms":
-                spare = capacity(self._trials, best) / rate
-                limits += [spare] if spare < runs[0]["slo"]["bad_end"].tpot else []
-            if limits and (predicted := benchmark["summary"][name]):
-                thresholds.append(Threshold(metric=name, predicted=predicted, at_most=predicted * min(limits)))
-        return thresholds
 
 
 def _change_notes(choice: Choice, engine_name: str) -> list[str]:

@@ -49,6 +49,7 @@ class ChoiceFigures(TypedDict, total=False):
     slo_attainment: float | None
     slo_attainment_interval: list[float]  # at the bad end of the prediction interval, and at the good one
     limited_by: str
+    rejections: dict[str, int]  # by reason
     standing: Standing
     notes: list[str]
     worst_minute: WorstMinute
@@ -86,6 +87,7 @@ class Threshold(TypedDict):
     """A figure of the benchmark that decides whether the plan meets its SLO."""
 
     metric: str
+    input_len: int  # of the benchmark that measures it
     predicted: float
     at_most: float
 
@@ -101,6 +103,7 @@ class Findings(TypedDict):
     failed_on_fresh_seeds: list[Overrides]
     not_sustained: list[Overrides]  # they meet the SLO only because the workload ends
     today: ChoiceSummary
+    refused_today: list[str]  # why the real engine would not start with the settings as given
     frontier: list[FrontierPoint]
     assumptions: list[str]
 
@@ -111,9 +114,12 @@ class Proposal(Findings, Launch):
     proposed: ChoiceSummary
     one_replica_fewer: ChoiceSummary | None
     safe: ChoiceSummary | None  # the cheapest that meets the SLO, if the proposed one only may
+    doubt: str | None  # what goes wrong at the bad end, if the proposed one only may meet the SLO
     to_measure: list[Threshold]
     benchmark: str  # a command line
     benchmark_note: str
+    long_benchmark: str | None  # a second line, if the doubt is about far longer prompts
+    long_benchmark_note: str | None
     benchmark_settings: Overrides  # on the proposed scenario, to simulate the benchmark
 
 

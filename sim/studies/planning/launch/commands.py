@@ -33,6 +33,7 @@ class Replicas(NamedTuple):
     engine: Engine  # in the engine's own names
     deployment: Deployment
     draft_model: str | None
+    scheduler_cls: str | None  # a subclass of vLLM's scheduler, as vLLM imports it
 
     @property
     def gpus(self) -> int:
@@ -64,6 +65,8 @@ def more_settings(replicas: Replicas) -> Document:
         more["speculative_draft_model_path"] = replicas.draft_model
     elif replicas.draft_model:
         more["speculative_config"] = {"speculative_model" if scheduler == "trtllm" else "model": replicas.draft_model}
+    if replicas.scheduler_cls:
+        more["scheduler_cls"] = replicas.scheduler_cls
     if scheduler == "fastdeploy" and replicas.deployment.tp > replicas.gpus // replicas.hosts:
         more |= {"graph_optimization_config": {"use_cudagraph": False}, "disable_custom_all_reduce": True}
     if replicas.role == "both":

@@ -1,6 +1,7 @@
 """How to start a planned deployment, with notes on what the real engine cannot be told."""
 
 import os
+from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from sim.assembly.setup import Setup
@@ -52,7 +53,10 @@ def launching(setup: Setup, given: Engine) -> Launching:
     for role, count in counts.items():
         own = setup.for_role(role)
         model, engine, model_notes = served(own, file.model)
-        roles.append(Replicas(role, count, model, engine, own.deployment, _draft_model(own, given, model)))
+        draft_model = _draft_model(own, given, model)
+        if own.classes.vllm:
+            engine = engine.model_copy(update={"scheduler_cls": None})
+        roles.append(Replicas(role, count, model, engine, own.deployment, draft_model, _scheduler_cls(own)))
         notes += [*model_notes, *_notes(roles[-1])]
     main = roles[-1]
     commands = [command for replicas in roles for command in replica_commands(replicas)]
@@ -82,11 +86,22 @@ def _notes(replicas: Replicas) -> list[str]:
     notes = []
     if left := left_out(replicas.engine):
         notes.append(f"The launch line leaves out {', '.join(left)}: {name} has no flag for that alone.")
+    if replicas.scheduler_cls:
+        notes.append(f"{name} must be able to import {replicas.scheduler_cls}. Put its folder on PYTHONPATH.")
     if replicas.draft_model and replicas.draft_model.startswith(PLACEHOLDER):
         notes.append(f"Replace {replicas.draft_model} in the launch line with your draft model.")
     if deployment.draft_method == "mtp" and not deployment.model.has_mtp and not replicas.draft_model:
         notes.append(f"{name} needs a checkpoint with an MTP layer, and {deployment.model.name}'s config has none.")
     return notes
+
+
+def _scheduler_cls(setup: Setup) -> str | None:
+    """None for vLLM's own classes, between which the flag for asynchronous scheduling chooses."""
+    target = setup.scenario.engine.scheduler_cls
+    if target is None or setup.classes.vllm is None or target.startswith("vllm."):
+        return None
+    module, _, name = target.rpartition(":")
+    return f"{Path(module).stem if module.endswith('.py') else module}.{name}"
 
 
 def _draft_model(setup: Setup, given: Engine, model: str) -> str | None:
