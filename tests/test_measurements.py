@@ -17,6 +17,7 @@ FIGURES = {"mean_ttft_ms": 60.5, "mean_tpot_ms": 9.5}
 LENGTHS = {"input_lens": [500, 900, 300], "output_lens": [40, 60, 20]}
 SERVER = {"model_path": "Qwen/Qwen3-30B-A3B", "tp_size": 4, "dp_size": 2, "enable_dp_attention": True, "ep_size": 4}
 SERVER |= {"page_size": 16, "quantization": None, "disable_radix_cache": True, "random_seed": 7}
+SERVER |= {"chunked_prefill_size": 1024.0}
 SGLANG = {"backend": "sglang", "request_rate": math.inf, "max_concurrency": 2, "mean_e2e_latency_ms": 430.0}
 SGLANG |= TOTALS | FIGURES
 
@@ -91,6 +92,7 @@ def test_sglangs_results_bring_their_server():
     assert first.figures == second.figures == FIGURES | {"mean_e2el_ms": 430} and first.label != second.label
     engine = listed.scenario.engine
     assert (engine.tensor_parallel_size, engine.data_parallel_size, engine.block_size) == (2, 2, 16)
+    assert engine.max_num_batched_tokens == 1024
     assert listed.summary["served_model"].startswith("Qwen3-30B-A3B") and not engine.enable_prefix_caching
     assert requests_of(listed) == [(500, 40), (900, 60), (300, 20)] and first.ttfts_ms == pytest.approx([50, 60, 70])
     workload = drawn.scenario.workload
@@ -147,6 +149,7 @@ def test_fastdeploys_result_with_dropped_ends_uses_its_means():
         (json.dumps(SGLANG | {"accept_length": 2.0}), "engine.speculative_config"),
         (json.dumps(SGLANG | {"server_info": SERVER | {"disaggregation_mode": "decode"}}), "cluster.prefill_replicas"),
         (json.dumps(SGLANG | {"server_info": {"prefill": [], "decode": [SERVER]}}), "one setting for each side"),
+        (json.dumps(TOTALS | FIGURES | LENGTHS | {"infer_input_lens": [0] * 3}), "prompt lengths are all 0"),
         (json.dumps(SGLANG) + "\n" + json.dumps(SGLANG)[:50], "line 2"),
     ],
 )

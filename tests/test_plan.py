@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -58,6 +59,17 @@ def test_it_meets_only_if_the_bad_end_of_the_interval_does(plan):
     )
     assert "of requests meet it" in unsure["doubt"] and unsure["long_benchmark"] is None
     assert "Planning: 50/100" in plan.err and "Planning: 100/100" in plan.err
+
+
+def test_the_advice_to_calibrate_can_be_followed(plan, cli):
+    scenario = SMALL | {"workload": {"num_prompts": 16, "max_concurrency": 2}, "plan": ONE_REPLICA}
+    run = sim.run(scenario)
+    plan(scenario | {"slo": {"tpot_ms": 1.001 * max(row["tpot_ms"] for row in run.requests)}})
+    figures = ("completed", "total_input_tokens", "total_output_tokens", "mean_ttft_ms", "mean_tpot_ms")
+    write("RESULT.json", json.dumps({name: run.summary[name] for name in figures} | {"max_concurrency": 2}))
+    advice = re.search(r"mixstep (calibrate [^,]+),", plan.out)[1].replace("benchmark.yaml", "plan/benchmark.yaml")
+    assert cli(*advice.split(), "--jobs", 1).status == 0
+    assert plan(scenario | {"slo": {"tpot_ms": 1000}, "profile": "profile.yaml"})["answer"] == "meets"
 
 
 def test_a_safe_choice_is_offered_beside_one_that_may_meet(plan):

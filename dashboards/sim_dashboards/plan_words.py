@@ -133,7 +133,7 @@ def _how_to_decide(summary: Summary) -> list[str]:
     condition = f" Expect the SLO to hold if {', and '.join(limits)}." if limits else ""
     lines.append(
         f"To decide, run benchmark.sh on this deployment.{condition} Then narrow the interval with "
-        "mixstep calibrate benchmark.yaml RESULT.json, and plan again with that profile."
+        "mixstep calibrate benchmark.yaml RESULT.json --out profile.yaml, and plan again with that profile."
     )
     if safe := summary["safe"]:
         lines.append(f"Without measuring, {safe['cards']} GPUs meet it, as {name(safe)}.")

@@ -113,6 +113,8 @@ def _requests(result: Document, where: str, own_file: Path | None) -> Document:
     outputs = result.get("output_lens")
     if not prompts or not outputs:
         return _mean_lengths(result, where)
+    if not any(prompts):
+        raise InputError(f"{where}: its prompt lengths are all 0. Measure again with stream_options.include_usage on.")
     if "infer_input_lens" in result and len(outputs) < len(prompts):  # --drop-ratio cut the outputs at both ends
         return _mean_lengths(result, where)
     if own_file:
@@ -136,7 +138,7 @@ def _mean_lengths(result: Document, where: str) -> Document:
         total = positive(result.get(f"total_{side}_tokens"), f"{where}: total_{side}_tokens")
         mean = max(1, round(total / count))
         spread = 0 if total % count == 0 else int(_UNKNOWN_SPREAD * mean)
-        if str(result.get("dataset_name")).startswith("random") and "random_range_ratio" in result:
+        if str(result.get("dataset_name")).startswith("random") and result.get("random_range_ratio") is not None:
             longest = positive(result.get(f"random_{side}_len"), f"{where}: random_{side}_len")
             ratio = result["random_range_ratio"]  # SGLang draws from this share of that length, up to all of it
             share = 0 if ratio in (0, "0", "0.0") else positive(ratio, f"{where}: random_range_ratio")

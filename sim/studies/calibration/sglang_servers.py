@@ -48,10 +48,15 @@ def _split(prefill: list[Document], decode: list[Document], where: str) -> Overr
 
 def _launch_line(info: Document) -> str:
     words = ["python", "-m", "sglang.launch_server"]
-    has_attention_ranks = info.get("enable_dp_attention") or (info.get("attn_dp_size") or 1) > 1
+    ranks = (info.get("dp_size") if info.get("enable_dp_attention") else None) or 1
+    ranks = max(ranks, info.get("attn_dp_size") or 1)
     for name in _FLAGS:
         value = info.get(name)
-        if value is None or value is False or (name == "chunked_prefill_size" and has_attention_ranks):
-            continue  # with such ranks it reports a chunk that it has already divided
+        if value is None or value is False:
+            continue
+        if name == "chunked_prefill_size" and value > 0:
+            value *= ranks  # it reports the chunk after dividing it among the attention ranks
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
         words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     return shlex.join(words)
