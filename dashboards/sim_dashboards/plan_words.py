@@ -138,7 +138,7 @@ def _how_to_decide(summary: Summary) -> list[str]:
     if safe := summary["safe"]:
         lines.append(f"Without measuring, {safe['cards']} GPUs meet it, as {name(safe)}.")
     else:
-        lines.append("The search found no choice of up to four times the cost that meets it at the bad end.")
+        lines.append("No choice in the search, up to four times the cost, meets it at the bad end.")
     return lines
 
 
