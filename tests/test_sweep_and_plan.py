@@ -168,10 +168,18 @@ def test_plan_agrees_with_an_exhaustive_search(cli):
     }
     plan = cli("plan", write("s.yaml", scenario), "--json", "--out", "plan").json
     rows = sim.sweep(scenario, {"sweep.grid": search})
-    assert plan["proposed"]["price_per_hour"] == min(
-        row["cards"] * prices[row["hardware"]] for row in rows if row["slo_attainment"] >= 0.95
-    )
-    assert plan["search_runs"] < len(rows) / 3 and "slo." in plan["one_replica_fewer"]["why"]
+    passing = [row for row in rows if row["slo_attainment"] >= 0.95]
+    cheaper = [row for row in passing if row["cards"] * prices[row["hardware"]] < plan["proposed"]["price_per_hour"]]
+    assert plan["proposed"]["settings"] in [{key: row[key] for key in search} for row in passing]
+    for settings in ({key: row[key] for key in search} for row in cheaper):  # each must have passed only by luck
+        fresh = [sim.run(scenario, settings | {"seed": seed}).summary["slo_attainment"] for seed in (1001, 1002, 1003)]
+        saturated = sim.run(scenario, settings | {"workload.request_rate": "inf", "workload.num_prompts": 2000}).summary
+        assert sum(fresh) < 3 * 0.95 or saturated["request_throughput"] < 60
+    # A choice that passed by luck raises the bar again, and each setting then takes one more run.
+    retries = len(plan["failed_on_fresh_seeds"] + plan["not_sustained"]) * len(rows) // len(search["cluster.replicas"])
+    assert plan["search_runs"] - retries < len(rows) / 3
+    fewer = plan["one_replica_fewer"]
+    assert fewer["settings"] in [{key: row[key] for key in search} for row in cheaper] or "slo." in fewer["why"]
     factor = plan["proposed"]["highest_load"]["times_given"]
     loads = ({"workload.time_scale": 1 / factor}, {"workload.time_scale": 0.8 / factor, "workload.num_prompts": 3000})
     shares = [sim.run("plan/scenario.yaml", load).summary["slo_attainment"] for load in loads]
