@@ -65,6 +65,8 @@ def random_setting(rng, workload, strategies=("target_match",)):
             "verify_strategy": rng.choice(strategies),
         },
     }
+    if engine["scheduler"] == "sglang":
+        engine["scheduler_recv_interval"] = rng.choice([1, 2, 7])
     cluster = {"replicas": rng.choice([1, 1, 2]), "prefill_replicas": rng.choice([0, 0, 0, 1, 2])}
     cluster["router"] = rng.choice(["round_robin", "least_loaded", "prefix_aware"])
     frontend = {"latency_ms": rng.choice([0, 3]), "image_ms": rng.choice([0, 5]), "workers": 1}

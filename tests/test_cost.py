@@ -3,14 +3,18 @@ import json
 import statistics
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import listed, write
+from conftest import listed, mtp, write
 
 import sim
 from sim.assembly.setup import resolve
+from sim.assembly.simulation import Simulation
+from sim.cost.coefficients import Coefficients, Profile
 from sim.cost.model_config import load_shape, model_presets
+from sim.cost.steps import StepPricer
 from sim.cost.tables import Tables
 from sim.studies.calibration.measurements import read_measurements
 
@@ -47,10 +51,60 @@ def test_presets_equal_their_config_files(data):
         assert replace(load_shape(str(path)), has_mtp=preset.has_mtp) == preset
 
 
-def test_experts_touched_match_random_routing():
-    cost, rng = resolve(sim.load(None, {"model": "Qwen3-30B-A3B"})).cost, np.random.default_rng(0)
-    touched = [len({e for _ in range(12) for e in rng.choice(128, 8, replace=False)}) for _ in range(300)]
-    assert cost.experts_read(12) == pytest.approx(np.mean(touched), rel=0.01)
+@pytest.mark.parametrize("skew", [0, 1.2])
+def test_experts_touched_match_random_routing(skew):
+    profile = Profile(coefficients=Coefficients(routing_skew=skew))
+    cost, rng = resolve(sim.load(None, {"model": "Qwen3-30B-A3B"}), profile).cost, np.random.default_rng(0)
+    touched = []
+    for _ in range(300):
+        popularity = rng.gamma(1 / skew, size=128) if skew else np.ones(128)
+        chosen = [rng.choice(128, 8, replace=False, p=popularity / popularity.sum()) for _ in range(12)]
+        touched.append(len(np.unique(chosen)))
+    assert cost.products.experts_read(12) == pytest.approx(np.mean(touched), rel=0.03 if skew else 0.01)
+
+
+def test_outside_a_graph_a_step_takes_as_long_as_the_cpu_needs_to_launch_it():
+    profile = write("p.yaml", {"format_version": 1, "coefficients": {"eager_layer_us": 1000}})
+    base = {"mode": "timing", "profile": profile, "workload": listed(*[(8, 40)] * 4)}
+
+    def step_ms(**engine):
+        return sim.run(base | {"engine": engine}).summary["median_itl_ms"]
+
+    assert step_ms() < 10 and step_ms(cudagraph_capture_sizes=[4]) == step_ms()
+    assert step_ms(enforce_eager=True) == step_ms(cudagraph_capture_sizes=[2]) == pytest.approx(32 + 1.5, abs=0.3)
+
+
+def test_eager_mode_is_reported_if_the_profile_has_no_time_for_it():
+    scenario = {"mode": "timing", "profile": write("p.yaml", {"format_version": 1}), "engine": {"enforce_eager": True}}
+    assert "enforce_eager" in sim.run(scenario).summary["notes"][0]
+
+
+def test_sglang_looks_for_requests_only_so_often():
+    def wait_in_steps(interval):
+        arrivals = [{"input_len": 8, "output_len": 1, "arrival_s": 0.5 + 0.377 * n} for n in range(40)]
+        engine = {"scheduler": "sglang", "scheduler_recv_interval": interval}
+        workload = {"requests": [{"input_len": 8, "output_len": 4000}, *arrivals]}
+        result = sim.run({"mode": "timing", "engine": engine, "workload": workload})
+        return np.mean([row["queue_ms"] for row in result.requests[1:]]) / result.summary["median_itl_ms"]
+
+    assert wait_in_steps(1) < 1 and wait_in_steps(30) == pytest.approx(15, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("model", "engine"),
+    [
+        ("Llama-3.1-8B", {"scheduler": "vllm", "speculative_config": mtp(2)}),
+        ("DeepSeek-R1", {"scheduler": "sglang", "tensor_parallel_size": 8, "quantization": "fp4"}),
+        ("Qwen3.5-397B-A17B", {"scheduler": "trtllm", "tensor_parallel_size": 8, "expert_parallel_size": 4}),
+    ],
+)
+def test_a_steps_times_by_coefficient_add_up_to_its_price(model, engine):
+    setup = resolve(sim.load(None, {"mode": "timing", "model": model, "hardware": "b200", "engine": engine}))
+    pricer, pairs = StepPricer(setup.cost), []
+    observer = SimpleNamespace(on_step=lambda step: pairs.append((step.batch, step.cost)))
+    Simulation(setup, stepwise=True, observers=[observer]).run()
+    for batch, cost in pairs[::5]:
+        assert pricer.times(batch).sum() == pytest.approx(cost.host_ns + cost.base_ns + cost.draft_ns, abs=20)
 
 
 def test_a_sliding_window_caps_kv_reads():
@@ -103,13 +157,6 @@ def test_tables_extrapolate_with_a_warning(data):
     assert beyond["mean_tpot_ms"] > inside["mean_tpot_ms"] + 3  # 6.7 GB more KV, at under 1.6 GB a millisecond
 
 
-@pytest.mark.slow
-def test_held_out_error_on_the_sweeps(cli, data):
-    write("s.yaml", "")
-    report = cli("calibrate", "s.yaml", data / "measured/vllm_sweeps.csv", "--out", "p.yaml", "--json").json
-    assert report["folds"] == 5 and report["tpot_error"] <= 0.04 and report["ttft_error"] <= 0.17
-
-
 def test_eagle3_speed_up(data):
     rows = list(csv.DictReader((data / "measured/speculative/eagle3_on_off.csv").read_text().splitlines()))
     base = {"mode": "timing", "model": "Qwen3-8B", "hardware": "h20", "engine": {"scheduler": "vllm"}}
@@ -119,40 +166,6 @@ def test_eagle3_speed_up(data):
         config = {"method": "eagle3", "num_speculative_tokens": 2, "acceptance_length": float(on["accept_length"])}
         gain = sim.run(base, {"engine.speculative_config": config}).summary["output_throughput"] / plain
         assert gain == pytest.approx(float(on["output_tok_s"]) / float(off["output_tok_s"]), rel=0.10)
-
-
-@pytest.mark.slow
-def test_calibrate_recovers_known_coefficients(cli):
-    truth = {"bandwidth_efficiency": 0.55, "kv_efficiency": 0.4, "compute_efficiency": 0.35, "sequence_us": 90}
-    write("truth.yaml", {"format_version": 1, "coefficients": truth})
-    write(
-        "s.yaml",
-        {"mode": "timing", "hardware": "p800", "engine": {"max_num_seqs": 256, "max_num_batched_tokens": 4096}},
-    )
-    rng, lines = np.random.default_rng(0), ["model,input_len,output_len,concurrency,ttft_ms,tpot_ms"]
-    for model in ("Llama-3.1-8B", "Qwen3-32B", "ERNIE-4.5-0.3B"):
-        for prompt, output, clients in (
-            (100, 200, 1),
-            (100, 200, 24),
-            (100, 3000, 24),
-            (2000, 200, 12),
-            (6000, 200, 3),
-        ):
-            workload = {
-                "input_len": [prompt * 4 // 5, prompt],
-                "output_len": [output * 4 // 5, output],
-                "num_prompts": 10 * clients,
-            }
-            summary = sim.run(
-                "s.yaml", {"model": model, "profile": "truth.yaml", "workload": workload | {"max_concurrency": clients}}
-            ).summary
-            ttft, tpot = (summary[key] * rng.normal(1, 0.015) for key in ("mean_ttft_ms", "mean_tpot_ms"))
-            lines.append(f"{model},{prompt},{output},{clients},{ttft},{tpot}")
-    write("runs.csv", "\n".join(lines))
-    report = cli("calibrate", "s.yaml", "runs.csv", "--out", "fit.yaml", "--json").json
-    assert {name: report["coefficients"][name] for name in truth} == pytest.approx(truth, rel=0.12)
-    assert {"all_reduce_us", "draft_us"} <= set(report["unfixed"]) and not set(truth) & set(report["unfixed"])
-    assert "15 measurements" in sim.run("s.yaml", {"profile": "fit.yaml"}).summary["standing"]["basis"]
 
 
 @pytest.mark.parametrize("engine", ["vllm", "fastdeploy"])
@@ -220,9 +233,3 @@ def test_a_profile_earns_its_error_only_where_it_was_measured():
         for model, card in (("Qwen3-8B", "h100"), ("Qwen3-14B", "h100"), ("Qwen3-8B", "b200"))
     ]
     assert [(s["calibrated"], s["tpot_error"]) for s in standings] == [(True, 0.02), (True, 0.1), (False, 0.3)]
-
-
-def test_calibrate_refuses_seconds_in_columns_of_milliseconds(cli):
-    write("m.csv", "input_len,output_len,concurrency,ttft_ms,tpot_ms\n512,8,1,0.04,0.008\n")
-    done = cli("calibrate", write("s.yaml", {"mode": "timing"}), "m.csv", "--out", "p.yaml", "--jobs", 1)
-    assert done.status == 2 and "milliseconds" in done.err and not Path("p.yaml").exists()

@@ -42,6 +42,7 @@ def set_by(file, **own):
         ("-sc.method mtp -sc.num-speculative-tokens=2", {"speculative_config": mtp(2)}),
         ("--speculative-model [ngram] --num-speculative-tokens 4", {"speculative_config": mtp(4, method="ngram")}),
         ("-cc '{\"cudagraph_capture_sizes\": [1, 8]}'", {"cudagraph_capture_sizes": [1, 8]}),
+        ("--enforce-eager", {"enforce_eager": True}),
         ("--cuda-graph-sizes 16", {"cudagraph_capture_sizes": [1, 2, 4, 8, 16]}),
         ("--disable-log-requests --swap-space 4 -O2 -dcp 1 --enable-chunked-prefill --seed -1", {}),
     ],
@@ -62,13 +63,11 @@ def test_a_line_with_json_in_it_may_be_given_with_set():
 
 def test_each_flag_is_reported_as_its_table_says(caplog):
     caplog.set_level("INFO")
-    file = read(
-        "HF_TOKEN=t TZ=UTC VLLM_NEW=1 vllm serve m --port 1 --enforce-eager --max-num-sqes 4 --log-tokens $MORE"
-    )
-    assert file.not_modelled == ["enforce_eager", "VLLM_NEW", "max_num_sqes", "log_tokens"]
+    file = read("HF_TOKEN=t TZ=UTC VLLM_NEW=1 vllm serve m --port 1 --enable-lora --max-num-sqes 4 --log-tokens $MORE")
+    assert file.not_modelled == ["enable_lora", "VLLM_NEW", "max_num_sqes", "log_tokens"]
     assert file.unused == ["HF_TOKEN", "port", *file.not_modelled]
     ignored, not_modelled, unknown = caplog.messages
-    assert ignored.endswith("HF_TOKEN, port.") and not_modelled.endswith("enforce_eager.")
+    assert ignored.endswith("HF_TOKEN, port.") and not_modelled.endswith("enable_lora.")
     assert "unknown among vLLM's" in unknown and "Did you mean max_num_seqs" in unknown
 
 
@@ -311,7 +310,8 @@ OTHERS = {
     "hf_overrides": ['{"a":1}'],
     "watermark": [".1"],
 }
-OTHER_SWITCHES = ("enforce_eager", "trust_remote_code", "disable_log_stats", "long_prefill_token_threshold_adaptive")
+SWITCHES += ("enforce_eager",)
+OTHER_SWITCHES = ("enable_lora", "trust_remote_code", "disable_log_stats", "long_prefill_token_threshold_adaptive")
 SPECULATIONS = [
     """-sc '{"method": "mtp", "num_speculative_tokens": 2}'""",
     """--speculative_config='{"method": "ngram", "num-speculative-tokens": 5}'""",

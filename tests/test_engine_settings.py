@@ -186,9 +186,7 @@ def test_sglangs_and_trtllms_flags(cli, scheduler, text):
     assert (engine.speculation.method, engine.speculation.num_speculative_tokens) == ("mtp", 3)
     assert engine.kv_cache_dtype.startswith("fp8") and "port" in done.err and "warning" not in done.err
     assert (done.json["scheduler"], done.json["served_model"]) == (scheduler, "Qwen3-30B-A3B-Instruct-2507")
-    assert done.json["standing"]["basis"].endswith(
-        ("SGLang's timing is not validated", "LLM's timing is not validated")
-    )
+    assert done.json["standing"]["basis"].endswith("none of them with Qwen3-30B-A3B-Instruct-2507 or speculation")
 
 
 @pytest.mark.parametrize(
@@ -250,8 +248,9 @@ OWN_KEYS = {
     "fastdeploy": {"max_prefill_batch": 5, "enc_dec_block_num": 3, "prealloc_dec_block_slot_num_threshold": 7}
     | {"enable_output_caching": False, "quantization": "wint8", "kv_cache_dtype": "fp8"},
     "vllm": {"long_prefill_token_threshold": 99, "disable_chunked_mm_input": True, "scheduling_policy": "priority"}
-    | {"cudagraph_capture_sizes": [8, 16], "quantization": "fp8", "kv_cache_dtype": "fp8"},
-    "sglang": {"max_prefills_per_step": 2, "scheduling_policy": "priority", "quantization": "fp8"},
+    | {"cudagraph_capture_sizes": [8, 16], "quantization": "fp8", "kv_cache_dtype": "fp8", "enforce_eager": True},
+    "sglang": {"max_prefills_per_step": 2, "scheduling_policy": "priority", "quantization": "fp8"}
+    | {"enforce_eager": True, "scheduler_recv_interval": 10},
     "trtllm": {"enable_chunked_prefill": True, "kv_cache_dtype": "fp8"},
 }
 

@@ -127,10 +127,10 @@ def test_sample_engine_configs_run(cli, data):
 @pytest.mark.parametrize(
     "text",
     [
-        "max-model-len: 32K\nenable-prefix-caching: False\nport: 80\nenforce-eager: true\nmax-num-seqs: 5\n"
+        "max-model-len: 32K\nenable-prefix-caching: False\nport: 80\nenable-lora: true\nmax-num-seqs: 5\n"
         'speculative-config: \'{"method": "mtp", "num_speculative_tokens": 2}\'',
         "vllm serve meta-llama/Llama-3.1-8B --max-model-len=32K --no-enable-prefix-caching "
-        "\\\n --port 80 --enforce-eager --max-num-seqs 5 "
+        "\\\n --port 80 --enable-lora --max-num-seqs 5 "
         '--speculative-config \'{"method": "deepseek_mtp", "num_speculative_tokens": 2}\'',
     ],
 )
@@ -144,7 +144,7 @@ def test_engine_files_and_launch_lines(cli, text):
     assert (engine.max_model_len, engine.enable_prefix_caching, engine.max_num_seqs) == (32_768, False, 7)
     assert (engine.speculation.num_speculative_tokens, engine.speculation.acceptance_length) == (2, 2)
     ignored, warned, *_ = cli("s.yaml", "--no-dashboard").err.splitlines()
-    assert ignored.endswith("port.") and warned.startswith("warning") and warned.endswith("enforce_eager.")
+    assert ignored.endswith("port.") and warned.startswith("warning") and warned.endswith("enable_lora.")
 
 
 @pytest.mark.parametrize(

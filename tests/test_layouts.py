@@ -67,7 +67,8 @@ class Ahead(sim.Scheduler):
 
 
 def piped(stages, workload, mode="timing", **engine):
-    return sim.run({"mode": mode, "engine": {"pipeline_parallel_size": stages, **engine}, "workload": workload})
+    engine["pipeline_parallel_size"] = stages
+    return sim.run({"mode": mode, "engine": engine, "workload": workload, "frontend": {"latency_ms": 0}})
 
 
 def assert_shares_are_sane(summary):

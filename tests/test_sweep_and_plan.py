@@ -96,6 +96,9 @@ def test_one_job_two_jobs_and_a_cluster_that_loses_a_worker_agree(cli, scenario,
 
     task = Task({"mode": "timing", "workload": {"trace": str(Path("t.csv").resolve())}}, {})
     expected = run_task(task)["summary"]
+    write("m.csv", "model,input_len,output_len,concurrency,tpot_ms\nQwen3-8B,64,8,2,9\nno-such-model,64,8,2,9\n")
+    here, there = (cli("validate", scenario, "m.csv", "--json", *flags).json for flags in ([], ["--cluster", address]))
+    assert here["rows"] == there["rows"] and [row["predicted"] is None for row in there["rows"]] == [False, True]
     with Workers(cluster=address, files=files_named(sim.load(scenario))) as workers:
         Path("t.csv").unlink()  # so the worker can only use the copy that it was sent
         assert workers.run([task])[0]["summary"] == expected
@@ -208,7 +211,7 @@ def test_plan_verdicts_and_default_acceptance(cli):
 
 def test_a_mean_acceptance_does_not_pick_the_shortest_draft(cli):
     lengths = {"engine.speculative_config.num_speculative_tokens": [1, 3]}
-    scenario = {"mode": "timing", "engine": {"speculative_config": mtp(1, acceptance_length=1.9)}}
+    scenario = {"mode": "timing", "engine": {"scheduler": "vllm", "speculative_config": mtp(1, acceptance_length=1.9)}}
     scenario |= {"workload": {"num_prompts": 8, "output_len": 400}, "sweep": {"grid": lengths}}
     tpot = sim.run(scenario).summary["mean_tpot_ms"]
     write("s.yaml", scenario | {"slo": {"tpot_ms": 0.8 * tpot}, "plan": {"search": lengths}})

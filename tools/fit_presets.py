@@ -1,106 +1,119 @@
-"""Fit the shipped coefficients to public data, and write `sim/cost/presets/coefficients.yaml`.
+"""Fit the shipped coefficients to public data, score them on held-out runs, and write `coefficients.yaml`.
 
-python tools/fit_presets.py PATH/TO/data/measured
+    python tools/fit_presets.py PATH/TO/data/measured
 
-The H100 is fitted to whole-engine sweeps. The two RTX cards are fitted to kernel tables alone, so the per-request
-runs on them stay held out.
+It simulates the serving runs with the coefficients that ship, and fits near that schedule. So after a large change to
+the cost model, run it twice. With `--quick`, held-out runs are only priced again, and `calibrate` is not scored.
 """
 
-import sys
+import argparse
+import csv
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import least_squares
 
 import sim
-from sim.assembly.setup import resolve
-from sim.cost.hardware import PRESETS, Coefficients, Profile
-from sim.cost.tables import Tables
+from fitting import fastdeploy, five_runs, intervals, serving, tables
+from fitting.held_out import SCHEMES, held_out_profiles
+from fitting.serving import TRUST, Run
+from sim.cli.output import progress_bar
+from sim.cost.coefficients import Loads, Profile
+from sim.cost.hardware import PRESETS
+from sim.cost.shipped import Factors
 from sim.io import files
-from sim.studies.calibration.calibrate import calibrate
+from sim.studies.calibration.cells import TracedRun
+from sim.studies.calibration.measurement import Measurement
 from sim.studies.calibration.measurements import read_measurements
+from sim.studies.calibration.prediction import Predictor
+from sim.studies.parallel.workers import Workers
 
-KERNEL_COEFFICIENTS = [
-    "bandwidth_efficiency",
-    "kv_efficiency",
-    "compute_efficiency",
-    "attention_efficiency",
-    "layer_us",
-]
-# Decoders, their mean context, and a prefill chunk.
-STEPS = [(n, c, chunk) for n in (1, 8, 32, 128) for c in (512, 2048) for chunk in (0, 0, 128, 512, 1900)]
-PCIE = {"link_efficiency": 1.0, "all_reduce_us": 20.0}  # as LLMServingSim assumes; no measurement fixes them
+SCORED_SCHEMES = ("layout", "pair", "model")  # the others only size intervals
 
 
-TABLES = {
-    "rtxpro6000": [
-        ("llama8b_tp1", "Llama-3.1-8B", 1),
-        ("qwen3-32b_tp2", "Qwen3-32B", 2),
-        ("qwen3-30b-a3b_tp1", "Qwen3-30B-A3B", 1),
-    ],
-    "rtx4090": [("llama8b_tp1", "Llama-3.1-8B", 1)],
-}
+def simulated_ms(predictor: Predictor, measurements: Sequence[Measurement], profiles: Sequence[Profile]) -> np.ndarray:
+    predictions = predictor.all(list(zip(measurements, profiles)))
+    return np.array([[prediction.figure(name) for name in TRUST] for prediction in predictions])
 
 
-def step_times(setup) -> np.ndarray:
-    """For each step: its attention, and the rest. Fitting both keeps one from standing in for the other."""
-    cost = setup.cost
-    return np.array(
-        [
-            (
-                sum(cost.attention_ns(n, n, n * context, [sim.Chunk(0, 0, 256, chunk, ())] * bool(chunk))),
-                cost.by_tokens(n + chunk).total + cost.by_rows(n).total,
-            )
-            for n, context, chunk in STEPS
-        ]
-    )
+def report(runs: Sequence[Run], misses: dict[str, np.ndarray], scheme: str) -> None:
+    def medians(kind: str | None) -> str:
+        own = misses[scheme][[kind is None or kind in run.kinds for run in runs]]
+        return "{:.1%} / {:.1%}".format(*np.median(np.abs(np.expm1(-own)), axis=0))
+
+    print(f"Held out by {scheme}, median error in TPOT / TTFT: {medians(None)}")
+    print("  " + ", ".join(f"{kind} {medians(kind)}" for kind in ("dense", "moe", "split")))
+    inside, width = intervals.scored(runs, misses, scheme)
+    print("  intervals hold {:.0%} / {:.0%}; their median high / low is {:.2f} / {:.2f}".format(*inside, *width))
 
 
-def fit_to_tables(card: str, data: Path, fixed: dict) -> dict:
-    names = [name for name in KERNEL_COEFFICIENTS if name not in fixed]
-    common = {"hardware": card, "mode": "timing", "engine.scheduler": "vllm"}
-    folders = [data / "op_profiles" / f"{card}_{name}" for name, _, _ in TABLES[card]]
-    scenarios = [sim.load(None, common | {"model": m, "engine.tensor_parallel_size": tp}) for _, m, tp in TABLES[card]]
+def report_calibration(predictor: Predictor, path: Path, priors: Sequence[Profile]) -> None:
+    measurements = read_measurements(predictor.scenario, [path])
+    versions = [row["engine_version"] for row in csv.DictReader(path.read_text("utf-8").splitlines())]
+    deployments = five_runs.deployments_in(measurements, versions)
+    scored = five_runs.after_five_runs(predictor, measurements, deployments, priors)
+    print(f"After five runs of each of {len(deployments)} deployments, on their other runs:")
+    for name in TRUST:
+        print(f"  {name}: {scored['median_error'][name]:.1%}; intervals hold {scored['within_interval'][name]:.0%}")
 
-    def times(values, sources) -> np.ndarray:
-        profile = Profile(coefficients=Coefficients(**dict(zip(names, values)), **fixed), host_time_hidden=True)
-        setups = [resolve(s.model_copy(update={"profile": source}), profile) for s, source in zip(scenarios, sources)]
-        return np.vstack([step_times(setup) for setup in setups])
 
-    start = np.array([getattr(Coefficients(), name) for name in names])
-    measured = times(start, map(str, folders))
-    fit = least_squares(
-        lambda values: ((times(values, [None] * len(folders)) - measured) / measured.sum(1)[:, None]).ravel(),
-        start,
-        bounds=(0.1, [1.0 if name.endswith("efficiency") else 100 for name in names]),
-        diff_step=1e-3,
-        x_scale=start,
-    )
-    print(card, "median error on the tables' steps:", np.median(np.abs(fit.fun.reshape(-1, 2).sum(1))))
-    return {
-        "fitted_to": f"vLLM 0.19 kernel tables on {card}",
-        "coefficients": {name: round(float(value), 3) for name, value in zip(names, fit.x)} | fixed,
-        "host_time_hidden": True,
-        "context_skew": Tables(folders[0]).skew(1),
-        "tpot_error": 0.10,  # allowances, not fits: see docs/accuracy.md
-        "ttft_error": 0.25,
+def pairs_of(runs: Sequence[Run]) -> dict[str, dict[str, list[str]]]:
+    pairs: dict[str, dict[str, list[str]]] = {}
+    for model, card, engine in sorted({(run.model, run.card, run.engine) for run in runs}):
+        pairs.setdefault(model, {}).setdefault(card, []).append(engine)
+    return pairs
+
+
+def fit_serving_runs(predictor: Predictor, path: Path, quick: bool) -> dict:
+    """It stops if a run cannot be simulated, so no score leaves one out."""
+    measurements = read_measurements(predictor.scenario, [path])
+    traces = predictor.all([(measurement, None) for measurement in measurements], with_slopes=True)
+    runs = [Run.of(TracedRun.of(predictor.scenario, *pair)) for pair in zip(measurements, traces)]
+    measured_ms = np.array([[measurement.figures[name] for name in TRUST] for measurement in measurements])
+    regression = serving.settled(runs)
+
+    misses = {}
+    for scheme in SCHEMES:
+        profiles = held_out_profiles(runs, regression, scheme)
+        if scheme in SCORED_SCHEMES and not quick:
+            misses[scheme] = np.log(measured_ms / simulated_ms(predictor, measurements, profiles))
+        else:
+            misses[scheme] = np.log(measured_ms / serving.repriced_ms(runs, profiles))
+        if scheme in SCORED_SCHEMES:
+            report(runs, misses, scheme)
+        if scheme == "pair" and not quick:
+            report_calibration(predictor, path, profiles)
+
+    spreads = intervals.spreads_of(runs, misses.pop("layout"))
+    return regression.fit(np.ones(len(runs), bool)).model_dump() | {
+        "runs": len(runs),
+        "parameters": {run.model: run.setup.deployment.model.language_params for run in runs},
+        "pairs": pairs_of(runs),
+        "loads": Loads.spanning([trace.load for trace in traces]).model_dump(),
+        "spreads": {kind: list(spread) for kind, spread in spreads.items()},
+        "widenings": {scheme: list(intervals.widening_of(runs, spreads, own)) for scheme, own in misses.items()},
     }
 
 
+def fit_fastdeploy(predictor: Predictor, path: Path, common: Factors) -> dict[str, float]:
+    measurements = fastdeploy.measurements_in(path)
+    for label, error in fastdeploy.left_out_errors(predictor, measurements, common).items():
+        print(f"FastDeploy without its run of {label}: throughput {error:+.1%}")
+    return fastdeploy.fit(predictor, measurements, common)
+
+
 def main() -> None:
-    data, scenario = Path(sys.argv[1]).resolve(), sim.load()
-    profile, report = calibrate(
-        scenario, read_measurements(scenario, [data / "vllm_sweeps.csv"]), None, from_defaults=True
-    )
-    print("h100 fitted", report["fitted"]["median_error"], "held out", report["held_out"]["median_error"])
-    fits = {"h100": profile.model_dump(include={"coefficients", "unfixed", "tpot_error", "ttft_error"})}
-    fits["h100"]["fitted_to"] = "75 vLLM runs of Llama-3.1-70B and Qwen3-32B on h100"
-    fits["rtxpro6000"] = fit_to_tables("rtxpro6000", data, PCIE)
-    # One model cannot tell a layer's overhead from the time to read its weights.
-    fits["rtx4090"] = fit_to_tables(
-        "rtx4090", data, PCIE | {"layer_us": fits["rtxpro6000"]["coefficients"]["layer_us"]}
-    )
-    files.write_whole(PRESETS / "coefficients.yaml", f"# Written by tools/fit_presets.py.\n{files.to_yaml(fits)}")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--quick", action="store_true")
+    args = parser.parse_args()
+    data = args.data.resolve()
+    with progress_bar("Simulating") as progress, Workers() as workers:
+        predictor = Predictor(workers, sim.load(), progress)
+        fit = fit_serving_runs(predictor, data / "serving_runs.csv", args.quick)
+        fit["factors"][fastdeploy.ENGINE] = fit_fastdeploy(predictor, data / "fastdeploy_h800.csv", Factors(**fit))
+    fit["profiles"] = tables.rtx_profiles(data)
+    files.write_whole(PRESETS / "coefficients.yaml", f"# Written by tools/fit_presets.py.\n{files.to_yaml(fit)}")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from sim.cli.parser import _build
 from sim.scenario.loading import all_keys
 
 FOLDER = Path(__file__).parent.parent / "tests/release1"
+PROFILES = {"h100": "h100", "rtx4090": "rtx4090"}  # by card
 RESULT_NAMES = ("summary", "scenario", "passed", "requests", "outputs", "accepted", "save")
 
 
@@ -28,10 +29,22 @@ def scenarios() -> dict:
     return {name: scenario for name, scenario in listed.items() if not name.startswith(".")}
 
 
-def results(scenario: dict) -> dict:
-    result = sim.run(scenario)
+def results(scenario: dict, overrides: dict | None = None) -> dict:
+    result = sim.run(scenario, overrides)
     rows = result.requests
     return {"summary": result.summary, "requests": {column: [row[column] for row in rows] for column in rows[0]}}
+
+
+def read(name: str) -> dict:
+    return json.loads((FOLDER / name).read_text("utf-8"))
+
+
+def results_today(name: str) -> dict:
+    """With release 1's coefficients and pool, so that a new fit or a truer pool changes nothing here."""
+    scenario = scenarios()[name]
+    profile = FOLDER / f"profiles/{PROFILES.get(scenario.get('hardware', 'h100'), 'slow')}.yaml"
+    blocks = (read("results.json") | read("truer.json"))[name]["summary"]["num_gpu_blocks"]
+    return results(scenario, {"profile": str(profile), "engine.num_gpu_blocks_override": blocks})
 
 
 def surface() -> dict:
@@ -67,8 +80,7 @@ def write(name: str, entries: dict) -> None:
 if __name__ == "__main__":
     if sys.argv[1:]:
         name, reason = sys.argv[1:]
-        truer = json.loads((FOLDER / "truer.json").read_text("utf-8"))
-        write("truer.json", truer | {name: {"reason": reason, **results(scenarios()[name])}})
+        write("truer.json", read("truer.json") | {name: {"reason": reason, **results_today(name)}})
     else:
         write("results.json", {name: results(scenario) for name, scenario in scenarios().items()})
         write("surface.json", surface())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sim_dashboards.words import LABELS, Rows, Stored, Summary
+from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure
 
 PARTS = {"kv_reads": "KV reads"}
 MEMORY_PARTS = {
@@ -98,6 +98,13 @@ def facts(summary: Summary) -> list[str]:
         f"prefix hits {summary['prefix_cache_hit_rate']:.1%}",
         f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
     ]
+    intervals = [
+        f"{LABELS[name].removesuffix(' (ms)')} {figure(ends[0])} to {figure(ends[1])} ms"
+        for name, ends in (summary.get("prediction_interval") or {}).items()
+        if ends
+    ]
+    if intervals:
+        lines.insert(0, f"80% of real runs should give: {'; '.join(intervals)}")
     if summary.get("memory_gb"):
         lines.append(memory(summary))
     if summary["slo_attainment"] is not None:

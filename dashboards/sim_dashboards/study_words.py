@@ -31,15 +31,18 @@ def validation_verdict(summary: Summary) -> str:
     if not summary["median_error"]:
         return "No run could be simulated"
     rest = f". It leaves out {left_out:,} of {summary['runs']:,} runs, which cannot be simulated" if left_out else ""
-    return f"Median error: {errors(summary)}{rest}"
+    shares = summary.get("within_interval", {})
+    inside = ", ".join(f"{LABELS[name].removesuffix(' (ms)')} {share:.0%}" for name, share in shares.items())
+    return f"Median error: {errors(summary)}{rest}" + (f". Within the 80% interval: {inside}" if inside else "")
 
 
 def validation_table(summary: Summary) -> Rows:
-    header = ["Run", "Figure", "Measured", "Predicted", "Error (%)"]
+    header = ["Run", "Figure", "Measured", "Predicted", "Error (%)", "Low", "High"]
     rows = []
     for row in summary["rows"]:
         error = None if row["error"] is None else round(100 * row["error"], 1)
-        rows.append([row["label"], LABELS[row["metric"]], row["measured"], row["predicted"], error])
+        interval = [row.get("low"), row.get("high")]
+        rows.append([row["label"], LABELS[row["metric"]], row["measured"], row["predicted"], error, *interval])
     if not summary.get("not_simulated"):
         return header, rows
     return [*header, "Why not"], [[*cells, row.get("reason", "")] for cells, row in zip(rows, summary["rows"])]

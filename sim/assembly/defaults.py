@@ -2,7 +2,8 @@
 
 from sim.core import limits
 from sim.core.errors import log
-from sim.cost.hardware import Hardware, Profile
+from sim.cost.coefficients import Profile
+from sim.cost.hardware import Hardware
 from sim.scenario.schema import BLOCK_SIZES, Engine
 
 _GIB = 2**30

@@ -68,6 +68,7 @@ class EngineFactory:
     stepwise: bool
     report: Callable[[int, int, Violation], None]
     on_finish: OnFinish
+    observers: Sequence[Observer]  # of every engine, beside its own
     engines: list[Engine] = field(default_factory=list)
     transferring: dict[ReplicaBase, CanTransferKv] = field(default_factory=dict)
 
@@ -105,7 +106,7 @@ class EngineFactory:
     def _parts(self, role: _RoleParts, index: int, log: StepLog, progress: ProgressCheck) -> Parts:
         numeric = self.numeric
         settings = role.settings
-        observers: list[Observer] = [RequestLog(self.requests, self.gaps), log]
+        observers: list[Observer] = [RequestLog(self.requests, self.gaps), log, *self.observers]
         batch_observers: list[BatchObserver] = []
         if numeric or role.setup.classes.any_scheduler:
             report = functools.partial(self.report, index)

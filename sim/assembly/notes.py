@@ -16,6 +16,7 @@ _ONLY_FOR = {
         "enable_output_caching",
     ),
     "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
+    "sglang": ("scheduler_recv_interval",),
     "trtllm": ("enable_chunked_prefill",),
 }
 _EVERY_BUILT_IN = (

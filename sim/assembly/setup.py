@@ -10,13 +10,18 @@ from sim.assembly.pool_size import PoolSize, asked_length, fit_length, size_pool
 from sim.assembly.refusals import refusals
 from sim.assembly.sources import apply_engine_file, prefill_keys, prefill_scenario
 from sim.assembly.standing import Standing, standing_of
+from sim.assembly.uncertainty import Uncertainty
 from sim.assembly.user_classes import UserClasses, load_user_classes
 from sim.core.errors import InputError, log
 from sim.core.settings import EngineSettings, Role
 from sim.cost.analytic import AnalyticCost
+from sim.cost.coefficients import Profile, load_profile
 from sim.cost.deployment import Deployment
-from sim.cost.hardware import Hardware, Profile, load_hardware, load_profile, shipped_profile
+from sim.cost.frontend import frontend_times
+from sim.cost.graphs import Graphs
+from sim.cost.hardware import Hardware, load_hardware
 from sim.cost.model_config import load_shape
+from sim.cost.shipped import shipped_profile
 from sim.cost.tables import TableCost, Tables
 from sim.executors.timing import acceptance_by_position
 from sim.scenario.schema import Cluster, Engine, Scenario
@@ -32,6 +37,7 @@ class Setup:
     profile_blocks: int
     acceptance: list[float]  # timing mode's, by position
     standing: Standing
+    uncertainty: Uncertainty
     notes: list[str]
     classes: UserClasses
     prefill: "Setup | None" = None  # of the prefill replicas, if `cluster.prefill` makes them differ
@@ -64,6 +70,7 @@ class Setup:
             pipeline_stages=self.deployment.pp,
             draft_model=self.deployment.has_draft_layer,
             max_prefill_batch=engine.max_prefill_batch,
+            recv_interval=engine.scheduler_recv_interval if engine.scheduler == "sglang" else 1,
             max_prefills_per_step=(built_in and engine.max_prefills_per_step) or sys.maxsize,
             max_mm_prefills_per_step=(built_in and engine.max_mm_prefills_per_step) or sys.maxsize,
             long_prefill_token_threshold=engine.long_prefill_token_threshold or sys.maxsize,
@@ -128,25 +135,30 @@ def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
     path = Path(scenario.profile) if scenario.profile else None
     tables = path is not None and path.is_dir()
     if profile is None:
-        profile = load_profile(path) if path and not tables else shipped_profile(scenario.hardware)
+        profile = load_profile(path) if path and not tables else shipped_profile(hardware, engine.scheduler)
     foreign = profile.hardware not in ("", hardware.name)  # measured on something else
     if foreign:
         notes.append(f"The profile was fitted on {profile.hardware}, not {hardware.name}.")
-    if scenario.frontend.latency_ms is None:
-        scenario.frontend.latency_ms = profile.coefficients.frontend_ms
     if engine.async_scheduling is None:
         engine.async_scheduling = default_async(engine, own, profile, is_users=path is not None and not tables)
     coefficients = profile.coefficients
+    if engine.enforce_eager and not coefficients.eager_layer_us:
+        notes.append("Not modelled with a profile that has no eager_layer_us: enforce_eager.")
     cost: AnalyticCost
     if path and tables:
-        cost = TableCost(Tables(path), deployment, coefficients, engine.cudagraph_capture_sizes)
+        cost = TableCost(Tables(path), deployment, coefficients, Graphs.of(engine))
         foreign = cost.foreign
     else:
         tile = hardware.mixed_query_tile if engine.scheduler == "vllm" else 1
-        cost = AnalyticCost(deployment, coefficients, engine.cudagraph_capture_sizes, tile, profile.context_skew)
+        cost = AnalyticCost(deployment, coefficients, Graphs.of(engine), tile, profile.context_skew)
+    if scenario.frontend.latency_ms is None:
+        frontend_ns = frontend_times(cost, is_split=scenario.cluster.prefill_replicas > 0).sum()
+        scenario.frontend.latency_ms = round(float(frontend_ns) / 1e6, 6)
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
-    standing = standing_of(scenario, deployment, profile, tables, foreign)
-    return Setup(scenario, deployment, profile, cost, pool, profile_blocks, acceptance, standing, notes, classes)
+    standing, uncertainty = standing_of(scenario, deployment, profile, tables, foreign)
+    return Setup(
+        scenario, deployment, profile, cost, pool, profile_blocks, acceptance, standing, uncertainty, notes, classes
+    )
 
 
 def _in_cluster(card: Hardware, cluster: Cluster) -> Hardware:

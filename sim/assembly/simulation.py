@@ -14,6 +14,7 @@ from sim.assembly.notes import workload_notes
 from sim.assembly.screening import screen
 from sim.assembly.setup import Setup
 from sim.checks.findings import Finding
+from sim.core.protocols import Observer
 from sim.core.records import Request, Segment
 from sim.core.violations import EngineStopped, Violation
 from sim.engine import watchdog
@@ -48,6 +49,7 @@ class Simulation:
         workload: Requests | None = None,
         accepted: Sequence[Sequence[int]] | None = None,
         stepwise: bool = False,
+        observers: Sequence[Observer] = (),
     ) -> None:
         scenario = setup.scenario
         self.setup = setup
@@ -79,6 +81,7 @@ class Simulation:
             stepwise,
             self._report,
             self._finished,
+            observers,
         )
         self._cluster = connect(self.env, setup, factory)
         self.engines = factory.engines

@@ -1,17 +1,21 @@
 """What a run's step times rest on."""
 
+import math
 from typing import TypedDict
 
+from sim.assembly import uncertainty
+from sim.assembly.uncertainty import MEDIANS_TO_80, TABLE_ERRORS, Uncertainty
+from sim.cost.coefficients import Profile
 from sim.cost.deployment import Deployment
-from sim.cost.hardware import Profile
+from sim.cost.shipped import Novelty, shipped_fit
 from sim.scenario.schema import ENGINE_NAMES, Scenario
 
-# Relative errors on TPOT and TTFT that `plan` allows for; docs/accuracy.md gives their grounds.
-_TABLE_ERRORS, _OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.05, 0.10), (0.10, 0.25), (0.30, 0.50)
+# Allowances on TPOT and TTFT, where no median was measured.
+_OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.10, 0.25), (0.30, 0.50)
 
 
 class Standing(TypedDict):
-    """What the step times rest on, and the relative errors that `plan` allows for."""
+    """What the step times rest on, and their typical relative errors."""
 
     calibrated: bool
     basis: str
@@ -19,30 +23,69 @@ class Standing(TypedDict):
     ttft_error: float
 
 
-def _at_least(errors: tuple[float | None, float | None], floor: tuple[float, float]) -> tuple[float, float]:
-    return max(errors[0] or 0, floor[0]), max(errors[1] or 0, floor[1])
+def standing_of(
+    scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool
+) -> tuple[Standing, Uncertainty]:
+    """`foreign` says that the profile or the tables were measured on something else."""
+    if foreign:
+        return _uncalibrated(scenario, deployment, "measurements of another card or model")
+    if tables:
+        tpot, ttft = TABLE_ERRORS
+        as_profile = Profile(schedulers=["vllm"], tpot_error=tpot, ttft_error=ttft)
+        return _from_profile(scenario, deployment, as_profile, "operator tables measured on the card")
+    if profile.fitted_to:
+        return _from_profile(scenario, deployment, profile, f"fitted to {profile.fitted_to}")
+    if scenario.profile:
+        return _uncalibrated(scenario, deployment, "a profile that was fitted to nothing")
+    return _from_shipped_fit(scenario, deployment)
 
 
-def standing_of(scenario: Scenario, deployment: Deployment, profile: Profile, tables: bool, foreign: bool) -> Standing:
-    calibrated = (tables or bool(profile.fitted_to)) and not foreign
-    basis = "operator tables measured on the card" if tables else f"fitted to {profile.fitted_to}"
-    errors: tuple[float | None, float | None] = (profile.tpot_error, profile.ttft_error)
-    if not calibrated:
-        sheet = f"{deployment.hardware.name}'s data sheet alone, with assumed efficiencies"
-        basis, errors = f"uncalibrated: {'measurements of another card or model' if foreign else sheet}", (None, None)
-    elif tables:
-        errors = _TABLE_ERRORS
-    elif scenario.profile and profile.models and deployment.model.name not in profile.models:
-        basis += f", none of them of {deployment.model.name}"
-        errors = _at_least(errors, _OTHER_MODEL_ERRORS)
+def _uncalibrated(scenario: Scenario, deployment: Deployment, source: str) -> tuple[Standing, Uncertainty]:
+    tpot, ttft = _UNMEASURED_ERRORS
+    standing = Standing(calibrated=False, basis=f"uncalibrated: {source}", tpot_error=tpot, ttft_error=ttft)
+    return standing, uncertainty.unfounded_uncertainty(shipped_fit(), scenario, deployment)
+
+
+def _from_profile(
+    scenario: Scenario, deployment: Deployment, profile: Profile, basis: str
+) -> tuple[Standing, Uncertainty]:
+    tpot, ttft = (
+        allowance if error is None else error
+        for error, allowance in zip((profile.tpot_error, profile.ttft_error), _UNMEASURED_ERRORS)
+    )
     engine = scenario.engine
-    scheduler = engine.scheduler
-    from_vllm = calibrated and (tables or not scenario.profile)  # what was measured is another engine
-    if scheduler in ("sglang", "trtllm") or (scheduler == "fastdeploy" and from_vllm):
-        basis += f"; {ENGINE_NAMES[scheduler]}'s timing is not validated"
-        errors = (None, None) if from_vllm and not tables else errors
-    elif scheduler == "vllm" and calibrated and not tables and engine.async_scheduling and not profile.host_time_hidden:
-        basis += "; those runs were fitted as synchronous, so the gain from asynchronous scheduling is not validated"
-        errors = errors if None in errors else _at_least(errors, _OTHER_MODEL_ERRORS)
-    tpot, ttft = (fallback if error is None else error for error, fallback in zip(errors, _UNMEASURED_ERRORS))
-    return {"calibrated": calibrated, "basis": basis, "tpot_error": tpot, "ttft_error": ttft}
+    doubts = []
+    if profile.models and deployment.model.name not in profile.models:
+        doubts.append(f", none of them of {deployment.model.name}")
+    if profile.schedulers and engine.scheduler not in profile.schedulers:
+        doubts.append(f"; {ENGINE_NAMES[engine.scheduler]}'s timing was not measured")
+    elif profile.fitted_to and engine.async_scheduling and not profile.host_time_hidden:
+        doubts.append("; those runs were synchronous, so the gain from asynchronous scheduling is not validated")
+    if doubts:
+        tpot, ttft = max(tpot, _OTHER_MODEL_ERRORS[0]), max(ttft, _OTHER_MODEL_ERRORS[1])
+    standing = Standing(calibrated=True, basis=basis + "".join(doubts), tpot_error=tpot, ttft_error=ttft)
+    return standing, uncertainty.profile_uncertainty(shipped_fit(), scenario, deployment, profile)
+
+
+def _from_shipped_fit(scenario: Scenario, deployment: Deployment) -> tuple[Standing, Uncertainty]:
+    fit = shipped_fit()
+    novelties = uncertainty.novelties(fit, scenario, deployment)
+    model, card, engine = deployment.model.name, deployment.hardware.name, ENGINE_NAMES[scenario.engine.scheduler]
+    names: dict[Novelty, str] = {"pair": f"{model} on {card} under {engine}", "model": model, "card": card}
+    lacking = [names[novelty] for novelty in novelties if novelty in names]
+    lacking += uncertainty.unmeasured_features(scenario, deployment)
+
+    calibrated = fit.knows_family(deployment.hardware)
+    basis = f"fitted to {fit.runs:,} public runs"
+    if not calibrated:
+        basis = f"uncalibrated: {card}'s data sheet, with the efficiencies of other cards"
+    elif lacking:
+        basis += f", none of them with {' or '.join(lacking)}"
+    if "engine" in novelties:
+        basis += f"; {engine}'s own times come from five other runs, of one model"
+
+    found = uncertainty.shipped_uncertainty(fit, scenario, deployment)
+    spread = found.spread
+    tpot = math.expm1((spread.tpot_below + spread.tpot_above) / 2 / MEDIANS_TO_80)
+    ttft = math.expm1((spread.ttft_below + spread.ttft_above) / 2 / MEDIANS_TO_80)
+    return Standing(calibrated=calibrated, basis=basis, tpot_error=round(tpot, 3), ttft_error=round(ttft, 3)), found

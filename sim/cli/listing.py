@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from sim.cli.output import say, show, table
 from sim.cost.deployment import Deployment
-from sim.cost.hardware import Hardware, hardware_presets, load_hardware, shipped_profile
+from sim.cost.hardware import Hardware, hardware_presets, load_hardware
 from sim.cost.model_config import load_shape, model_presets
+from sim.cost.shipped import fitted_to
 from sim.io import files
 from sim.scenario.loading import inner_model
 from sim.scenario.schema import Engine, Scenario
@@ -70,10 +71,8 @@ def init(args: Namespace) -> int:
 
 def presets(args: Namespace) -> int:
     models = [_listed_model(name, preset["source"]) for name, preset in model_presets().items()]
-    cards = [(load_hardware(name), shipped_profile(name).fitted_to) for name in hardware_presets()]
-    hardware = [
-        card.model_dump() | {"calibrated": bool(fitted_to), "fitted_to": fitted_to} for card, fitted_to in cards
-    ]
+    cards = [(card, fitted_to(card)) for card in map(load_hardware, hardware_presets())]
+    hardware = [card.model_dump() | {"calibrated": bool(data), "fitted_to": data} for card, data in cards]
     show(args, {"models": models, "hardware": hardware}, lambda _: _presets_report(models, cards))
     return 0
 
@@ -103,8 +102,8 @@ def _presets_report(models: list[ListedModel], cards: list[tuple[Hardware, str]]
     table(
         ["Hardware", "GB", "GB/s", "TFLOPS", "Source", "Calibrated on"],
         (
-            [card.name, card.memory_gb, card.bandwidth_gb_s, card.tflops, card.source, fitted_to or "uncalibrated"]
-            for card, fitted_to in cards
+            [card.name, card.memory_gb, card.bandwidth_gb_s, card.tflops, card.source, data or "uncalibrated"]
+            for card, data in cards
         ),
     )
 

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sim.cli.output import out_file, out_folder, progress_bar, say, scenario_from, show, table
-from sim.cost.hardware import Profile
+from sim.cost.coefficients import Profile
 from sim.io import files
 from sim.results import folder
+from sim.studies.calibration import validate as scoring
 from sim.studies.calibration.measurements import read_measurements
+from sim.studies.calibration.prediction import Predictor, files_read
+from sim.studies.parallel.workers import Workers
 from sim_dashboards import study_words
 
 if TYPE_CHECKING:
     from sim.studies.calibration.calibrate import Fit
-    from sim.studies.calibration.validate import Validation
 
 
 def calibrate(args: Namespace) -> int:
@@ -21,8 +23,8 @@ def calibrate(args: Namespace) -> int:
 
     scenario, path = scenario_from(args), out_file(args)
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
-    with progress_bar("Fitting"):
-        profile, fit = fitting.calibrate(scenario, measurements, args.jobs)
+    with progress_bar("Fitting") as progress, Workers(args.jobs) as workers:
+        profile, fit = fitting.calibrate(Predictor(workers, scenario, progress), measurements)
     write = files.to_json if path.suffix.lower() == ".json" else files.to_yaml
     files.write_whole(path, write(profile.model_dump()))
     show(args, {**profile.model_dump(), **fit}, lambda _: _calibration_report(profile, fit), path)
@@ -31,11 +33,10 @@ def calibrate(args: Namespace) -> int:
 
 def _calibration_report(profile: Profile, fit: "Fit") -> None:
     say(f"Fitted to {profile.fitted_to}.", "bold")
-    rows = (
-        [name, value, "cannot fix it" if name in profile.unfixed else "fixes it"]
-        for name, value in profile.coefficients
+    table(
+        ["Coefficient", "Value"], ([name, value] for name, value in profile.coefficients if name not in profile.unfixed)
     )
-    table(["Coefficient", "Value", "The data"], rows)
+    say(f"The data cannot fix the other {len(profile.unfixed)} coefficients, so they keep their shipped values.")
     say(f"Median error, fitted: {study_words.errors(fit['fitted'])}")
     if fit["folds"]:
         say(f"Median error, held out in {fit['folds']} folds: {study_words.errors(fit['held_out'])}", "bold")
@@ -44,18 +45,17 @@ def _calibration_report(profile: Profile, fit: "Fit") -> None:
 
 
 def validate(args: Namespace) -> int:
-    from sim.studies.calibration import validate as scoring
-
     scenario, path = scenario_from(args), out_folder(args, "validation")
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
-    with progress_bar("Simulating"):
-        summary = scoring.validate(scenario, measurements, args.jobs)
+    inputs = files_read(scenario, measurements) if args.cluster else []
+    with progress_bar("Simulating") as progress, Workers(args.jobs, args.cluster, inputs) as workers:
+        summary = scoring.validate(Predictor(workers, scenario, progress), measurements)
     folder.save_report(path, args.force, summary, {}, not args.no_dashboard)
     show(args, summary, _validation_report, path)
     return 0
 
 
-def _validation_report(summary: "Validation") -> None:
+def _validation_report(summary: scoring.Validation) -> None:
     table(*study_words.validation_table(summary))
     say(study_words.validation_verdict(summary), "bold")
     say(f"Simulated: {'; '.join(summary['simulated'])}")

@@ -80,7 +80,9 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("--out", required=True, metavar="FILE", help="the profile to write")
     for fitting in (
         sub,
-        command("validate", "measuring:validate", f"{_RESULTS} --jobs", "score predictions against measurements"),
+        command(
+            "validate", "measuring:validate", f"{_RESULTS} --jobs --cluster", "score predictions against measurements"
+        ),
     ):
         fitting.add_argument("scenario")
         fitting.add_argument("data", nargs="+", help="benchmark results, sweep CSVs or folders with requests.jsonl")

@@ -68,6 +68,7 @@ class EngineSettings(SchedulerConfig):
     depth: int = 1  # batches in flight
     pipeline_stages: int = 1
     max_prefill_batch: int = 3
+    recv_interval: int = 1  # decode steps between looks for arrivals
     max_prefills_per_step: int = sys.maxsize
     max_mm_prefills_per_step: int = sys.maxsize
     long_prefill_token_threshold: int = sys.maxsize

@@ -1,71 +1,52 @@
 """Step time from a model's shape and a card's peaks.
 
 A step is the sum of three parts that are each priced once and remembered (by its tokens, its sampled rows and its
-sampling sequences), of attention, and of the vision tower. Times are integer nanoseconds.
+sampling sequences), of any wait for the CPU to launch kernels, of attention, and of the vision tower.
 """
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from sim.core.protocols import Length
 from sim.core.records import Chunk
 from sim.cost.attention import AttentionTimes
-from sim.cost.deployment import EAGLE3_VOCAB, Deployment, PlacedLayer, Weights, weight_bytes
-from sim.cost.hardware import Coefficients
+from sim.cost.coefficients import Coefficients
+from sim.cost.deployment import EAGLE3_VOCAB, Deployment, PlacedLayer
+from sim.cost.graphs import Graphs
 from sim.cost.links import Links
-from sim.cost.precision import FLOAT32, Format
+from sim.cost.products import Products, plain_peak
+from sim.cost.terms import Meter, Price, Times, charge, no_time, price
 
-# Reading weights and multiplying overlap, but not perfectly. The operator tables follow a 3-norm of the two.
-_OVERLAP_NORM = 3
-_FLOAT32_SHARE = 1 / 16  # of the 16-bit peak, since float32 products do not use the tensor cores
-Times = NDArray[np.float64]
-"""Nanoseconds of weights, compute, communication and overhead."""
-
-
-class Price(NamedTuple):
-    total: int
-    weights: int
-    compute: int
-    communication: int
-    overhead: int
-    draft: int
-
-
-def times(weights: float = 0, compute: float = 0, communication: float = 0, overhead: float = 0) -> Times:
-    return np.array([weights, compute, communication, overhead])
-
-
-def _price(base: Times, draft: float = 0) -> Price:
-    parts = [round(part) for part in (*base.tolist(), float(draft))]
-    return Price(sum(parts), *parts)
+_MIXER_OVERHEADS = {
+    "latent": ("latent_layer_us",),
+    "sparse": ("latent_layer_us", "sparse_layer_us"),
+    "compressed": ("latent_layer_us", "sparse_layer_us"),
+    "linear": ("recurrent_layer_us",),
+    "mamba": ("recurrent_layer_us",),
+}
 
 
 class AnalyticCost:
     def __init__(
-        self, deployment: Deployment, coefficients: Coefficients, padding: Sequence[int], query_tile: int, skew: float
+        self, deployment: Deployment, coefficients: Coefficients, graphs: Graphs, query_tile: int, skew: float
     ) -> None:
         self.deployment = deployment
         self.coefficients = coefficients
         self.model = deployment.model
         self.skew = skew  # how far decode attention moves from the mean context towards the longest
-        self._padding = sorted(padding)
+        self.graphs = graphs
+        self.products = Products(deployment, coefficients)
+        self.attention = AttentionTimes(deployment, coefficients, query_tile)
+        self.windowed = self.attention.decode_reach.is_limited
+        self.draft_attention_share = self.attention.draft_share
         self._links = Links(deployment, coefficients)
-
-        # In bytes and operations a nanosecond.
-        card = deployment.hardware
-        self._bandwidth = card.bandwidth_gb_s * coefficients.bandwidth_efficiency
-        plain_peak = card.tflops * 1e3 * (_FLOAT32_SHARE if deployment.plain == FLOAT32 else 1)
-        self._plain_flops = plain_peak * coefficients.compute_efficiency
-        self._attention_flops = plain_peak * coefficients.attention_efficiency
-
-        self._attention = AttentionTimes(deployment, coefficients, self._attention_flops, query_tile)
-        self.windowed = self._attention.decode_reach.is_limited
-        self.draft_attention_share = self._attention.draft_share
+        self._meter = meter = Meter(coefficients)
+        self._byte = meter.slowed("activation_efficiency") / deployment.hardware.bandwidth_gb_s
+        self._layer_terms = functools.cache(self._new_layer_terms)
+        self._layers = list(deployment.layers.items())
+        self.launch = sum((count * self._launch(placed) for placed, count in self._layers), no_time())
+        self._launch_ns: int = round(self.launch.sum())
 
         self.by_tokens = functools.cache(self._by_tokens)
         self.by_rows = functools.cache(self._by_rows)
@@ -76,123 +57,149 @@ class AnalyticCost:
         """Warnings for a run whose decode steps had up to this many decoders and this long a context."""
         return []
 
-    def _padded(self, tokens: int) -> int:
-        return next((size for size in self._padding if size >= tokens), tokens)
-
     def _by_tokens(self, tokens: int) -> Price:
-        tokens = self._padded(tokens)
-        base = self.embedding(tokens)
-        base += times(communication=self._links.hops_ns(tokens), overhead=1 + self.coefficients.step_us * 1e3)
-        for placed, count in self.deployment.layers.items():
-            base += count * (self.layer(tokens, placed) + self._collectives(tokens, placed))
-        return _price(base, self._draft_layer(tokens) if self.deployment.has_draft_layer else 0)
-
-    def _shared_experts_ns(self, group_tokens: int) -> int:
-        """The part of a step that engines with shared experts do together, given the tokens of them all.
-
-        `by_tokens(n)` includes `shared_experts_ns(n * dp)`: it assumes that each engine has as many tokens.
-        """
-        tokens = group_tokens / self.deployment.dp
-        if self._padding and tokens:
-            tokens = self._padded(math.ceil(tokens))
-        total = 0.0
-        for placed, count in self.deployment.layers.items():
-            if tokens and (experts := placed.layer.experts):
-                total += count * (self.experts(tokens, placed).sum() + self._links.exchange_ns(tokens, experts))
-        return round(total)
+        return price(self.forward(tokens) + self.step_overhead(), self.first_draft(tokens))
 
     def _by_rows(self, rows: int) -> Price:
-        return _price(self.head(rows, self.model.vocab) if rows else times())
+        return price(self.head(rows, self.model.vocab) if rows else no_time())
 
     def _by_seqs(self, seqs: int) -> Price:
-        draft = 0.0
-        if seqs and (forwards := self.deployment.draft_forwards):
-            vocab = min(self.model.vocab, EAGLE3_VOCAB if self.deployment.draft_method == "eagle3" else math.inf)
-            draft = forwards * self.head(seqs, int(vocab)).sum() + (forwards - 1) * self._draft_layer(seqs)
-        return _price(times(overhead=seqs * self.coefficients.sequence_us * 1e3), draft)
+        return price(self.sequence_overhead(seqs), self.other_drafts(seqs))
 
-    def _draft_layer(self, tokens: int) -> float:
+    def _shared_experts_ns(self, group_tokens: int) -> int:
+        return round(float(self.shared_experts(group_tokens).sum()))
+
+    def launch_wait_ns(self, tokens: int, has_prefill: bool) -> int:
+        """Outside a graph, the layers run no faster than the CPU launches their kernels."""
+        if self.graphs.replays(tokens, has_prefill):
+            return 0
+        step = self.by_tokens(tokens)
+        layers_ns = step.total - step.draft - round(1e3 * (self.coefficients.step_us + self.coefficients.gap_us))
+        return max(0, self._launch_ns - layers_ns)
+
+    def _launch(self, placed: PlacedLayer) -> Times:
+        layer, each = placed.layer, self._meter.each
+        special_mixers = sum(mixer.kind in _MIXER_OVERHEADS for mixer in layer.mixers)
+        plain = layer.blocks / 2 * each("eager_layer_us")
+        return plain + bool(layer.experts) * each("eager_experts_us") + special_mixers * each("eager_mixer_us")
+
+    def step_overhead(self) -> Times:
+        at_least = charge("gap_us", 1)  # time must pass
+        return self._meter.each("step_us") + self._meter.each("gap_us") + at_least
+
+    def sequence_overhead(self, seqs: int) -> Times:
+        each = self._meter.each
+        verifying = bool(self.deployment.draft_tokens) * each("verify_us")
+        return seqs * (each("sequence_us") + each("sample_us") + verifying)
+
+    def forward(self, tokens: int) -> Times:
+        """The base model without attention or the head."""
+        tokens = self.graphs.padded(tokens)
+        total = self.embedding(tokens) + self._links.hops(tokens)
+        for placed, count in self._layers:
+            total += count * (self.layer(tokens, placed) + self._collectives(tokens, placed))
+        return total
+
+    def shared_experts(self, group_tokens: int) -> Times:
+        """The part of a step that engines with shared experts do together, given the tokens of them all.
+
+        `forward(n)` includes `shared_experts(n * dp)`: it assumes that each engine has as many tokens.
+        """
+        tokens = group_tokens / self.deployment.dp
+        if self.graphs.sizes and tokens:
+            tokens = self.graphs.padded(math.ceil(tokens))
+        total = no_time()
+        for placed, count in self._layers:
+            if tokens and (experts := placed.layer.experts):
+                total += count * (self.products.experts(tokens, placed) + self._links.exchange(tokens, experts))
+        return total
+
+    def first_draft(self, tokens: int) -> Times:
+        """The first draft forward takes all of a step's tokens."""
+        return self._draft_layer(self.graphs.padded(tokens)) if self.deployment.has_draft_layer else no_time()
+
+    def other_drafts(self, seqs: int) -> Times:
+        """The later forwards, and the sampling of every draft."""
+        deployment = self.deployment
+        forwards = deployment.draft_forwards
+        if not (seqs and deployment.draft_tokens):
+            return no_time()
+        if not forwards:
+            return seqs * self._meter.each("ngram_us")
+        vocab = min(self.model.vocab, EAGLE3_VOCAB) if deployment.draft_method == "eagle3" else self.model.vocab
+        sampling = self.head(seqs, vocab) + seqs * self._meter.each("draft_sequence_us")
+        return forwards * sampling + (forwards - 1) * self._draft_layer(seqs)
+
+    def _draft_layer(self, tokens: int) -> Times:
         placed = self.deployment.draft_layer
-        joined = self._product(self.deployment.draft_input, 1, tokens)
-        layer = self.layer(tokens, placed) + self._collectives(tokens, placed) + joined
-        return float(layer.sum()) + self.coefficients.draft_us * 1e3
-
-    def _flops(self, format_: Format) -> float:
-        peak = self.deployment.hardware.peak_tflops(format_.arithmetic)
-        return peak * 1e3 * self.coefficients.compute_8bit_efficiency if peak else self._plain_flops
-
-    def _product(self, weights: Weights, copies: float, rows: float) -> Times:
-        """`copies` of the weights are read, and `rows` in all are multiplied by one of them."""
-        read = (copies * weight_bytes(weights) / self._bandwidth) ** _OVERLAP_NORM
-        compute = sum(2 * params * rows / self._flops(format_) for format_, params in weights) ** _OVERLAP_NORM
-        scale = (read + compute) ** (1 / _OVERLAP_NORM - 1)
-        return times(read * scale, compute * scale)
+        joined = self.products.dense(self.deployment.draft_input, tokens)
+        return self.layer(tokens, placed) + self._collectives(tokens, placed) + joined + self._meter.each("draft_us")
 
     def embedding(self, tokens: int) -> Times:
-        return times(compute=8 * tokens * self.model.hidden / self._bandwidth)
+        return 8 * tokens * self.model.hidden * self._byte
 
     def layer(self, tokens: int, placed: PlacedLayer) -> Times:
         """One layer without attention or collectives."""
-        layer, tp = placed.layer, self.deployment.tp
-        total = self._product(placed.dense, 1, tokens)
+        fixed, per_token = self._layer_terms(placed)
+        total = self.products.dense(placed.dense, tokens) + fixed + tokens * per_token
+        return total + self.products.experts(tokens, placed) if placed.layer.experts else total
+
+    def _new_layer_terms(self, placed: PlacedLayer) -> tuple[Times, Times]:
+        """What a layer does beside its products: once, and for each token."""
+        layer, tp, each = placed.layer, self.deployment.tp, self._meter.each
+        fixed = layer.blocks / 2 * each("layer_us")
+        fixed += layer.blocks / 2 * self.products.share_in(8, placed.dense) * each("quantise_8bit_us")
+        fixed += layer.blocks / 2 * self.products.share_in(4, placed.dense) * each("quantise_4bit_us")
+        for mixer in layer.mixers:
+            fixed += mixer.has_qk_norm * each("qk_norm_us")
+            fixed += sum(map(each, _MIXER_OVERHEADS.get(mixer.kind, ())))
         ffn = layer.mlp.ffn if layer.mlp else 0
         if experts := layer.experts:
-            total += self.experts(tokens, placed)
+            fixed += each("expert_layer_us") + self.products.share_in(8, placed.expert) * each("expert_8bit_us")
+            fixed += self.products.widens(placed.expert) * each("expert_weight_only_us")
+            fixed += self.products.share_in(4, placed.expert) * each("expert_4bit_us")
+            fixed += bool(ffn) * each("shared_expert_us")
             ffn += experts.active * experts.ffn
+
         # Norms and residuals are not split among cards; the activation and RoPE are.
         mixed_values = sum(2 * mixer.heads * mixer.head_dim for mixer in layer.mixers)
         values = 3 * layer.blocks * self.model.hidden + (3 * ffn + mixed_values) / tp
-        compute_ns = self.deployment.plain.weight_bytes * tokens * values / self._bandwidth
+        per_token = self.deployment.plain.weight_bytes * values * self._byte
         # A recurrence decays its state, updates it and reads it for each token.
-        compute_ns += sum(6 * state.recurrent_values for state in layer.states) * tokens / tp / self._attention_flops
-        return total + times(compute=compute_ns, overhead=self.coefficients.layer_us * 1e3 * layer.blocks / 2)
-
-    def experts(self, tokens: float, placed: PlacedLayer) -> Times:
-        """The routed experts of one layer, when each engine that shares them has `tokens`."""
-        experts = placed.layer.experts
-        assert experts is not None
-        return self._product(placed.expert, self.experts_read(tokens), experts.active * tokens / self.deployment.tp)
-
-    def experts_read(self, tokens: float) -> float:
-        """Experts' worth of weights that the busiest card reads, if tokens choose experts evenly."""
-        layout, experts = self.deployment.layout, self.model.experts
-        assert experts is not None
-        chosen = 1 - (1 - experts.active / experts.count) ** (tokens * layout.expert_ranks / layout.tp)
-        held = -(-experts.count // layout.ep)
-        imbalance = math.sqrt(math.log(layout.ep) * held * chosen * (1 - chosen))
-        return float(min(held, held * chosen + imbalance)) * layout.ep / layout.expert_ranks
+        recurrence_ns = sum(6 * state.recurrent_values for state in layer.states) / tp / plain_peak(self.deployment)
+        return fixed, per_token + recurrence_ns * self._meter.slowed("recurrent_efficiency", "attention_efficiency")
 
     def _collectives(self, tokens: int, placed: PlacedLayer) -> Times:
-        total = placed.layer.blocks * self._links.block_ns(tokens)
+        total = placed.layer.blocks * self._links.block(tokens)
         if experts := placed.layer.experts:
-            total += self._links.exchange_ns(tokens, experts)
-        return times(communication=total)
+            total += self._links.exchange(tokens, experts)
+        return total
 
     def head(self, rows: int, vocab: int) -> Times:
         """The output projection, and sampling from its logits."""
         weights = ((self.deployment.plain, vocab * self.model.hidden / self.deployment.tp),)
-        return self._product(weights, 1, rows) + times(compute=8 * rows * vocab / self._bandwidth)
+        return self.products.dense(weights, rows) + 8 * rows * vocab * self._byte
 
     def reach(self, context: Length) -> Length:
         """Keys that a query at `context` reads, averaged over layers. Takes a number or an array."""
-        return self._attention.decode_reach.at(context)
+        return self.attention.decode_reach.at(context)
 
     def decode_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
         """Durations of steps in which `decoders` read `contexts` keys in all, and nothing else runs."""
-        return self._attention.steady_ns(fixed_ns, decoders, contexts)
+        return self.attention.steady_ns(fixed_ns, decoders, contexts)
 
     def attention_ns(self, decoders: int, rows: int, context: int, prefills: Sequence[Chunk]) -> tuple[int, int]:
         """Attention for decoders, and for prefill chunks."""
-        return self._attention.step_ns(decoders, rows, context, prefills)
+        return self.attention.step_ns(decoders, rows, context, prefills)
 
-    def vision_ns(self, image_tokens: Sequence[int]) -> int:
+    def vision(self, image_tokens: Sequence[int]) -> Times:
         """One call of the tower on images of these sizes."""
         tower, tp = self.model.vision, self.deployment.tp
         assert tower is not None
         sizes = [tokens * tower.patches_per_token for tokens in image_tokens]
         full, windowed = tower.full_attention_layers, tower.layers - tower.full_attention_layers
         pairs = sum(n * (full * n + windowed * min(n, tower.window_patches)) for n in sizes)
-        total = self._product(((self.deployment.plain, tower.params / tp),), 1, sum(sizes)).sum()
-        total += 4 * pairs * tower.width / tp / self._attention_flops
-        per_layer = self.coefficients.layer_us * 1e3 + 2 * self._links.all_reduce_ns(2 * sum(sizes) * tower.width, tp)
-        return 1 + int(total + tower.layers * per_layer)
+        total = self.products.dense(((self.deployment.plain, tower.params / tp),), sum(sizes))
+        total += 4 * pairs * tower.width / tp / plain_peak(self.deployment) * self._meter.slowed("attention_efficiency")
+        per_layer = self._meter.each("layer_us") + 2 * self._links.all_reduce(2 * sum(sizes) * tower.width, tp)
+        return total + tower.layers * per_layer

@@ -1,22 +1,29 @@
 """The time of attention over all layers, as straight lines in the keys that are read."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import floor
 
+import numpy as np
+
 from sim.core.protocols import Length
 from sim.core.records import Chunk
+from sim.cost.coefficients import Coefficients
 from sim.cost.deployment import Deployment
-from sim.cost.hardware import Coefficients
+from sim.cost.products import plain_peak
 from sim.cost.shape import Cache
+from sim.cost.terms import Meter, Times, no_time
 
 _SHARE_BITS = 16  # shares are whole numbers, so that a number and an array give equal results
+_SPARSE_HEAD_TILE = 64  # sparse MLA kernels pad a rank's query heads to this many
 
 
 class Reach:
     """The keys that a query reads, averaged over layers by what a key costs in each."""
 
-    def __init__(self, ns_per_token: Mapping[Cache, float]) -> None:
+    def __init__(self, per_token: Mapping[Cache, Times]) -> None:
+        ns_per_token = {cache: float(times.sum()) for cache, times in per_token.items()}
         total = sum(ns_per_token.values())
         by_limit: Counter[tuple[int, bool]] = Counter()
         for cache, ns in ns_per_token.items():
@@ -50,15 +57,17 @@ def _unread_before(end: int, limit: int, chunked: bool) -> float:
     return (end**2 - chunks * limit**2 - rest**2) / 2
 
 
+def _total(by_cache: Mapping[Cache, Times]) -> Times:
+    return sum(by_cache.values(), no_time())
+
+
 class AttentionTimes:
-    def __init__(self, deployment: Deployment, coefficients: Coefficients, flops: float, query_tile: int) -> None:
-        """`flops` is in operations a nanosecond."""
+    def __init__(self, deployment: Deployment, coefficients: Coefficients, query_tile: int) -> None:
         self._deployment = deployment
-        self._flops = flops
+        self._meter = Meter(coefficients)
         self._query_tile = query_tile
         self._full_rows = 1 + deployment.draft_tokens
-        efficiency = coefficients.kv_efficiency if deployment.kv_bytes >= 2 else coefficients.kv_8bit_efficiency
-        self._bandwidth = deployment.hardware.bandwidth_gb_s * efficiency
+        self._slope = functools.lru_cache(1024)(self._new_slope)
 
         base: Counter[Cache] = Counter()
         state_bytes = 0.0
@@ -71,34 +80,51 @@ class AttentionTimes:
         self._decode_caches = base + Counter(draft * deployment.draft_forwards)
         prefill_caches = base + Counter(draft * deployment.has_draft_layer)
         # A step reads a request's state once, and writes it for each row, since a draft may be rejected.
-        self._state_ns = state_bytes / (deployment.hardware.bandwidth_gb_s * coefficients.kv_efficiency)
+        self._state = state_bytes / deployment.hardware.bandwidth_gb_s * self._meter.slowed("kv_efficiency")
+        self._state_ns = float(self._state.sum())
 
-        steady = self._decode_ns(self._decode_caches, self._full_rows, mixed=False)
+        steady = self._decode(self._decode_caches, self._full_rows, mixed=False)
         self.decode_reach = Reach(steady)
-        self._steady_ns = sum(steady.values())
-        self._mixed_ns = sum(self._decode_ns(self._decode_caches, self._full_rows, mixed=True).values())
-        self.draft_share = 1 - sum(self._decode_ns(base, self._full_rows, mixed=False).values()) / self._steady_ns
+        self._steady_ns = self._slope(self._full_rows, False)
+        self._mixed_ns = self._slope(self._full_rows, True)
+        without_draft = _total(self._decode(base, self._full_rows, mixed=False))
+        self.draft_share = 1 - float(without_draft.sum()) / self._steady_ns
 
-        pairs = {cache: n * self._pair_ns(cache, cache.prefill_width) for cache, n in prefill_caches.items()}
+        pairs = {cache: n * self._pair(cache, cache.prefill_width) for cache, n in prefill_caches.items()}
         self._prefill_reach = Reach(pairs)
-        self._prefill_pair_ns = sum(pairs.values())
-        self._prefill_read_ns = sum(n * self._read_ns(cache) for cache, n in prefill_caches.items())
+        self._prefill_pair = _total(pairs)
+        self._prefill_read = _total({cache: n * self._read(cache) for cache, n in prefill_caches.items()})
+        self._prefill_pair_ns = float(self._prefill_pair.sum())
+        self._prefill_read_ns = float(self._prefill_read.sum())
 
-    def _read_ns(self, cache: Cache) -> float:
-        return cache.bytes_per_token(self._deployment.tp, self._deployment.kv_bytes) / self._bandwidth
+    def _read(self, cache: Cache) -> Times:
+        deployment = self._deployment
+        efficiencies = ["latent_kv_efficiency"] if cache.is_latent else []
+        efficiencies.append("kv_efficiency" if deployment.kv_bytes >= 2 else "kv_8bit_efficiency")
+        at_peak_ns = cache.bytes_per_token(deployment.tp, deployment.kv_bytes) / deployment.hardware.bandwidth_gb_s
+        return at_peak_ns * self._meter.slowed(*efficiencies)
 
-    def _pair_ns(self, cache: Cache, width: int) -> float:
-        ranks = 1 if cache.copied else self._deployment.tp
-        return 2 * width / ranks / cache.tokens_per_entry / self._flops
+    def _pair(self, cache: Cache, width: int) -> Times:
+        deployment = self._deployment
+        ranks: float = 1 if cache.copied else deployment.tp
+        if cache.top_k and cache.is_latent:
+            ranks = min(ranks, width / (2 * cache.width) / _SPARSE_HEAD_TILE)
+        efficiencies = ["sparse_attention_efficiency"] if cache.top_k else []
+        efficiencies += ["attention_8bit_efficiency"] if deployment.kv_bytes < 2 else []
+        at_peak_ns = 2 * width / ranks / cache.tokens_per_entry / plain_peak(deployment)
+        return at_peak_ns * self._meter.slowed(*efficiencies, "attention_efficiency")
 
-    def _decode_ns(self, caches: Mapping[Cache, int], rows: float, mixed: bool) -> dict[Cache, float]:
+    def _decode(self, caches: Mapping[Cache, int], rows: float, mixed: bool) -> dict[Cache, Times]:
         """For one token of a decoder's context."""
         if mixed or rows > 1:
             rows = max(rows, self._query_tile)
         return {
-            cache: layers * max(self._read_ns(cache), rows * self._pair_ns(cache, cache.decode_width))
+            cache: layers * max(self._read(cache), rows * self._pair(cache, cache.decode_width), key=np.sum)
             for cache, layers in caches.items()
         }
+
+    def _new_slope(self, rows: float, mixed: bool) -> float:
+        return float(_total(self._decode(self._decode_caches, rows, mixed)).sum())
 
     def steady_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
         """Durations of steps in which `decoders` read `contexts` keys in all, and nothing else runs."""
@@ -111,7 +137,7 @@ class AttentionTimes:
         if rows == decoders * self._full_rows:
             slope = self._mixed_ns if prefills else self._steady_ns
         else:
-            slope = sum(self._decode_ns(self._decode_caches, rows / decoders, bool(prefills)).values())
+            slope = self._slope(rows / decoders, bool(prefills))
         decode_ns = floor(slope * context)
         prefill_ns = 0.0
         for chunk in prefills:
@@ -121,3 +147,13 @@ class AttentionTimes:
             decode_ns += floor(self._state_ns * (decoders + rows))
             prefill_ns += 2 * self._state_ns * len(prefills)
         return decode_ns, floor(prefill_ns)
+
+    def step(self, decoders: int, rows: int, context: int, prefills: Sequence[Chunk]) -> Times:
+        """The sum of `step_ns`, by coefficient."""
+        total = (decoders + rows + 2 * len(prefills)) * self._state
+        if decoders:
+            total += context * _total(self._decode(self._decode_caches, rows / decoders, bool(prefills)))
+        for chunk in prefills:
+            keys = self._prefill_reach.mean(chunk.start, chunk.rows)
+            total += keys * (chunk.rows * self._prefill_pair + self._prefill_read)
+        return total

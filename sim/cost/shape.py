@@ -39,6 +39,11 @@ class Cache:
     copied: bool = False  # every rank does all the multiplications
     stored: bool = True  # false if the layer reads another layer's entries
 
+    @property
+    def is_latent(self) -> bool:
+        """One wide entry is the key and the value of every query head, as in MLA."""
+        return self.heads == 1 and self.width >= 512 and self.decode_width > 16 * self.width
+
     def bytes_per_token(self, ranks: int, kv_bytes: float) -> float:
         """On one of `ranks`."""
         value_bytes = self.value_bytes or kv_bytes
@@ -69,6 +74,7 @@ class Mixer:
     head_dim: int
     caches: tuple[Cache, ...] = ()
     state: State | None = None
+    has_qk_norm: bool = False
 
 
 @dataclass(frozen=True)

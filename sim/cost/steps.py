@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sim.core.protocols import SteadySteps
 from sim.core.records import Batch, Chunk, StepCost
 from sim.cost.analytic import AnalyticCost
+from sim.cost.terms import Times
 
 
 class StepPricer:
@@ -19,34 +20,22 @@ class StepPricer:
 
     def price(self, batch: Batch) -> StepCost:
         cost = self._cost
-        decoders = context = longest = 0
-        if cohort := batch.cohort:
-            decoders = cohort.decoders
-            context = cohort.context
-            longest = cohort.longest
-        decode_rows = decoders * self._full_rows
-        for chunk in batch.decodes:
-            reach = cost.reach(chunk.start) if cost.windowed else chunk.start
-            decoders += 1
-            decode_rows += chunk.rows
-            context += reach
-            longest = max(longest, reach)
-        if cost.skew:
-            context = self._skewed(context, longest, decoders)
+        decoders, decode_rows, context = self._decoders(batch)
         prefill_rows = last_chunks = 0
         for chunk in batch.prefills:
             prefill_rows += chunk.rows
             last_chunks += chunk.samples
 
         tokens = decode_rows + prefill_rows
-        host_ns, base_ns, draft_ns = self._by_sizes(tokens, decode_rows + last_chunks, decoders + last_chunks)
+        sampling_seqs = decoders + last_chunks
+        host_ns, base_ns, draft_ns = self._by_sizes(tokens, decode_rows + last_chunks, sampling_seqs, prefill_rows > 0)
         decode_attention_ns, prefill_attention_ns = cost.attention_ns(decoders, decode_rows, context, batch.prefills)
         base_ns += decode_attention_ns + prefill_attention_ns
         if cost.draft_attention_share:
             draft_attention_ns = int(decode_attention_ns * cost.draft_attention_share)
             base_ns -= draft_attention_ns
             draft_ns += draft_attention_ns
-        vision_ns = cost.vision_ns([image.tokens for image in batch.images]) if batch.images else 0
+        vision_ns = 1 + int(self._vision(batch).sum()) if batch.images else 0
         return StepCost(
             host_ns,
             vision_ns,
@@ -59,14 +48,53 @@ class StepPricer:
             last_chunks,
         )
 
-    def _without_attention(self, tokens: int, sampled_rows: int, sampling_seqs: int) -> tuple[int, int, int]:
+    def _decoders(self, batch: Batch) -> tuple[int, int, int]:
+        """Their number, their rows, and the keys that they read."""
+        cost = self._cost
+        decoders = context = longest = 0
+        if cohort := batch.cohort:
+            decoders = cohort.decoders
+            context = cohort.context
+            longest = cohort.longest
+        rows = decoders * self._full_rows
+        for chunk in batch.decodes:
+            reach = cost.reach(chunk.start) if cost.windowed else chunk.start
+            decoders += 1
+            rows += chunk.rows
+            context += reach
+            longest = max(longest, reach)
+        if cost.skew:
+            context = self._skewed(context, longest, decoders)
+        return decoders, rows, context
+
+    def _vision(self, batch: Batch) -> Times:
+        return self._cost.vision([image.tokens for image in batch.images])
+
+    def times(self, batch: Batch) -> Times:
+        """The whole of a step's price, by coefficient."""
+        cost = self._cost
+        decoders, decode_rows, context = self._decoders(batch)
+        tokens = decode_rows + sum(chunk.rows for chunk in batch.prefills)
+        last_chunks = sum(chunk.samples for chunk in batch.prefills)
+        seqs = decoders + last_chunks
+        total = cost.step_overhead() + cost.sequence_overhead(seqs) + cost.first_draft(tokens) + cost.other_drafts(seqs)
+        total += cost.launch if cost.launch_wait_ns(tokens, bool(batch.prefills)) else cost.forward(tokens)
+        total += cost.attention.step(decoders, decode_rows, context, batch.prefills)
+        if seqs:
+            total += cost.head(decode_rows + last_chunks, cost.model.vocab)
+        return total + self._vision(batch) if batch.images else total
+
+    def _without_attention(
+        self, tokens: int, sampled_rows: int, sampling_seqs: int, has_prefill: bool
+    ) -> tuple[int, int, int]:
         """The time of the host, the base and the draft."""
         by_tokens = self._cost.by_tokens(tokens)
         by_rows = self._cost.by_rows(sampled_rows)
         by_seqs = self._cost.by_seqs(sampling_seqs)
-        host_ns = self._step_host_ns + by_seqs.overhead
+        host_ns = self._step_host_ns + round(sampling_seqs * self._cost.coefficients.sequence_us * 1e3)
         draft_ns = by_tokens.draft + by_seqs.draft
-        return host_ns, by_tokens.total + by_rows.total + by_seqs.total - host_ns - draft_ns, draft_ns
+        total_ns = by_tokens.total + by_rows.total + by_seqs.total + self._cost.launch_wait_ns(tokens, has_prefill)
+        return host_ns, total_ns - host_ns - draft_ns, draft_ns
 
     def price_repeats(self, batch: Batch, steps: SteadySteps) -> tuple[list[int], list[int]]:
         assert batch.cohort
@@ -77,9 +105,9 @@ class StepPricer:
         if cost.skew:
             contexts = [self._skewed(context, longest, decoders) for context, longest in zip(contexts, steps.longests)]
         if not batch.prefills:
-            return cost.decode_ns(sum(self._by_sizes(rows, rows, decoders)), decoders, contexts), []
+            return cost.decode_ns(sum(self._by_sizes(rows, rows, decoders, False)), decoders, contexts), []
         (chunk,) = batch.prefills
-        fixed_ns = sum(self._by_sizes(rows + chunk.rows, rows, decoders))
+        fixed_ns = sum(self._by_sizes(rows + chunk.rows, rows, decoders, True))
         totals = []
         prefill_parts = []
         for context in contexts:

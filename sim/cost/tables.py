@@ -10,9 +10,11 @@ from typing import Any
 
 from sim.core.errors import InputError
 from sim.core.records import Chunk
-from sim.cost.analytic import AnalyticCost, Times, times
+from sim.cost.analytic import AnalyticCost
+from sim.cost.coefficients import Coefficients
 from sim.cost.deployment import Deployment, PlacedLayer
-from sim.cost.hardware import Coefficients
+from sim.cost.graphs import Graphs
+from sim.cost.terms import Times, charge, price
 from sim.io import files, values
 from sim.io.table import number_column, plain, read_table
 
@@ -112,10 +114,8 @@ class Tables:
 
 
 class TableCost(AnalyticCost):
-    def __init__(
-        self, tables: Tables, deployment: Deployment, coefficients: Coefficients, padding: Sequence[int]
-    ) -> None:
-        super().__init__(deployment, coefficients, padding, query_tile=1, skew=tables.skew(deployment.tp))
+    def __init__(self, tables: Tables, deployment: Deployment, coefficients: Coefficients, graphs: Graphs) -> None:
+        super().__init__(deployment, coefficients, graphs, query_tile=1, skew=tables.skew(deployment.tp))
         self.tables = tables
         self._outside: dict[str, float] = {}
         self._notes: list[str] = []
@@ -149,12 +149,13 @@ class TableCost(AnalyticCost):
     @staticmethod
     def _split_like(analytic: Times, measured_ns: float) -> Times:
         """A table gives only a total, so the analytic model says how much of it is reading weights."""
-        weights = measured_ns * analytic[0] / analytic[:2].sum()
-        return times(weights, measured_ns - weights)
+        parts = price(analytic)
+        weights_ns = measured_ns * parts.weights / (parts.weights + parts.compute)
+        return charge("bandwidth_efficiency", weights_ns) + charge("compute_efficiency", measured_ns - weights_ns)
 
     def embedding(self, tokens: int) -> Times:
         grids = [grid for name, grid in self.tables.dense.items() if name in _ONCE_A_STEP]
-        return times(compute=sum(self._look_up(grid, "tokens", tokens) for grid in grids))
+        return charge("compute_efficiency", sum(self._look_up(grid, "tokens", tokens) for grid in grids))
 
     def layer(self, tokens: int, placed: PlacedLayer) -> Times:
         moe = placed.layer.experts is not None
@@ -166,9 +167,9 @@ class TableCost(AnalyticCost):
         if moe and self.tables.moe:
             deployment = self.deployment
             if deployment.layout.ep > 1:  # a card holds whole experts, and takes its share of all tokens
-                total += self.tables.moe(max(1.0, tokens / deployment.tp), self.experts_read(tokens))
+                total += self.tables.moe(max(1.0, tokens / deployment.tp), self.products.experts_read(tokens))
             else:
-                total += self.tables.moe(tokens, self.experts_read(tokens) * deployment.tp)
+                total += self.tables.moe(tokens, self.products.experts_read(tokens) * deployment.tp)
         return self._split_like(super().layer(tokens, placed), total)
 
     def head(self, rows: int, vocab: int) -> Times:

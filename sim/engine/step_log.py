@@ -38,6 +38,7 @@ class StepLog:
         self.priced_ns = self.spared_ns = 0  # only in a pipeline or among ranks, where a step's time is not its price
         self.limit_ns = [0] * len(Limit)
         self.by_tokens: Counter[int] = Counter()  # steps, by each size that sets a part of their price
+        self.with_prefill: Counter[int] = Counter()  # of those, the steps that have a prefill
         self.by_rows: Counter[int] = Counter()
         self.by_seqs: Counter[int] = Counter()
         self.rounds_by_accepted = np.zeros(draft_tokens + 1, np.int64)
@@ -155,7 +156,9 @@ class StepLog:
         self.hidden_host_ns += int(column["hidden_host_ns"].sum())
         for limit, ns in _totals(column["limit"], column["busy_ns"]).items():
             self.limit_ns[limit] += ns
-        self.by_tokens.update(_totals(column["decode_rows"] + column["prefill_rows"], steps))
+        tokens = column["decode_rows"] + column["prefill_rows"]
+        self.by_tokens.update(_totals(tokens, steps))
+        self.with_prefill.update(_totals(tokens, steps * (column["prefill_rows"] > 0)))
         self.by_rows.update(_totals(column["decode_rows"] + column["last_chunks"], steps))
         self.by_seqs.update(_totals(decoders + column["last_chunks"], steps))
         speculative = column["drafted"] > 0

@@ -40,7 +40,7 @@ def _serve(pipe: Connection, target: str, options: Options) -> None:
         try:
             keywords = [name.removeprefix("kw_") for name in batch if name.startswith("kw_")]
             arrays = sum(name.startswith("arg") for name in batch)
-            check_signature(kernel, target, arrays, keywords, "Mend it, or set --op or --convention.")
+            check_signature(kernel, target, arrays, keywords, "Fix it, or set --op or --convention.")
         except InputError as error:
             return pipe.send(str(error))
         try:

@@ -15,6 +15,7 @@ from sim.core.settings import Role
 from sim.cost.memory import Breakdown
 from sim.engine.gaps import Gaps
 from sim.engine.step_log import StepLog
+from sim.results.interval import PredictionInterval, prediction_interval
 from sim.results.latencies import Latencies, Statistics, statistics
 from sim.results.time_shares import time_shares
 
@@ -56,13 +57,6 @@ class Acceptance(TypedDict):
     spec_decode_per_position_acceptance_rates: list[float] | None
     fastdeploy_accept_ratio: float | None
     fastdeploy_accept_ratio_per_head: list[float] | None
-
-
-class PredictionInterval(TypedDict):
-    """Where 80% of real runs should fall, as `[low, high]`. None if the run has no such figure."""
-
-    mean_ttft_ms: list[float] | None
-    mean_tpot_ms: list[float] | None
 
 
 class ReplicaSummary(TypedDict):
@@ -196,20 +190,13 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
         "time_shares": time_shares(run),
         "standing": setup.standing,
-        "prediction_interval": {
-            "mean_ttft_ms": _around(figures["mean_ttft_ms"], setup.standing["ttft_error"]),
-            "mean_tpot_ms": _around(figures["mean_tpot_ms"], setup.standing["tpot_error"]),
-        },
+        "prediction_interval": prediction_interval(run, latencies, figures["mean_ttft_ms"], figures["mean_tpot_ms"]),
         "rejections": dict(Counter(request.reason for request in run.requests if request.reason)),
         "notes": notes,
         "replicas": _replicas(run, latencies, rate) if len(logs) > 1 else [],
         "engine_findings": [] if run.numeric else [f.listed() for f in first_of_each(run.findings)[:LISTED_FINDINGS]],
         "correctness": run.correctness,
     }
-
-
-def _around(ms: float | None, error: float) -> list[float] | None:
-    return None if ms is None else [ms / (1 + error), ms * (1 + error)]
 
 
 def findings_of(summary: Summary) -> list[ListedFinding]:

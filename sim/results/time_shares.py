@@ -3,7 +3,8 @@
 from collections import Counter
 
 from sim.assembly.simulation import Simulation
-from sim.cost.analytic import AnalyticCost, Price
+from sim.cost.analytic import AnalyticCost
+from sim.cost.terms import Price
 from sim.engine.step_log import StepLog
 
 _PARTS = ("weights", "kv_reads", "compute", "communication", "vision", "draft", "overhead")
@@ -32,6 +33,8 @@ def _time_by_part(cost: AnalyticCost, logs: list[StepLog]) -> Counter[str]:
             for size, count in steps.items():
                 for part, each in zip(Price._fields[1:], price_of(size)[1:]):
                     ns[part] += count * each
+        for has_prefill, steps in ((True, log.with_prefill), (False, log.by_tokens - log.with_prefill)):
+            ns["overhead"] += sum(count * cost.launch_wait_ns(size, has_prefill) for size, count in steps.items())
         ns.update(vision=log.vision_ns, overhead=-log.hidden_host_ns)
     _take_from_experts(ns, sum(log.spared_ns for log in logs))
     ns["compute"] += sum(log.prefill_attention_ns for log in logs)

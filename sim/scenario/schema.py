@@ -142,6 +142,7 @@ class Engine(Section):
     enable_chunked_prefill: bool | None = key(
         None, "Split long prompts. Null: off for TensorRT-LLM, on for a vLLM class."
     )
+    scheduler_recv_interval: Count = key(1, "SGLang: decode steps between its looks for new requests.")
     enable_output_caching: bool = key(True, "FastDeploy: keep output blocks in the prefix cache.")
     enc_dec_block_num: Cards = key(2, "FastDeploy: blocks that a decoder adds at a time.")
     prealloc_dec_block_slot_num_threshold: Length = key(12, "FastDeploy: free slots at which it adds them.")
@@ -157,6 +158,7 @@ class Engine(Section):
     encoder_cache_size: Size | None = key(None, "Image tokens whose features are kept. Null: the budget.")
     async_scheduling: bool | None = key(None, "Schedule a step while the last runs. Null: by the engine or profile.")
     cudagraph_capture_sizes: Annotated[list[Size], Listed] = key([], "Pad a step's tokens to the next size.")
+    enforce_eager: bool = key(False, "Use no CUDA graphs, so that the CPU launches every kernel.")
     tensor_parallel_size: Cards = key(1, "Cards that share each layer.")
     pipeline_parallel_size: Cards = key(1, "Stages that the layers are divided into, each on its own cards.")
     data_parallel_size: Cards = key(1, "Engines in a replica, each with its own scheduler.")

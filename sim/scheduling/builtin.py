@@ -34,6 +34,7 @@ class BuiltinScheduler(SchedulerBase):
         self._unschedule_blocks = parts.unschedule
         self._runs_ahead = settings.runs_ahead
         self._full_at = 0  # requests that held blocks when admission last found too few
+        self._until_poll = 0  # decode steps that it takes before it next looks for arrivals
 
         # The pass in progress.
         self._budget = 0
@@ -57,7 +58,7 @@ class BuiltinScheduler(SchedulerBase):
             self._image_prefills = 0
             self._limit = _NO_LIMIT
             self._eviction_matters = False
-            if self._arrived:
+            if self._arrived and not self._until_poll:
                 self._take_in()
             cohort = self._prefill_or_decode() if rules.prefill_first else self._serve_running()
             preempted = len(self._preempted) > preempted_before
@@ -70,6 +71,9 @@ class BuiltinScheduler(SchedulerBase):
                 if rules.adapting:
                     rules.after_steps(1, bool(self._prefills), preempted or self._pool.available < available_before)
                 return self._close_batch(cohort)
+            if self._until_poll:  # with nothing to run, it looks at once
+                self._until_poll = 0
+                continue
             if self._batches > self._batches_ended or not (preempted or self._stalls_on_images()):
                 break
             if not preempted:
@@ -96,6 +100,7 @@ class BuiltinScheduler(SchedulerBase):
         batch = Batch(self._prefills, decodes, images, self._preempted, limit, evicted_images, self._received, cohort)
         self._preempted = self._received = ()
         self._batches += 1
+        self._until_poll = 0 if self._prefills else (self._until_poll - 1) % self._settings.recv_interval
         return batch
 
     def _intake(self) -> int:

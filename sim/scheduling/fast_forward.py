@@ -144,6 +144,8 @@ class FastForwardScheduler(BuiltinScheduler):
             return None
         available = self._pool.free if self._eviction_matters else self._pool.available
         if not batch.prefills:
+            if self._arrived and self._settings.recv_interval > 1:
+                return self._cohort.steady_steps(available, self._until_poll)
             return self._cohort.steady_steps(available)
 
         # A long prompt that takes the rest of the budget gets equal chunks until its last.
@@ -165,6 +167,8 @@ class FastForwardScheduler(BuiltinScheduler):
         """A request that has to queue changes nothing, unless its image makes the encoder cache grow."""
         if request.images or self._keyed or batch.limit == Limit.ENCODER_CACHE:
             return False
+        if self._settings.recv_interval > 1 and not batch.prefills:
+            return bool(self._arrived)  # then the run already ends at the next poll
         if self._arrived or self._waiting:
             return True
         return bool(batch.prefills and self._free_slots) and self._intake() == sys.maxsize
@@ -172,6 +176,8 @@ class FastForwardScheduler(BuiltinScheduler):
     def commit_cohort(self, batch: Batch, steps: int) -> CohortOutput:
         if steps > 1:
             self._pool.take(self._cohort.skip(steps - 1))
+            if not batch.prefills:
+                self._until_poll = (self._until_poll - (steps - 1)) % self._settings.recv_interval
             if self._rules.adapting:
                 self._rules.after_steps(steps - 1, prefilled=bool(batch.prefills), allocated=False)
             for chunk in batch.prefills:

@@ -62,7 +62,8 @@ def _grouped_query(config: Fields, kind: str) -> Mixer:
         matrices.append(_matrix("indexer.q_proj", hidden * index_heads * index_dim, index_heads))
         matrices.append(_matrix("indexer.k_proj", hidden * index_dim, _COPIED))
         caches = [replace(cache, top_k=top_k), Cache(1, index_dim, index_heads * index_dim, index_heads * index_dim)]
-    return Mixer(mixer_kind, tuple(matrices), heads, head_dim, tuple(caches))
+    has_qk_norm = bool(config.get("use_qk_norm", "qk_layernorm"))
+    return Mixer(mixer_kind, tuple(matrices), heads, head_dim, tuple(caches), has_qk_norm=has_qk_norm)
 
 
 def _block_indexer(config: Fields) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ families:
   ministral3: {}
   mistral3: {gated_vision_mlp: true}
   mistral4: {}
-  llama4_text: &llama4 {num_shared_experts: 1, attention_chunk_size: 8192}
+  llama4_text: &llama4 {num_shared_experts: 1, attention_chunk_size: 8192, use_qk_norm: true}
   llama4: {<<: *llama4, vision_config: {num_hidden_layers: 34, hidden_size: 1408, intermediate_size: 5632}}
   llava: &llava {num_hidden_layers: 32, hidden_size: 4096, num_attention_heads: 32, intermediate_size: 11008,
     vocab_size: 32000, max_position_embeddings: 2048, spatial_merge_size: 1}
@@ -17,11 +17,11 @@ families:
   qwen2_moe: *qwen
   qwen2_vl: *qwen
   qwen2_5_vl: *qwen
-  qwen3: *qwen
-  qwen3_moe: *qwen
-  qwen3_vl: *qwen
-  qwen3_vl_moe: *qwen
-  qwen3_next: &qwen_hybrid {attn_output_gate: true, full_attention_interval: 4}
+  qwen3: &qwen3 {<<: *qwen, use_qk_norm: true}
+  qwen3_moe: *qwen3
+  qwen3_vl: *qwen3
+  qwen3_vl_moe: *qwen3
+  qwen3_next: &qwen_hybrid {attn_output_gate: true, full_attention_interval: 4, use_qk_norm: true}
   qwen3_5: *qwen_hybrid
   qwen3_5_moe: *qwen_hybrid
   deepseek_v2: {}
@@ -41,9 +41,9 @@ families:
   minimax: &lightning {lightning_attention: true}
   minimax_m1: *lightning
   minimax_text_01: *lightning
-  minimax_m2: {}
-  minimax_m3: {}
-  minimax_m3_vl: {}
+  minimax_m2: {use_qk_norm: true}
+  minimax_m3: {use_qk_norm: true}
+  minimax_m3_vl: {use_qk_norm: true}
   ernie4_5: {}
   ernie4_5_moe: {}
   # ERNIE resamples in space and in time before it projects.
@@ -51,9 +51,10 @@ families:
   ernie4_5_moe_vl: *ernie_vl
   gemma: {tie_word_embeddings: true}
   gemma2: {tie_word_embeddings: true, sliding_window_pattern: 2}
-  gemma3: {tie_word_embeddings: true, sliding_window_pattern: 6, sliding_window: 4096, vocab_size: 262208,
+  gemma3: {use_qk_norm: true, tie_word_embeddings: true, sliding_window_pattern: 6, sliding_window: 4096, vocab_size: 262208,
     max_position_embeddings: 131072, num_attention_heads: 8, num_key_value_heads: 4, head_dim: 256}
-  gemma4: &gemma4 {tie_word_embeddings: true, sliding_window_pattern: 6, global_head_dim: 512, gated_vision_mlp: true}
+  gemma4: &gemma4 {tie_word_embeddings: true, sliding_window_pattern: 6, global_head_dim: 512, gated_vision_mlp: true,
+    use_qk_norm: true}
   gemma4_unified: *gemma4
   gpt_oss: {sliding_window_pattern: 2}
   nemotron-nas: {}
@@ -74,9 +75,9 @@ families:
   exaone4: {}
   exaone_moe: {}
   olmo: {}
-  olmo2: {}
-  olmo3: {}
-  olmoe: {}
+  olmo2: {use_qk_norm: true}
+  olmo3: {use_qk_norm: true}
+  olmoe: {use_qk_norm: true}
   internlm2: {}
   internlm3: {}
   smollm3: {}
@@ -105,8 +106,8 @@ no_cost: >-
   aux_loss_alpha router_aux_loss_coef router_jitter_noise input_jitter_noise seq_aux output_router_logits
   rescale_prenorm_residual gradient_checkpointing
 
-  rms_norm_eps layer_norm_eps layer_norm_epsilon norm_eps norm_epsilon layernorm_epsilon use_qk_norm qk_norm_type
-  qk_layernorm use_gemma_norm latent_moe_use_norm residual_in_fp32 clip_qkv
+  rms_norm_eps layer_norm_eps layer_norm_epsilon norm_eps norm_epsilon layernorm_epsilon qk_norm_type
+  use_qk_norm qk_layernorm use_gemma_norm latent_moe_use_norm residual_in_fp32 clip_qkv
 
   attention_bias attention_out_bias qkv_bias mlp_bias bias use_bias lm_head_bias use_conv_bias mamba_conv_bias
   mamba_proj_bias

@@ -20,6 +20,8 @@ def read(settings: Document, source: str) -> None:
     for flag, name in _SWITCHES.items():
         if flag in settings:
             settings[name] = not switch(settings, flag, source)
+    if "disable_cuda_graph" in settings:
+        settings["enforce_eager"] = switch(settings, "disable_cuda_graph", source)
     if all(settings.get(flag) is True for flag in _PRIORITY):
         for flag in _PRIORITY:
             del settings[flag]
@@ -89,6 +91,8 @@ def write(engine: Engine) -> Document:
         "dtype": engine.dtype != "auto" and engine.dtype,
         "max_total_tokens": (engine.num_gpu_blocks_override or 0) * engine.block_size,
         "prefill_max_requests": engine.max_prefills_per_step,
+        "scheduler_recv_interval": engine.scheduler_recv_interval > 1 and engine.scheduler_recv_interval,
+        "disable_cuda_graph": engine.enforce_eager,
         "quantization": {"nvfp4": "modelopt_fp4", "w8a8": "w8a8_int8"}.get(str(engine.quantization))
         or engine.quantization,
         "kv_cache_dtype": {"auto": None, "fp8": "fp8_e4m3"}.get(engine.kv_cache_dtype, engine.kv_cache_dtype),
@@ -108,5 +112,5 @@ def carried(engine: Engine) -> list[str]:
     return [
         *("num_gpu_blocks_override", "enable_prefix_caching", "scheduling_policy", "max_prefills_per_step"),
         *("pipeline_parallel_size", "data_parallel_size", "expert_parallel_size"),
-        *("dtype", "quantization", "kv_cache_dtype"),
+        *("dtype", "quantization", "kv_cache_dtype", "enforce_eager", "scheduler_recv_interval"),
     ]

@@ -28,6 +28,7 @@ Takes = Literal["value", "switch", "list", "variable"]
 # An engine's own file never makes us load code.
 FILE_KEYS = [name for name in Engine.model_fields if name not in ("scheduler_cls", "policy")]
 SPECULATION_KEYS = [f"speculative_config.{name}" for name in Speculation.model_fields]
+_NOT_IN_EVERY_FILE = ("file", "enforce_eager", "scheduler_recv_interval")  # the last two tell whose a file is
 _SHORT_NAMES = {"tp": "tensor_parallel_size", "dp": "data_parallel_size", "pp": "pipeline_parallel_size"}
 _SHORT_NAMES |= {"q": "quantization"}
 _SHORTEST_GUESS = 10  # letters, of an abbreviation that only one modelled flag has
@@ -128,7 +129,7 @@ def _our_flags() -> list[Flag]:
             takes = "switch"
         elif name == "cudagraph_capture_sizes":
             takes = "list"
-        if name != "file":
+        if name not in _NOT_IN_EVERY_FILE:
             flags.append(Flag(name, "modelled", takes, name, as_simulated=[]))
     return flags
 

@@ -16,7 +16,7 @@ ALWAYS_WRITTEN = (
 _WRITTEN_IF_SET = (
     *("num_gpu_blocks_override", "kv_cache_memory_bytes", "enable_prefix_caching", "pipeline_parallel_size"),
     *("data_parallel_size", "dtype", "quantization", "kv_cache_dtype", "scheduling_policy", "encoder_cache_size"),
-    *("long_prefill_token_threshold", "disable_chunked_mm_input", "cudagraph_capture_sizes"),
+    *("long_prefill_token_threshold", "disable_chunked_mm_input", "cudagraph_capture_sizes", "enforce_eager"),
 )
 
 

@@ -1,35 +1,30 @@
-"""Fits the cost model's coefficients to measurements.
-
-Latencies are nearly linear in the overheads and in the inverses of the efficiencies. So the simulator is run once
-for each coefficient to get the slopes, scipy fits that linear model under a robust loss, and a few more runs
-correct for what is not linear.
-"""
+"""Fits the cost model's coefficients to a user's measurements. What they cannot fix keeps its shipped value."""
 
 from collections.abc import Hashable, Sequence
 from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
 
 from sim.assembly.setup import resolve
-from sim.core.errors import InputError
-from sim.cost.hardware import Coefficients, Profile, load_hardware, shipped_profile
-from sim.results.summary import Summary
+from sim.assembly.uncertainty import label_of
+from sim.core.errors import InputError, log
+from sim.cost.coefficients import Coefficients, Loads, Profile
+from sim.cost.hardware import load_hardware
+from sim.cost.terms import TERMS
 from sim.scenario import loading
-from sim.scenario.schema import Scenario
+from sim.studies.calibration.cells import TracedRun, Trust, cells_of
 from sim.studies.calibration.measurement import Measurement
-from sim.studies.calibration.validate import Score, predict, predicted_figure, score
-from sim.studies.parallel.workers import Workers
+from sim.studies.calibration.prediction import Predictor
+from sim.studies.calibration.regression import IS_EFFICIENCY, Array, Cells, Prior, costs_of, solve, values_of
+from sim.studies.calibration.validate import Score, score
 
-Vector = NDArray[np.float64]
-NAMES = list(Coefficients.model_fields)
-_IS_EFFICIENCY = np.array([name.endswith("efficiency") for name in NAMES])
-_NOISE = {"mean_tpot_ms": 0.02, "mean_ttft_ms": 0.08}  # the relative scatter expected of each figure
-_PRIOR = np.where(_IS_EFFICIENCY, 0.7, 1.2)  # how far, in logs, a coefficient is expected to lie from its default
-_UNFIXED = np.where(_IS_EFFICIENCY, 0.15, 0.5)  # an uncertainty, in logs, beyond which a fitted value means little
+_TRUST = {"mean_tpot_ms": Trust(noise=0.03, weight=2), "mean_ttft_ms": Trust(noise=0.16, weight=2)}
+_SPREAD = np.where(IS_EFFICIENCY, 0.4, 0.8)  # how far, in logs, a coefficient is expected to lie from its shipped value
+_FIXED_SHARE = 0.7  # the data fixes a coefficient if it leaves at most this share of that spread
 _HOPELESS = 3  # a median misfit of this factor is no fit
-_STEP, _CORRECTIONS, _MOST_FOLDS = 0.25, 3, 6
+_LEAST_TTFT_SHARE = 0.01  # below it, the unit is wrong
+_SIMULATIONS, _REPRICINGS, _MOST_FOLDS = 2, 2, 6
 
 
 class Fit(TypedDict):
@@ -40,119 +35,130 @@ class Fit(TypedDict):
     held_out: Score
 
 
-def _costs(coefficients: Coefficients) -> Vector:
-    values = np.maximum([getattr(coefficients, name) for name in NAMES], 1e-3)
-    return np.where(_IS_EFFICIENCY, 1 / values, values)
-
-
-def _coefficients(costs: Vector) -> Coefficients:
-    values = np.where(_IS_EFFICIENCY, 1 / costs, costs)
-    return Coefficients(**{name: float(f"{value:.4g}") for name, value in zip(NAMES, values)})
-
-
-class _Fitter:
-    def __init__(self, workers: Workers, scenario: Scenario, measurements: list[Measurement]) -> None:
-        self._workers, self._scenario, self._measurements = workers, scenario, measurements
-        self._cells = [(n, name) for n, m in enumerate(measurements) for name in m.figures if name in _NOISE]
-        self._owner = np.array([n for n, _ in self._cells])
-        self._measured = np.array([measurements[n].figures[name] for n, name in self._cells])
-        self._noise = np.array([_NOISE[name] for _, name in self._cells])
-        self.defaults = _costs(Coefficients())
-        self._start, *moved = self._figures([self.defaults, *(self.defaults * (1 + _STEP * np.eye(len(NAMES))))])
-        self._slopes = np.maximum(0, (np.array(moved) - self._start).T / (_STEP * self.defaults))
-
-    def summaries(self, costs: Vector, chosen: Sequence[int]) -> list[Summary]:
-        profile = Profile(coefficients=_coefficients(costs)).model_dump()
-        return predict(self._workers, self._scenario, [(self._measurements[n], profile) for n in chosen])
-
-    def _figures(self, all_costs: Sequence[Vector]) -> list[Vector]:
-        runs = [self.summaries(costs, range(len(self._measurements))) for costs in all_costs]
-        return [np.array([predicted_figure(summaries[n], name) for n, name in self._cells]) for summaries in runs]
-
-    def fit(self, chosen: Sequence[int], prior: Vector) -> Vector:
-        """Costs that fit the `chosen` measurements. No other measured figure is looked at."""
-        used = np.isin(self._owner, chosen)
-        costs, figures = self.defaults, self._start[used]
-        for correction in range(_CORRECTIONS):
-            if correction:
-                summaries = dict(zip(chosen, self.summaries(costs, chosen)))
-                figures = np.array([predicted_figure(summaries[n], name) for n, name in self._cells if n in summaries])
-            costs = self._solve(used, costs, figures, prior)
-        return costs
-
-    def _solve(self, used: NDArray[np.bool_], at: Vector, figures: Vector, prior: Vector) -> Vector:
-        def residuals(logs: Vector) -> Vector:
-            predicted = np.maximum(figures + self._slopes[used] @ (np.exp(logs) - at), 0.02 * figures)
-            misfit = np.log(predicted / self._measured[used]) / self._noise[used]
-            cauchy = np.sign(misfit) * np.sqrt(4 * np.log1p(misfit**2 / 4))  # a wild point barely pulls
-            return np.concatenate([cauchy, (logs - np.log(prior)) / _PRIOR])
-
-        # No efficiency passes 1. Starting from several overall speeds keeps the robust loss out of false minima.
-        low, high = np.where(_IS_EFFICIENCY, 0, -6.0), np.where(_IS_EFFICIENCY, 6.0, 15.0)
-        shift = float(np.median(np.log(self._measured[used] / figures)))
-        starts = [np.clip(np.log(at) + move, low + 1e-6, high - 1e-6) for move in (0, shift)]
-        best = min((least_squares(residuals, start, bounds=(low, high)) for start in starts), key=lambda fit: fit.cost)
-        return np.asarray(np.exp(best.x))
-
-    def unfixed(self, costs: Vector) -> list[str]:
-        """Coefficients that the data barely moves, alone or because others can stand in for them."""
-        sensitivity = self._slopes * costs / (self._measured * self._noise)[:, None]
-        spread = np.sqrt(np.diag(np.linalg.inv(sensitivity.T @ sensitivity + np.diag(_PRIOR**-2))))
-        at_peak = _IS_EFFICIENCY & (costs < 1.001)  # the data asks for more than the card has
-        return [name for name, loose in zip(NAMES, (spread > _UNFIXED) | at_peak) if loose]
-
-
-def _folds(measurements: list[Measurement]) -> list[list[int]]:
-    groups = [measurement.group for measurement in measurements]
-    names: Sequence[Hashable] = groups if len(set(groups)) > 1 else list(range(len(measurements)))
-    fold_of = {name: n % _MOST_FOLDS for n, name in enumerate(dict.fromkeys(names))}
-    folds = [[n for n, name in enumerate(names) if fold_of[name] == fold] for fold in set(fold_of.values())]
-    return folds if len(folds) > 1 else []
-
-
 def calibrate(
-    scenario: Scenario, measurements: list[Measurement], jobs: int | None, from_defaults: bool = False
+    predictor: Predictor, measurements: list[Measurement], prior: Profile | None = None
 ) -> tuple[Profile, Fit]:
-    """The profile, and its errors. What the data cannot fix stays near the hardware preset's value."""
-    if scenario.profile:
-        raise InputError("profile: calibrate makes a new one. Remove the key, or add --set profile=null.")
-    cards = {
-        load_hardware(name).name: name
-        for name in {m.overrides.get("hardware", scenario.hardware) for m in measurements}
-    }
-    if len(cards) > 1:
-        raise InputError(f"The data covers {', '.join(sorted(cards))}. Calibrate one kind of card at a time.")
-    (card, source), everything = cards.popitem(), list(range(len(measurements)))
-    with Workers(jobs) as workers:
-        fitter = _Fitter(workers, scenario, measurements)
-        costs = fitter.fit(
-            everything, fitter.defaults if from_defaults else _costs(shipped_profile(source).coefficients)
-        )
-        summaries = fitter.summaries(costs, everything)
-        fitted = score(measurements, summaries)
-        for name in _NOISE:
-            ratios = [1 + (row["error"] or 0) for row in fitted["rows"] if row["metric"] == name]
-            if ratios and not 1 / _HOPELESS < (ratio := float(np.median(ratios))) < _HOPELESS:
-                raise InputError(
-                    f"No profile fits the data: the best gives {ratio:.3g} times the measured {name}. Check that "
-                    "latencies are in milliseconds, and that the scenario has the measured model, card and sizes."
-                )
-        # Folds start from the round defaults: the presets were fitted to public data, which may be this data.
-        held: dict[int, Summary] = {}
-        for fold in (folds := _folds(measurements)):
-            fold_costs = fitter.fit([n for n in everything if n not in fold], fitter.defaults)
-            held |= dict(zip(fold, fitter.summaries(fold_costs, fold)))
-    held_out = score(measurements, [held[n] for n in everything]) if held else Score(median_error={}, rows=[])
-    tpot, ttft = (held_out["median_error"].get(name) for name in _NOISE)
-    as_fitted = resolve(loading.override(scenario, measurements[0].overrides), Profile())
+    """The profile, and its errors. `prior` stands in for the shipped profile."""
+    scenario = predictor.scenario
+    _refuse_unfit(predictor, measurements)
+    predictions = predictor.all([(measurement, prior) for measurement in measurements], with_slopes=True)
+    setups = [resolve(loading.override(scenario, prediction.overrides), prior) for prediction in predictions]
+    prior = fitted_profile = setups[0].profile
+    for _ in range(_SIMULATIONS):
+        runs = [TracedRun.of(scenario, *pair) for pair in zip(measurements, predictions)]
+        fitted_profile = _fit(runs, prior, start=fitted_profile)
+        predictions = predictor.all([(measurement, fitted_profile) for measurement in measurements], with_slopes=True)
+    fitted = score(measurements, predictions)
+    _refuse_hopeless(fitted)
+
+    folds = _folds(measurements)
+    held_out = Score(median_error={}, within_interval={}, rows=[])
+    if folds:
+        runs = [TracedRun.of(scenario, *pair) for pair in zip(measurements, predictions)]
+        without = {fold: _fit([r for r, f in zip(runs, folds) if f != fold], prior, prior) for fold in set(folds)}
+        held_out = score(measurements, predictor.all([(m, without[fold]) for m, fold in zip(measurements, folds)]))
+
+    card = setups[0].deployment.hardware.name
+    tpot, ttft = (held_out["median_error"].get(name) for name in _TRUST)
     profile = Profile(
         fitted_to=f"{len(measurements)} measurements on {card}",
         hardware=card,
-        models=sorted({summary["served_model"] for summary in summaries}),
-        coefficients=_coefficients(costs),
-        host_time_hidden=bool(as_fitted.scenario.engine.async_scheduling),
-        unfixed=fitter.unfixed(costs),
+        models=sorted({setup.deployment.model.name for setup in setups}),
+        schedulers=sorted({setup.scenario.engine.scheduler for setup in setups}),
+        deployments=sorted({label_of(setup.scenario, setup.deployment) for setup in setups}),
+        loads=Loads.spanning([prediction.load for prediction in predictions]),
+        coefficients=fitted_profile.coefficients,
+        host_time_hidden=bool(setups[0].scenario.engine.async_scheduling),
+        context_skew=prior.context_skew,
+        unfixed=fitted_profile.unfixed,
         tpot_error=tpot and round(tpot, 4),
         ttft_error=ttft and round(ttft, 4),
     )
-    return profile, Fit(folds=len(folds), fitted=fitted, held_out=held_out)
+    return profile, Fit(folds=len(set(folds)), fitted=fitted, held_out=held_out)
+
+
+def _refuse_unfit(predictor: Predictor, measurements: Sequence[Measurement]) -> None:
+    scenario = predictor.scenario
+    if scenario.profile:
+        raise InputError("profile: calibrate makes a new one. Remove the key, or add --set profile=null.")
+    cards = {
+        load_hardware(name).name for name in {m.overrides.get("hardware", scenario.hardware) for m in measurements}
+    }
+    if len(cards) > 1:
+        raise InputError(f"The data covers {', '.join(sorted(cards))}. Calibrate one kind of card at a time.")
+    for measurement in measurements:
+        if not measurement.figures.keys() & _TRUST.keys():
+            raise InputError(f"{measurement.label}: has no mean TTFT or TPOT to fit to. Add one, or leave it out.")
+
+
+def _refuse_hopeless(fitted: Score) -> None:
+    """A real TTFT can be several times too long for no cause that we model, such as a warm-up."""
+    misfits = {}
+    for name in _TRUST:
+        if ratios := [1 + (row["error"] or 0) for row in fitted["rows"] if row["metric"] == name]:
+            misfits[name] = float(np.median(ratios))
+    for name, ratio in misfits.items():
+        if 1 / _HOPELESS < ratio < _HOPELESS:
+            continue
+        found = f"gives {ratio:.3g} times the measured {name}"
+        if name == "mean_tpot_ms" or len(misfits) == 1 or not _LEAST_TTFT_SHARE < ratio < 1:
+            raise InputError(
+                f"No profile fits the data: the best {found}. Check that latencies are in milliseconds, and that "
+                "the scenario has the measured model, card and sizes."
+            )
+        log.warning(f"The profile {found}. Check that the server was warm, and that no other limit held it back.")
+
+
+def _folds(measurements: Sequence[Measurement]) -> list[int]:
+    """The fold of each measurement, or nothing if there is only one. A group stays together."""
+    groups = [measurement.group for measurement in measurements]
+    names: Sequence[Hashable] = groups if len(set(groups)) > 1 else list(range(len(measurements)))
+    fold_of = {name: n % _MOST_FOLDS for n, name in enumerate(dict.fromkeys(names))}
+    return [fold_of[name] for name in names] if len(names) > 1 else []
+
+
+def _fit(runs: Sequence[TracedRun], prior: Profile, start: Profile) -> Profile:
+    prior_logs = np.log(costs_of(prior.coefficients))
+    profile = start
+    for _ in range(_REPRICINGS):
+        logs, is_fixed = fit_cells(cells_of(runs, [profile] * len(runs), _TRUST), prior_logs)
+        values = {name: value for (name, value), fixed in zip(values_of(logs).items(), is_fixed) if fixed}
+        coefficients = Coefficients(**prior.coefficients.model_dump() | values)
+        unfixed = [name for name in Coefficients.model_fields if name not in values]
+        profile = prior.model_copy(update={"coefficients": coefficients, "unfixed": unfixed})
+    return profile
+
+
+def fit_cells(cells: Cells, prior_logs: Array) -> tuple[Array, NDArray[np.bool_]]:
+    """The logs of the costs, and which of them the data fixes. The others are those of the prior."""
+    may_move = np.ones(len(TERMS), bool)
+    logs = _solve(cells, prior_logs, may_move)
+    while True:
+        is_fixed = _fixed_by(cells, logs, may_move)
+        logs = _solve(cells, prior_logs, is_fixed)
+        past_peak = is_fixed & IS_EFFICIENCY & (logs <= 0)  # the data asks for more than the card has
+        if not past_peak.any():
+            return logs, is_fixed
+        may_move &= ~past_peak
+
+
+def _solve(cells: Cells, prior_logs: Array, may_move: NDArray[np.bool_]) -> Array:
+    """Starting from two overall speeds keeps the robust loss out of false minima."""
+    prior = Prior(prior_logs[None], _SPREAD[None] * may_move)
+    shift = np.median(np.log(cells.measured_ms / cells.predicted_ms(prior.logs)))
+    logs, _ = min((solve(cells, prior, prior.logs + move) for move in (0, shift)), key=lambda found: found[1])
+    return np.asarray(logs[0])
+
+
+def _fixed_by(cells: Cells, logs: Array, candidates: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Drops the loosest coefficient until none is loose. One is loose if it does little, or others can stand in."""
+    shares = cells.slopes * np.exp(logs) / cells.predicted_ms(logs[None])[:, None]
+    sensitivity = shares * _SPREAD * (np.sqrt(2 * cells.weight) / cells.noise)[:, None]
+    kept = candidates.copy()
+    while kept.any():
+        columns = sensitivity[:, kept]
+        left = np.sqrt(np.diag(np.linalg.inv(columns.T @ columns + np.eye(kept.sum()))))
+        if left.max() <= _FIXED_SHARE:
+            break
+        kept[np.flatnonzero(kept)[left.argmax()]] = False
+    return kept

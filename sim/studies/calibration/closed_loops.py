@@ -1,15 +1,15 @@
 """A table of closed-loop runs, one in each row, with the deployment of each."""
 
-import math
 from pathlib import Path
 
 from sim.core.errors import InputError
-from sim.cost.hardware import hardware_presets
 from sim.cost.model_names import preset_name
 from sim.io import values
 from sim.io.documents import Document, Overrides
 from sim.io.table import Table, number_column, plain
 from sim.scenario.schema import Scenario
+from sim.studies.calibration import conventions
+from sim.studies.calibration.conventions import Row
 from sim.studies.calibration.measurement import Measurement, keys_set, positive, unless_set
 
 REQUIRED_COLUMNS = ("inputlen", "outputlen", "concurrency")
@@ -20,10 +20,6 @@ _COUNTS = (
     *(prefix + name for prefix in ("", "prefill_") for name in _LAYOUT),
 )
 _SCHEDULERS = {"tensorrtllm": "trtllm", "tensorrt": "trtllm", "trt": "trtllm"}
-# A row gives nominal lengths only. With equal lengths its clients would move in lockstep, which real ones do not,
-# so lengths are drawn from this share up, as the usual benchmark scripts do.
-_SHORTEST_SHARE, _REQUESTS_PER_CLIENT = 0.8, 10
-Row = dict[str, str]
 
 
 def closed_loop_rows(scenario: Scenario, path: Path, table: Table) -> list[Measurement]:
@@ -49,7 +45,9 @@ def closed_loop_rows(scenario: Scenario, path: Path, table: Table) -> list[Measu
             raise InputError(f"{path}, line {line}: has neither ttft_ms nor tpot_ms. Add what was measured.")
         counts = _counts(row, table.delimiter, f"{path}, line {line}")
         stated = {key: value for key, value in _stated(row, counts).items() if key not in ignored}
-        suggested = _suggested(stated, counts, str(stated.get("hardware", scenario.hardware)))
+        suggested = conventions.usual_settings(row, stated, counts, str(stated.get("hardware", scenario.hardware)))
+        if scenario.profile:  # it holds only for the way of scheduling that it was fitted with
+            suggested.pop("engine.async_scheduling", None)
         group = _deployment_label(row, counts)
         label = f"{group} {counts['input_len']}/{counts['output_len']} x{counts['concurrency']}".strip()
         overrides = unless_set(given, suggested) | stated
@@ -99,29 +97,8 @@ def _stated(row: Row, counts: dict[str, int]) -> Overrides:
     stated |= {f"cluster.{name}": counts[name] for name in ("replicas", "prefill_replicas") if name in counts}
     if counts.get("prefill_replicas"):
         stated |= {f"cluster.prefill.{name}": value for name, value in _layout(counts, "prefill_").items()}
-    prompt, output, clients = counts["input_len"], counts["output_len"], counts["concurrency"]
-    stated["workload"] = {
-        "input_len": [math.ceil(_SHORTEST_SHARE * prompt), prompt],
-        "output_len": [math.ceil(_SHORTEST_SHARE * output), output],
-        "num_prompts": _REQUESTS_PER_CLIENT * clients,
-        "max_concurrency": clients,
-    }
+    stated["workload"] = conventions.workload(row, counts)
     return stated
-
-
-def _suggested(stated: Overrides, counts: dict[str, int], hardware: str) -> Overrides:
-    """What a benchmark's launch line usually has. It yields to the scenario."""
-    is_xpu = hardware_presets().get(hardware.lower(), {}).get("xpu")
-    engines = max(1, counts.get("replicas", 1) * counts.get("data_parallel_size", 1))
-    suggested: Overrides = {
-        "engine.scheduler": "fastdeploy" if is_xpu else "vllm",
-        "engine.max_num_seqs": max(256, -(-counts["concurrency"] // engines)),
-    }
-    if str(stated.get("engine.quantization")).lower() in ("fp8", "fp4"):
-        suggested["engine.kv_cache_dtype"] = "fp8"
-    if stated.get("engine.scheduler") == "trtllm":  # it does not split prompts
-        suggested["engine.max_num_batched_tokens"] = max(8192, counts["input_len"] + 256)
-    return suggested
 
 
 def _deployment_label(row: Row, counts: dict[str, int]) -> str:

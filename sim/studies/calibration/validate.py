@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
 from sim.core.errors import InputError, log
-from sim.io.documents import Document
-from sim.results.summary import FORMAT_VERSION, Summary, figure_of
+from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.studies.calibration.measurement import Measurement
+from sim.studies.calibration.prediction import Prediction, Predictor
 from sim.studies.parallel.tasks import Task, run_here, run_task
-from sim.studies.parallel.workers import Workers
 
 
 class ScoreRow(TypedDict):
@@ -20,11 +19,14 @@ class ScoreRow(TypedDict):
     measured: float
     predicted: float | None
     error: float | None  # predicted / measured - 1
+    low: float | None  # the prediction interval, which only mean TTFT and mean TPOT have
+    high: float | None
     reason: NotRequired[str]  # if the run cannot be simulated
 
 
 class Score(TypedDict):
     median_error: dict[str, float]  # of absolute errors, by metric, over the runs that were simulated
+    within_interval: dict[str, float]  # the share of those runs
     rows: list[ScoreRow]
 
 
@@ -47,58 +49,40 @@ class Validation(Score):
     ttft_ms_by_request: list[TtftByRequest]
 
 
-Job = tuple[Measurement, Document | None]
-"""A measurement and a profile. None is the scenario's own."""
-
-
-def try_to_predict(workers: Workers, scenario: Scenario, jobs: Sequence[Job]) -> list[Summary | str]:
-    """For each job its summary, or the reason why it cannot be simulated."""
-    given = loading.given_keys(scenario)
-    outcomes = workers.run([Task(given, measurement.overrides, profile) for measurement, profile in jobs])
-    predictions: list[Summary | str] = []
-    for (measurement, _), outcome in zip(jobs, outcomes):
-        if "reason" in outcome:
-            predictions.append(outcome["reason"])
-            continue
-        summary = outcome["summary"]
-        has_figures = all(figure_of(summary, name) for name in measurement.figures)
-        if has_figures and not (measurement.is_table_row and summary["rejected"]):
-            predictions.append(summary)
-        else:
-            rejections = "; ".join(f"{count:,} rejected: {why}" for why, count in summary["rejections"].items())
-            predictions.append(f"its requests gave no figure to compare ({rejections or 'one-token outputs'}).")
-    return predictions
-
-
-def predict(workers: Workers, scenario: Scenario, jobs: Sequence[Job]) -> list[Summary]:
-    summaries = []
-    for (measurement, _), prediction in zip(jobs, try_to_predict(workers, scenario, jobs)):
-        if isinstance(prediction, str):
-            raise InputError(f"{measurement.label} cannot be simulated: {prediction}")
-        summaries.append(prediction)
-    return summaries
-
-
-def predicted_figure(prediction: Summary, name: str) -> float:
-    figure = figure_of(prediction, name)
-    assert figure is not None  # `predict` refuses a run that lacks a measured figure
-    return figure
-
-
-def score(measurements: Sequence[Measurement], predictions: Sequence[Summary | str]) -> Score:
-    rows = []
+def score(measurements: Sequence[Measurement], predictions: Sequence[Prediction | str]) -> Score:
+    rows = [
+        _row(measurement, name, prediction)
+        for measurement, prediction in zip(measurements, predictions)
+        for name in measurement.figures
+    ]
     errors: dict[str, list[float]] = {}
-    for measurement, prediction in zip(measurements, predictions):
-        for name, measured in measurement.figures.items():
-            row = ScoreRow(label=measurement.label, metric=name, measured=measured, predicted=None, error=None)
-            if isinstance(prediction, str):
-                row["reason"] = prediction
-            else:
-                row["predicted"] = predicted = predicted_figure(prediction, name)
-                row["error"] = error = predicted / measured - 1
-                errors.setdefault(name, []).append(abs(error))
-            rows.append(row)
-    return {"median_error": {name: statistics.median(values) for name, values in errors.items()}, "rows": rows}
+    inside: dict[str, list[bool]] = {}
+    for row in rows:
+        if row["error"] is not None:
+            errors.setdefault(row["metric"], []).append(abs(row["error"]))
+        if row["low"] is not None and row["high"] is not None:
+            inside.setdefault(row["metric"], []).append(row["low"] <= row["measured"] <= row["high"])
+    return Score(
+        median_error={name: statistics.median(values) for name, values in errors.items()},
+        within_interval={name: statistics.fmean(values) for name, values in inside.items()},
+        rows=rows,
+    )
+
+
+def _row(measurement: Measurement, name: str, prediction: Prediction | str) -> ScoreRow:
+    measured = measurement.figures[name]
+    row = ScoreRow(
+        label=measurement.label, metric=name, measured=measured, predicted=None, error=None, low=None, high=None
+    )
+    if isinstance(prediction, str):
+        row["reason"] = prediction
+        return row
+    row["predicted"] = predicted = prediction.figure(name)
+    row["error"] = predicted / measured - 1
+    intervals = prediction.summary["prediction_interval"]
+    if interval := {"mean_ttft_ms": intervals["mean_ttft_ms"], "mean_tpot_ms": intervals["mean_tpot_ms"]}.get(name):
+        row["low"], row["high"] = interval
+    return row
 
 
 def _refuse_if_nothing_ran(scenario: Scenario, first: Measurement, reason: str) -> None:
@@ -108,10 +92,10 @@ def _refuse_if_nothing_ran(scenario: Scenario, first: Measurement, reason: str) 
         raise InputError(f"{first.label} cannot be simulated: {reason}")
 
 
-def validate(scenario: Scenario, measurements: list[Measurement], jobs: int | None) -> Validation:
-    with Workers(jobs) as workers:
-        outcomes = try_to_predict(workers, scenario, [(measurement, None) for measurement in measurements])
-    predictions = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+def validate(predictor: Predictor, measurements: list[Measurement]) -> Validation:
+    scenario = predictor.scenario
+    outcomes = predictor.try_all([(measurement, None) for measurement in measurements])
+    predictions = [outcome.summary for outcome in outcomes if not isinstance(outcome, str)]
     if not predictions:
         _refuse_if_nothing_ran(scenario, measurements[0], str(outcomes[0]))
     simulated = [measurement for measurement, outcome in zip(measurements, outcomes) if not isinstance(outcome, str)]

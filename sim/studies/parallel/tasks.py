@@ -10,7 +10,7 @@ from sim.assembly.setup import Setup, resolve
 from sim.assembly.simulation import Simulation, build_workload
 from sim.checks.findings import ListedFinding
 from sim.core.errors import InputError, log
-from sim.cost.hardware import Profile
+from sim.cost.coefficients import Profile
 from sim.io.documents import Document, Overrides
 from sim.results.result import Result
 from sim.results.summary import Summary, findings_of

@@ -14,6 +14,7 @@ from sim.io import processes
 from sim.studies.parallel.tasks import Outcome, Task, run_task
 
 T = TypeVar("T")
+OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 
 _CONNECT_SECONDS = 15
 _KILLED = "A worker was killed, perhaps for memory. Run again with fewer --jobs."
@@ -43,15 +44,18 @@ class Workers:
             processes.stop_pool(self._pool, abandon=kind is not None)
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
-        return [outcome for _, outcome in sorted(self.as_finished(tasks), key=lambda pair: pair[0])]
+        return [outcome for _, outcome in sorted(self.as_finished(tasks, run_task), key=lambda pair: pair[0])]
 
-    def as_finished(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
-        for index, outcome in self._dispatch(tasks):
-            for message in outcome.pop("warnings", []):
-                if message not in self._said:
-                    self._said.add(message)
-                    log.warning(message)
+    def as_finished(self, tasks: Sequence[Task], run: Callable[[Task], OutcomeT]) -> Iterator[tuple[int, OutcomeT]]:
+        for index, outcome in self._dispatch(tasks, run):
+            self._warn_once(outcome)
             yield index, outcome
+
+    def _warn_once(self, outcome: Outcome) -> None:
+        for message in outcome.pop("warnings", []):
+            if message not in self._said:
+                self._said.add(message)
+                log.warning(message)
 
     def in_order(self, function: Callable[[int], T], count: int) -> Generator[T, None, None]:
         """`function` of 0, 1 and so on, on local cores, for a caller that may stop early.
@@ -76,26 +80,26 @@ class Workers:
         finally:
             processes.stop_pool(pool, abandon=bool(ahead))
 
-    def _dispatch(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+    def _dispatch(self, tasks: Sequence[Task], run: Callable[[Task], OutcomeT]) -> Iterator[tuple[int, OutcomeT]]:
         if self._client:
-            yield from self._on_cluster(self._client, tasks)
+            yield from self._on_cluster(self._client, [_Opaque(task, run) for task in tasks])
         elif self._jobs == 1 or len(tasks) < 2:
-            yield from enumerate(map(run_task, tasks))
+            yield from enumerate(map(run, tasks))
         else:
             self._pool = self._pool or processes.start_pool(self._jobs)
             try:
-                futures = {self._pool.submit(run_task, task): index for index, task in enumerate(tasks)}
+                futures = {self._pool.submit(run, task): index for index, task in enumerate(tasks)}
                 for future in as_completed(futures):
                     yield futures.pop(future), future.result()
             except BrokenProcessPool:
                 raise InputError(_KILLED) from None
 
-    def _on_cluster(self, client: Any, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+    def _on_cluster(self, client: Any, tasks: Sequence["_Opaque"]) -> Iterator[tuple[int, Any]]:
         import distributed
 
         if not client.nthreads():
             log.warning("The Dask scheduler has no workers yet. Start some with `dask worker ADDRESS`.")
-        futures = {client.submit(_run_remotely, _Opaque(t), self._bundle, pure=False): n for n, t in enumerate(tasks)}
+        futures = {client.submit(_run_remotely, t, self._bundle, pure=False): n for n, t in enumerate(tasks)}
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 yield futures[future], future.result()
@@ -120,8 +124,9 @@ def _connect(address: str) -> Any:
 class _Opaque:
     """Keeps Dask from looking for task keys inside a scenario."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, run: Callable[[Task], Outcome]) -> None:
         self.task = task
+        self.run = run
 
 
 _one_at_a_time = threading.Lock()  # runs hold the GIL and share a log, so a worker's threads take turns
@@ -143,7 +148,7 @@ def _run_remotely(wrapped: _Opaque, bundle: list[tuple[str, bytes]]) -> Outcome:
                 return homes[file] + value[len(file) :]
             return homes.get(value, value) if isinstance(value, str) else value
 
-        outcome = run_task(Task(*map(moved, wrapped.task)))
+        outcome = wrapped.run(Task(*map(moved, wrapped.task)))
         if "reason" in outcome:
             return {"reason": outcome["reason"].replace(root, "")}
         return outcome | {"warnings": [message.replace(root, "") for message in outcome.get("warnings", [])]}

@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from sim.assembly.standing import Standing
 from sim.io.documents import Document, Overrides
-from sim.results.summary import PredictionInterval
+from sim.results.interval import PredictionInterval
 from sim.studies.parallel.slo_detail import WorstMinute
 from sim.studies.planning.launch.files import Launch
 

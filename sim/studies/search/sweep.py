@@ -15,7 +15,7 @@ from sim.results.summary import findings_of, passed
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
-from sim.studies.parallel.tasks import Outcome, Task
+from sim.studies.parallel.tasks import Outcome, Task, run_task
 from sim.studies.parallel.workers import Workers
 from sim.studies.search.points import SweepRow, SweepSummary, summarise_points
 from sim.studies.search.store import FORMAT_VERSION, Store
@@ -77,7 +77,7 @@ def run_sweep(
         store = Store(Path(out), given, inputs, force) if out is not None else None
         outcomes = store.finished() if store else {}
         reused, todo = len(outcomes), [index for index in range(len(tasks)) if index not in outcomes]
-        for n, outcome in workers.as_finished([tasks[index] for index in todo]):
+        for n, outcome in workers.as_finished([tasks[index] for index in todo], run_task):
             outcomes[todo[n]] = outcome
             if store:
                 store.add(todo[n], outcome)

@@ -6,10 +6,10 @@ modelled:
     max_prefill_tokens, max_running_requests, max_total_tokens, mem_fraction_static, model_path, moe_a2a_backend,
     page_size, pp_size, prefill_max_requests, quantization, speculative_algorithm, speculative_draft_model_path,
     speculative_eagle_topk, speculative_num_draft_tokens, speculative_num_steps, tp_size,
-    nnodes]
+    nnodes, scheduler_recv_interval]
   switch: [
     disable_overlap_schedule, disable_radix_cache, enable_deepep_moe, enable_dp_attention, enable_ep_moe,
-    enable_priority_scheduling, schedule_low_priority_values_first]
+    enable_priority_scheduling, schedule_low_priority_values_first, disable_cuda_graph]
 
 irrelevant:
   value: [
@@ -96,7 +96,7 @@ not_modelled:
     priority_scheduling_preemption_threshold, qsa_indexer_dtype, quantization_param_path, radix_cache_backend,
     radix_eviction_policy, radix_eviction_policy_config, retraction_policy, return_hidden_states_mode,
     rl_on_policy_target, rl_quant_profile, sampling_backend, sampling_defaults, sampling_mask_max_tokens,
-    schedule_conservativeness, schedule_policy, scheduler_recv_interval, shared_experts_tp_size, sidecar,
+    schedule_conservativeness, schedule_policy, shared_experts_tp_size, sidecar,
     sidecar_args, sm_group_num, spec_trace_dir, speculative_accept_threshold_acc, speculative_accept_threshold_single,
     speculative_adaptive_config, speculative_attention_mode, speculative_dflash_block_size,
     speculative_domino_candidate_pool_size, speculative_draft_attention_backend, speculative_draft_kv_cache_dtype,
@@ -114,7 +114,7 @@ not_modelled:
     abort_on_priority_when_disabled, allow_auto_truncate, constrained_json_disable_any_whitespace,
     dcp_replicate_q_proj, debug_cuda_graph, disable_aiter_allreduce_fusion_in_decode,
     disable_aiter_allreduce_fusion_in_prefill, disable_attn_tp_gather, disable_chunked_prefix_cache,
-    disable_cuda_graph, disable_cuda_graph_padding, disable_custom_all_reduce, disable_decode_cuda_graph,
+    disable_cuda_graph_padding, disable_custom_all_reduce, disable_decode_cuda_graph,
     disable_fast_image_processor, disable_flashinfer_autotune, disable_flashinfer_cutlass_moe_fp4_allgather,
     disable_hybrid_swa_memory, disable_mla, disable_piecewise_cuda_graph, disable_prefill_cuda_graph,
     disable_priority_preemption, disable_shared_experts_fusion, disable_tokenizer_batch_decode,
@@ -210,7 +210,7 @@ as_simulated: {
   prefill_decode_interval_min_bs: [0], prefill_delayer_max_delay_passes: [30], prefill_kv_cache_dequant_dtype: [auto],
   priority_scheduling_preemption_threshold: [10], qsa_indexer_dtype: [auto], radix_eviction_policy: [lru],
   retraction_policy: [length], sampling_defaults: [model], sampling_mask_max_tokens: [4096],
-  schedule_conservativeness: [1.0], schedule_policy: [fcfs], scheduler_recv_interval: [1], sm_group_num: [8],
+  schedule_conservativeness: [1.0], schedule_policy: [fcfs], sm_group_num: [8],
   speculative_accept_threshold_acc: [1.0], speculative_accept_threshold_single: [1.0],
   speculative_attention_mode: [prefill], speculative_domino_candidate_pool_size: [2048],
   speculative_dsa_topk_backend: [sgl-kernel], speculative_eagle_topk: [1], speculative_enable_w4a4_mxfp4_megamoe: [],

@@ -11,7 +11,7 @@ modelled:
     speculative_config.num_speculative_tokens, speculative_config.prompt_lookup_max, speculative_model,
     tensor_parallel_size,
     nnodes, data_parallel_size_local]
-  switch: [async_scheduling, disable_chunked_mm_input, enable_expert_parallel, enable_prefix_caching]
+  switch: [async_scheduling, disable_chunked_mm_input, enable_expert_parallel, enable_prefix_caching, enforce_eager]
   list: [cuda_graph_sizes, cudagraph_capture_sizes]
 
 irrelevant:
@@ -135,7 +135,7 @@ not_modelled:
     enable_mixed_moe_lora_format, enable_mm_embeds, enable_moe_shared_loras, enable_multimodal_encoder_data_parallel,
     enable_nccl_comm_suspend, enable_prompt_adapter, enable_prompt_embeds, enable_return_routed_experts,
     enable_scale_out, enable_shm_tensor_arena, enable_sleep_mode, enable_tower_connector_lora, enable_trace_replay,
-    enforce_eager, engine_use_ray, eplb_log_balancedness, fully_sharded_loras, grpc,
+    engine_use_ray, eplb_log_balancedness, fully_sharded_loras, grpc,
     guided_decoding_disable_additional_properties, guided_decoding_disable_any_whitespace,
     guided_decoding_disable_fallback, kv_sharing_fast_prefill, language_model_only,
     long_prefill_token_threshold_adaptive, mm_device_do_normalize, monokernel, multi_step_stream_outputs, numa_bind,
