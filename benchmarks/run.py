@@ -5,6 +5,7 @@ python benchmarks/run.py [--data DIR] [--only NAME,...] [--repeats N] [--release
 
 import argparse
 import csv
+import importlib.util
 import json
 import os
 import subprocess
@@ -135,6 +136,15 @@ class Bench:
         scenario["workload"] = {"trace": str(self.traces / "mooncake_conversation.jsonl"), "limit": 500}
         self.ours("plan, DeepSeek-R1", scenario, "plan", "--jobs", "2", repeats=1, beside=False)
 
+    def kernels(self) -> None:
+        """With vLLM installed, its kernel in Triton's interpreter too. Memory is that of the largest process."""
+        command = [sys.executable, "-m", "sim", "check-kernel"]
+        kernel = f"{HERE.resolve().parent}/tests/kernels_with_features.py:tiled"
+        self.measure("numpy kernel", [*command, kernel])
+        self.measure("numpy kernel, all features", [*command, kernel, "--features", "all"])
+        if importlib.util.find_spec("vllm"):
+            self.measure("vllm:unified --quick", [*command, "vllm:unified", "--quick"], repeats=1)
+
     def attention(self) -> None:
         subprocess.run([sys.executable, HERE / "attention.py"], check=True)
 
@@ -142,7 +152,7 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(os.environ.get("MIXSTEP_DATA", HERE / "../../shared/data")))
-    parser.add_argument("--only", default="azure,mooncake,reasoning,scaling,numeric,sweep,plan,attention")
+    parser.add_argument("--only", default="azure,mooncake,reasoning,scaling,numeric,sweep,plan,kernels,attention")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--release1", type=Path, help="a venv that has commit 1cc9959 installed")
     parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")

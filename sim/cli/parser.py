@@ -64,7 +64,7 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the scenarios (default: 0)")
     sub = command("audit", "auditing:audit", _RESULTS, "replay an engine's recorded steps through the checks")
     sub.add_argument("steps", metavar="STEPS.jsonl")
-    _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json", "test your own kernel"))
+    _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json --jobs", "test your own kernel"))
     sub = command(
         "dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"
     )
@@ -93,17 +93,27 @@ def _kernel_flags(sub: argparse.ArgumentParser) -> None:
     def sizes(text: str) -> list[int]:
         return [int(size) for size in text.split(",")]
 
-    sub.add_argument("kernel", metavar="FILE.py:FUNC", help="or module:FUNC")
+    sub.add_argument("kernel", metavar="FILE.py:FUNC", help="or module:FUNC, or a preset such as vllm:unified")
     sub.add_argument("--op", choices=("attention", "cache_write", "fused"), default="attention")
     sub.add_argument("--rope", choices=("halves", "interleaved"), default="halves")
-    sub.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    sub.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), help="default: float32")
     sub.add_argument("--convention", choices=("paddle", "flash-attn", "flashinfer", "flashinfer-hnd"), default="paddle")
     sub.add_argument("--tensors", choices=("numpy", "torch", "paddle"), default="numpy", help="what the kernel takes")
-    sub.add_argument("--device", default="cpu", help="where torch or Paddle tensors go, such as cuda:0 or xpu:0")
+    sub.add_argument("--device", help="where torch or Paddle tensors go, such as cuda:0 or xpu:0")
     sub.add_argument("--head-sizes", type=sizes, metavar="64,128", help="only these; other cases are skipped")
     sub.add_argument("--block-sizes", type=sizes, metavar="16,64", help="only these; other cases are skipped")
     sub.add_argument("--case", action="append", metavar="ID", help="only this case; may repeat")
-    sub.add_argument("--timeout", type=float, default=10, metavar="S", help="for one call (default: 10)")
+    sub.add_argument("--timeout", type=float, metavar="S", help="for one call (default: 10; for a preset, 300)")
+    sub.add_argument(
+        "--features",
+        action="append",
+        metavar="NAME,NAME",
+        help="keywords, mla, strided, big-pool, padding, wide-groups, all or none",
+    )
+    sub.add_argument("--quick", action="store_true", help="only a small tier of cases")
+    sub.add_argument("--keep-going", action="store_true", help="run every case, and group the failures by cause")
+    sub.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help="the kernel's own option")
+    sub.add_argument("--checkout", metavar="DIR", help="a preset's source (default: the installed package)")
     sub.add_argument("--out", metavar="DIR", help="the folder for a reproducer (default: a new one under runs/)")
 
 

@@ -74,7 +74,7 @@ class AnalyticCost:
         if self.graphs.replays(tokens, has_prefill):
             return 0
         step = self.by_tokens(tokens)
-        layers_ns = step.total - step.draft - round(1e3 * (self.coefficients.step_us + self.coefficients.gap_us))
+        layers_ns: int = step.total - step.draft - round(1e3 * (self.coefficients.step_us + self.coefficients.gap_us))
         return max(0, self._launch_ns - layers_ns)
 
     def _launch(self, placed: PlacedLayer) -> Times:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+_PLAIN_GROUP = 16  # query heads for one KV head
 
 
 class Seq(NamedTuple):
@@ -30,6 +32,54 @@ class Case:
     nan_poison: bool = False
     spare_columns: int = 0
 
+    # The rest is outside the plain contract.
+    window: int | None = None
+    frees_blocks: bool = False  # blocks that no row can see hold poison
+    softcap: float | None = None
+    sinks: float | None = None  # the mean of their logits
+    k_scale: float = 1.0
+    v_scale: float = 1.0
+    value_dim: int | None = None
+    strided: Literal["", "gaps", "permuted"] = ""
+    big_pool: bool = False
+    empty_seqs: int = 0
+    padded_rows: int = 0
+
+    @property
+    def is_quantised(self) -> bool:
+        return (self.k_scale, self.v_scale) != (1, 1)
+
+    @property
+    def is_latent(self) -> bool:
+        """As in MLA's cache, the values are the start of the keys."""
+        return self.value_dim is not None and self.kv_heads == 1
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The features and keywords that it uses."""
+        uses = {
+            "window": self.window,
+            "softcap": self.softcap,
+            "sinks": self.sinks is not None,
+            "k_scale": self.k_scale != 1,
+            "v_scale": self.v_scale != 1,
+            "mla": self.value_dim,
+            "strided": self.strided,
+            "big-pool": self.big_pool,
+            "padding": self.empty_seqs or self.padded_rows,
+            "wide-groups": self.q_heads > _PLAIN_GROUP * self.kv_heads,
+        }
+        return frozenset(name for name, is_used in uses.items() if is_used)
+
+    def blocks_behind_window(self) -> list[int]:
+        window = self.window or 0
+        return [block for seq in self.seqs for block in seq.table[: max(0, seq.cached + 1 - window) // self.block_size]]
+
+    def last_rows(self) -> "Case":
+        """For a kernel that only decodes."""
+        decodes = (seq._replace(cached=seq.cached + seq.rows - 1, rows=1, prefill=False) for seq in self.seqs)
+        return replace(self, seqs=tuple(decodes))
+
     @property
     def id(self) -> str:
         return f"{self.name}-d{self.head_dim}-b{self.block_size}"
@@ -41,12 +91,23 @@ class Case:
 
 def smaller(case: Case) -> Iterator[Case]:
     """Cases one step simpler than this one. Head size and block size stay, as the device may need them."""
+    plainer = (
+        *(replace(case, softcap=None), replace(case, sinks=None), replace(case, k_scale=1, v_scale=1)),
+        *(() if case.is_latent else (replace(case, k_scale=1), replace(case, v_scale=1))),  # one cache, one scale
+        *(replace(case, window=None, frees_blocks=False), replace(case, frees_blocks=False)),
+        *(replace(case, strided=""), replace(case, big_pool=False)),
+        *(replace(case, empty_seqs=0), replace(case, padded_rows=0)),
+    )
+    yield from (simpler for simpler in plainer if simpler != case)
     seqs, size = case.seqs, len(case.seqs)
     while size > 1:
         size = (size + 1) // 2
         yield from (replace(case, seqs=seqs[:n] + seqs[n + size :]) for n in range(0, len(seqs), size))
+    halved_groups = max(1, case.q_heads // case.kv_heads // 2) * case.kv_heads
+    if halved_groups < case.q_heads:
+        yield replace(case, q_heads=halved_groups)
     for q_heads, kv_heads in ((1, 1), (2, 1), (2, 2), (4, 2)):
-        if q_heads < case.q_heads:
+        if q_heads < case.q_heads and not case.value_dim:
             yield replace(case, q_heads=q_heads, kv_heads=kv_heads)
     for n, seq in enumerate(seqs[:8]):
         least = 0 if seq.prefill else 1

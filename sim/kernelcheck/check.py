@@ -1,68 +1,108 @@
-"""Runs the cases until one fails, shrinks it, and writes it out."""
+"""Runs the cases on several processes, and shrinks those that fail."""
 
-import contextlib
-import inspect
-import os
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple, Self
 
-import numpy as np
-
-from sim.kernelcheck import harness
+from sim.io import processes
 from sim.kernelcheck.case import Case, smaller
-from sim.kernelcheck.child import Child, Failure
-from sim.kernelcheck.data import Options, arrays
+from sim.kernelcheck.causes import Cause, Failure, causes_of, shared_by
+from sim.kernelcheck.child import COPIES_THE_POOL, Child
+from sim.kernelcheck.options import Options
 
+_SECONDS, _PRESET_SECONDS = 10, 300  # for one call. A preset's includes compiling or interpreting.
 _SHRINK_SECONDS = 12
-_TEST = """
-
-def test_kernel():
-    source, name = {source!r}, {name!r}
-    if source.endswith(".py") and (nearby := pathlib.Path(__file__).parent / {relative!r}).is_file():
-        source = str(nearby)  # the two were moved together
-    sys.path.append(str(pathlib.Path(source).parent) if source.endswith(".py") else {folder!r})
-    kernel = runpy.run_path(source)[name] if source.endswith(".py") else getattr(importlib.import_module(source), name)
-    batch = dict(np.load(pathlib.Path(__file__).with_name("batch.npz")))
-    faulthandler.dump_traceback_later({seconds:g}, exit=True, file=sys.__stderr__)  # in case it hangs
-    try:
-        assert judge(kernel, batch, {tensors!r}, {device!r}, {dtype!r}) is None
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-"""
+_MOST_SHRUNK = 6  # causes
+_CASES_PER_PROCESS = 12  # fewer would not repay its start
 
 
-def first_failure(
-    target: str, options: Options, cases: list[Case], seconds: float, progress: Callable[[int, int], None] | None
-) -> tuple[int, Case | None, Failure | None]:
-    """How many cases passed, and the smallest failing one that was found."""
-    child = Child(target, options)
-    with contextlib.ExitStack() as stack:
-        stack.callback(child.stop)
-        for passed, case in enumerate(cases):
-            if failure := child.call(arrays(case, options), seconds):
-                return passed, *_shrink(child, options, case, failure, seconds)
-            if progress:
-                progress(passed + 1, len(cases))
-    return len(cases), None, None
+class Outcome(NamedTuple):
+    passed: list[Case]
+    not_run: list[Case]  # for want of memory
+    causes: list[Cause]
 
 
-def _shrink(child: Child, options: Options, case: Case, failure: Failure, seconds: float) -> tuple[Case, Failure]:
-    deadline, candidates = time.monotonic() + _SHRINK_SECONDS, smaller(case)
-    while time.monotonic() < deadline and (candidate := next(candidates, None)):
-        if (again := child.call(arrays(candidate, options), seconds)) and again[0] == failure[0]:
-            case, failure, candidates = candidate, again, smaller(candidate)
-    return case, failure
+class Checker:
+    def __init__(self, options: Options, seconds: float | None, jobs: int | None) -> None:
+        self._children = [Child(options)]
+        try:
+            self.abilities = self._children[0].start()
+        except BaseException:
+            self._children[0].close()
+            raise
+        self.seconds = seconds or (_PRESET_SECONDS if self.abilities.is_preset else _SECONDS)
+        self._jobs = jobs or (processes.cores() if self.abilities.options.device == "cpu" else 1)
 
+    def __enter__(self) -> Self:
+        return self
 
-def write_reproducer(folder: Path, home: Path, target: str, options: Options, case: Case, seconds: float) -> None:
-    """The files are written in `folder`, and will be run from `home`."""
-    np.savez_compressed(folder / "batch.npz", **arrays(case, options))  # type: ignore[arg-type]
-    source, _, name = target.rpartition(":")
-    source = os.path.abspath(source) if source.endswith(".py") else source
-    imports = "import faulthandler\nimport importlib\nimport pathlib\nimport runpy\nimport sys\n"
-    body = inspect.getsource(harness).partition("import importlib\n")[2]
-    places = {"source": source, "relative": os.path.relpath(source, home), "folder": os.getcwd()}
-    test = _TEST.format(name=name, seconds=seconds, **places, **options._asdict())
-    header = f'"""A failing batch, shrunk from the case {case.id}. Run it with pytest."""\n\n'
-    (folder / "test_reproducer.py").write_text(header + imports + body + test, "utf-8")
+    def __exit__(self, *_: object) -> None:
+        for child in self._children:
+            child.close()
+
+    def call(self, case: Case) -> Failure | None:
+        return self._children[0].call(case, self.seconds)
+
+    def run(self, cases: Sequence[Case], keep_going: bool, progress: Callable[[int, int], None] | None) -> Outcome:
+        results = self._results(cases, keep_going, progress)
+        not_run = [case for case, result in zip(cases, results) if result == COPIES_THE_POOL]
+        passed = [case for case, result in zip(cases, results) if result is None]
+        causes = causes_of([(case, result) for case, result in zip(cases, results) if result and case not in not_run])
+        for n, cause in enumerate(causes):
+            failing, passing = self._shrink(cause) if n < _MOST_SHRUNK else ([], [])
+            cause.shared = shared_by(cause.cases + failing, passed + passing)
+        return Outcome(passed, not_run, causes)
+
+    def _results(
+        self, cases: Sequence[Case], keep_going: bool, progress: Callable[[int, int], None] | None
+    ) -> list[Failure | None]:
+        """In the cases' order, up to the first failure unless `keep_going`."""
+        jobs = min(self._jobs, 1 + len(cases) // _CASES_PER_PROCESS)
+        self._children += [Child(self.abilities.options) for _ in range(jobs - len(self._children))]
+        idle = self._children[::-1]
+        running: dict[Future[Failure | None], tuple[int, Child]] = {}
+        results: dict[int, Failure | None] = {}
+        started, end = 0, len(cases)
+        threads = ThreadPoolExecutor(jobs)
+        try:
+            while started < end or any(n < end for n, _ in running.values()):
+                while idle and started < end:
+                    child = idle.pop()
+                    future = threads.submit(child.call, cases[started], self.seconds, threads=1 if jobs > 1 else None)
+                    running[future] = (started, child)
+                    started += 1
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    n, child = running.pop(future)
+                    result = future.result()
+                    if result and result.kind == "hang" and jobs > 1:  # it may only have lacked the other cores
+                        wait(running)
+                        result = child.call(cases[n], self.seconds)
+                    results[n] = result
+                    idle.append(child)
+                    if result not in (None, COPIES_THE_POOL) and not keep_going:
+                        end = min(end, n + 1)
+                    if progress:
+                        progress(len(results), len(cases))
+        finally:
+            threads.shutdown(wait=False)
+        for _, child in running.values():
+            child.close()
+        self._children.sort(key=lambda child: child not in idle)
+        return [results[n] for n in range(end)]
+
+    def _shrink(self, cause: Cause) -> tuple[list[Case], list[Case]]:
+        """Makes the cause's case as small as it can. Returns the cases on the way that failed, and that passed."""
+        child = self._children[0]
+        failing, passing = [], []
+        deadline, candidates = time.monotonic() + _SHRINK_SECONDS, smaller(cause.case)
+        while time.monotonic() < deadline and (candidate := next(candidates, None)):
+            again = child.call(candidate, self.seconds, explain=False)
+            if again is None:
+                passing.append(candidate)
+            elif again.kind == cause.failure.kind:
+                failing.append(candidate)
+                cause.case, cause.failure, candidates = candidate, again, smaller(candidate)
+        if failing and cause.failure.kind in ("mismatch", "nan"):
+            cause.failure = child.call(cause.case, self.seconds) or cause.failure
+        return failing, passing

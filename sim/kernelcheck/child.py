@@ -1,94 +1,170 @@
 """The kernel's own process, so that a crash or a hang is a result like any other."""
 
-import importlib
 import multiprocessing
 import os
+import signal
+import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from sim.core.errors import InputError
-from sim.io.usercode import check_signature, load_function
-from sim.kernelcheck.conventions import Array
-from sim.kernelcheck.data import Options
-from sim.kernelcheck.harness import judge, to_tensor
+from sim.io.usercode import check_signature
+from sim.kernelcheck import harness
+from sim.kernelcheck.adapters.calling import AdapterError
+from sim.kernelcheck.case import Case
+from sim.kernelcheck.causes import Failure
+from sim.kernelcheck.data import Batch, batch_of
+from sim.kernelcheck.loading import Kernel, load
+from sim.kernelcheck.options import Abilities, Options
+from sim.kernelcheck.slips import diagnose
 
-Failure = tuple[str, str]
+COPIES_THE_POOL = Failure("skipped", "it copies the whole cache, or this machine cannot map so much memory")
 _IMPORT_SECONDS = 180
+_BIG_POOL_SPARE_BYTES = 2**30
+_CURE = "Fix it, or set --op, --convention or --features keywords."
 
 
-def _serve(pipe: Connection, target: str, options: Options) -> None:
+def _serve(pipe: Connection, options: Options) -> None:
+    """Sends its abilities. Then for each case it sends a mark before and after the call, and the failure or None."""
     os.dup2(2, 1)  # the kernel's prints must not spoil --json
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        kernel = load_function(target)
-        importlib.import_module(options.tensors)
-        to_tensor(np.zeros(1, np.float32), options.tensors, options.device, options.dtype)
+        kernel, abilities = load(options)
+        pools = ThreadpoolController()
+        pipe.send(abilities)
+        while True:
+            case, explain, threads = pipe.recv()
+            with np.errstate(all="ignore"), pools.limit(limits=threads):
+                pipe.send(_try(pipe, kernel, abilities.options, case, explain))
+    except AdapterError as error:
+        pipe.send(InputError(f"{options.target}: {error}"))
     except InputError as error:
-        return pipe.send(str(error))
+        pipe.send(error)
+    except (EOFError, BrokenPipeError):
+        return
+
+
+def _try(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain: bool) -> Failure | None:
+    batch, problem = batch_of(case, options)
+    _check_signature(kernel, options, batch)
+    pipe.send("calling")
+    try:
+        given = harness.arguments(batch, options.tensors, options.device, options.dtype)
+        with _spare_memory_limited(case.big_pool and options.tensors == "numpy"):
+            out = harness.call(kernel, given)
+        wrong = harness.judge(batch, given, out)
+    except AdapterError:
+        raise
     except Exception as error:
-        return pipe.send(
-            f"--tensors {options.tensors} --device {options.device}: {error}. Install it, or choose another."
-        )
-    pipe.send(None)
-    while True:
-        try:
-            batch = pipe.recv()
-        except (EOFError, KeyboardInterrupt):
-            return
-        try:
-            keywords = [name.removeprefix("kw_") for name in batch if name.startswith("kw_")]
-            arrays = sum(name.startswith("arg") for name in batch)
-            check_signature(kernel, target, arrays, keywords, "Fix it, or set --op or --convention.")
-        except InputError as error:
-            return pipe.send(str(error))
-        try:
-            with np.errstate(all="ignore"):
-                pipe.send(judge(kernel, batch, options.tensors, options.device, options.dtype))
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
-            pipe.send(("raised", f"it raised {type(error).__name__}: {error} ({place})"))
+        is_memory = isinstance(error, MemoryError) or "allocate" in str(error)
+        return COPIES_THE_POOL if case.big_pool and is_memory else _raised(error)
+    finally:
+        pipe.send("returned")
+    if not (wrong and explain and wrong[0] in ("mismatch", "nan")):
+        return Failure(*wrong) if wrong else None
+    values = harness.real_rows(out, batch).astype(np.float64)
+    return Failure(*wrong, diagnose(None if options.op == "cache_write" else problem, batch, values, options.dtype))
+
+
+def _check_signature(kernel: Kernel, options: Options, batch: Batch) -> None:
+    keywords = [name.removeprefix("kw_") for name in batch if name.startswith("kw_")]
+    check_signature(kernel, options.target, sum(name.startswith("arg") for name in batch), keywords, _CURE)
+
+
+def _raised(error: BaseException) -> Failure:
+    while error.__cause__ and type(error).__name__ == "InterpreterError":  # Triton wraps it for each function
+        error = error.__cause__
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if f"{os.sep}triton{os.sep}" not in frame.filename] or frames
+    place = f"{os.path.basename(own[-1].filename)}, line {own[-1].lineno}"
+    return Failure("raised", f"it raised {type(error).__name__}: {error} ({place})", place=place)
+
+
+@contextmanager
+def _spare_memory_limited(wanted: bool) -> Iterator[None]:
+    """A kernel that converts the whole of a large pool then gets an error, and does not fill the machine."""
+    if not wanted or sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    if before[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + _BIG_POOL_SPARE_BYTES, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 class Child:
-    def __init__(self, target: str, options: Options) -> None:
-        self._target, self._options = target, options
-        self._process: Any = None
+    """It starts when first used, and again after a crash or a hang."""
 
-    def _start(self) -> None:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._process: Any = None
+        self._is_closed = False
+
+    def start(self) -> Abilities:
         context = multiprocessing.get_context("spawn")  # devices do not survive a fork
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self._target, self._options))
-        self._process.start()
+        process = context.Process(target=_serve, args=(theirs, self._options))
+        process.start()
+        self._process = process
         theirs.close()
+        target = self._options.target
         try:
-            problem = self._pipe.recv() if self._pipe.poll(_IMPORT_SECONDS) else f"{self._target}: importing it hangs."
+            if self._is_closed or not self._pipe.poll(_IMPORT_SECONDS):
+                self.stop()
+                raise InputError(f"{target}: importing it hangs. Check that it imports on its own.")
+            abilities: Abilities = self._receive()
         except EOFError:
-            problem = f"{self._target}: the process died while importing it. Check that it imports on its own."
-        if problem:
-            raise InputError(problem)
+            raise InputError(
+                f"{target}: the process died while importing it. Check that it imports on its own."
+            ) from None
+        return abilities
 
-    def call(self, batch: dict[str, Array], seconds: float) -> Failure | None:
+    def _receive(self) -> Any:
+        if isinstance(message := self._pipe.recv(), InputError):
+            raise message
+        return message
+
+    def call(self, case: Case, seconds: float, explain: bool = True, threads: int | None = None) -> Failure | None:
+        """Only the kernel's own time counts. `threads` limits those of BLAS and OpenMP."""
         if self._process is None:
-            self._start()
+            self.start()
+        process = self._process
         try:
-            self._pipe.send(batch)
+            self._pipe.send((case, explain, threads))
+            self._receive()
             if self._pipe.poll(seconds):
-                result: Failure | str | None = self._pipe.recv()
-                if isinstance(result, str):
-                    raise InputError(result)
+                self._receive()
+                result: Failure | None = self._receive()
                 return result
-            failure = "hang", f"it did not return within {seconds:g} s (--timeout)"
+            failure = Failure("hang", f"it did not return within {seconds:g} s (--timeout)")
         except (EOFError, OSError):
-            self._process.join(5)
-            failure = "crash", f"its process died with exit code {self._process.exitcode}"
+            process.join(5)
+            code = process.exitcode or 0
+            named = f" ({signal.strsignal(-code)})" if -code in signal.valid_signals() else ""
+            failure = Failure("crash", f"its process died with exit code {code}{named}")
         self.stop()
         return failure
 
     def stop(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.join()
+        if process := self._process:
             self._process = None
+            process.kill()
+            process.join()
+
+    def close(self) -> None:
+        """From any thread."""
+        self._is_closed = True
+        self.stop()

@@ -1,11 +1,16 @@
 """What `check-kernel` found, as `--json` prints it."""
 
+from collections.abc import Sequence
+from dataclasses import fields
+from itertools import dropwhile
 from pathlib import Path
 from typing import Literal, TypedDict
 
 from sim.kernelcheck.case import Case, Seq
-from sim.kernelcheck.child import Failure
-from sim.kernelcheck.data import Options
+from sim.kernelcheck.causes import Cause
+from sim.kernelcheck.check import Outcome
+from sim.kernelcheck.options import FEATURES, KEYWORDS, Abilities
+from sim.kernelcheck.reproducer import file_names
 
 
 class SequenceReport(TypedDict):
@@ -29,6 +34,13 @@ class FailureReport(TypedDict):
     sequences: list[SequenceReport]
     batch: str  # the paths of the reproducer's two files
     test: str
+    settings: dict[str, float | str]  # those of the smallest batch that are outside the plain contract
+    wrong_rows: tuple[int, ...]  # of that batch
+    wrong_heads: tuple[int, ...]
+    wrong_dims: tuple[int, ...]
+    slips: tuple[str, ...]  # known ones that give the same output
+    shared: list[str]  # what the failing cases have, and passing ones lack
+    cases: list[str]  # that failed for this cause
 
 
 class KernelReport(TypedDict):
@@ -43,16 +55,25 @@ class KernelReport(TypedDict):
     tensors: str
     device: str
     largest_pool: int
-    failure: FailureReport | None
+    source: str
+    quick: bool
+    covered: list[str]  # the features and keywords that were tested
+    not_covered: list[str]  # those that were asked for and could not be
+    failure: FailureReport | None  # the first of `causes`
+    causes: list[FailureReport]
 
 
 def kernel_report(
-    options: Options, cases: list[Case], cases_passed: int, skipped: int, failure: FailureReport | None
+    abilities: Abilities, cases: Sequence[Case], skipped: int, quick: bool, outcome: Outcome, folder: Path
 ) -> KernelReport:
+    options = abilities.options
+    causes = [_failure_report(cause, folder, number) for number, cause in enumerate(outcome.causes, 1)]
+    covered = {name for case in cases for name in case.needs} - {"big-pool" for _ in outcome.not_run}
+    asked = [name for feature in options.features or () for name in (KEYWORDS if feature == "keywords" else [feature])]
     return KernelReport(
-        passed=failure is None,
-        cases=len(cases),
-        cases_passed=cases_passed,
+        passed=not causes,
+        cases=len(cases) - len(outcome.not_run),
+        cases_passed=len(outcome.passed),
         skipped=skipped,
         op=options.op,
         rope=options.rope,
@@ -61,15 +82,26 @@ def kernel_report(
         tensors=options.tensors,
         device=options.device,
         largest_pool=max(case.blocks for case in cases),
-        failure=failure,
+        source=abilities.source,
+        quick=quick,
+        covered=[name for name in (*KEYWORDS, *FEATURES) if name in covered],
+        not_covered=[name for name in asked if name not in covered],
+        failure=next(iter(causes), None),
+        causes=causes,
     )
 
 
-def failure_report(case: Case, failure: Failure, reproducer: Path) -> FailureReport:
-    kind, message = failure
+def _settings(case: Case) -> dict[str, float | str]:
+    harder = dropwhile(lambda field: field.name != "window", fields(Case))
+    return {field.name: value for field in harder if (value := getattr(case, field.name)) != field.default}
+
+
+def _failure_report(cause: Cause, folder: Path, number: int) -> FailureReport:
+    case, failure = cause.case, cause.failure
+    batch_name, test_name = file_names(number)
     return FailureReport(
-        kind=kind,
-        message=message,
+        kind=failure.kind,
+        message=failure.message,
         case=case.id,
         q_heads=case.q_heads,
         kv_heads=case.kv_heads,
@@ -78,8 +110,15 @@ def failure_report(case: Case, failure: Failure, reproducer: Path) -> FailureRep
         blocks=case.blocks,
         unused_slots_hold="NaN" if case.nan_poison else "large numbers",
         sequences=[_sequence_report(seq) for seq in case.seqs],
-        batch=str(reproducer / "batch.npz"),
-        test=str(reproducer / "test_reproducer.py"),
+        batch=str(folder / batch_name),
+        test=str(folder / test_name),
+        settings=_settings(case),
+        wrong_rows=failure.diagnosis.rows,
+        wrong_heads=failure.diagnosis.heads,
+        wrong_dims=failure.diagnosis.dims,
+        slips=cause.slips or failure.diagnosis.slips,
+        shared=cause.shared,
+        cases=[case.id for case in cause.cases],
     )
 
 

@@ -1,0 +1,110 @@
+"""Says where an output is wrong, and which known slips would give it."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.kernelcheck.case import Seq
+from sim.kernelcheck.conventions import Array
+from sim.kernelcheck.data import Batch
+from sim.kernelcheck.reference import Problem, attend, own_key
+
+_MOST_SCORES = 2e7  # in a case whose slips are worth working out
+_FEWEST_IN_PROPORTION = 8  # values. Fewer may be so by chance.
+_MATCHING_SHARE = 0.9  # of the wrong rows and heads
+
+
+class Diagnosis(NamedTuple):
+    rows: tuple[int, ...] = ()  # that are wrong
+    heads: tuple[int, ...] = ()
+    dims: tuple[int, ...] = ()
+    slips: tuple[str, ...] = ()
+
+
+def diagnose(problem: Problem | None, batch: Batch, out: Array, dtype: str) -> Diagnosis:
+    """`problem` is None if the output is not that of attention."""
+    wrong = ~(abs(out - batch["expected"]) <= batch["allowed"])
+    rows, heads, dims = (tuple(np.unique(index).tolist()) for index in np.nonzero(wrong))
+    where = np.nonzero(wrong.any(2))
+
+    def equals(result: Array, allowed: Array) -> bool:
+        is_near = (abs(out - result) <= allowed) & np.isfinite(allowed)  # a row that sees no key allows anything
+        return bool(np.all(is_near[where], 1).mean() >= _MATCHING_SHARE)
+
+    if not out[wrong].any():
+        return Diagnosis(rows, heads, dims, ("those values are left at zero",))
+    slips = []
+    if problem and sum(seq.rows * (seq.cached + seq.rows) for seq in problem.seqs) * out.shape[1] < _MOST_SCORES:
+        slips += [name for name, slipped in _slipped(problem) if equals(*attend(slipped, dtype))]
+        slips += [name for name, last_key in _MASKS.items() if equals(*attend(problem, dtype, last_key))]
+    factor = float(np.median(out[wrong] / batch["expected"][wrong]))
+    in_proportion = abs(out - factor * batch["expected"]) <= abs(factor) * batch["allowed"]
+    if not slips and wrong.sum() >= _FEWEST_IN_PROPORTION and in_proportion[wrong].all():
+        slips.append(f"those values are multiplied by {factor:.4g}")
+    return Diagnosis(rows, heads, dims, tuple(slips))
+
+
+_MASKS: dict[str, Callable[[Seq], Array]] = {
+    "the mask is off by one: a row sees the key after its own": lambda seq: own_key(seq) + 1,
+    "the mask is off by one: a row does not see its own key": lambda seq: own_key(seq) - 1,
+    "there is no causal mask": lambda seq: np.full(seq.rows, seq.cached + seq.rows),
+    "the mask leaves out the cached length": lambda seq: np.arange(seq.rows),
+}
+
+
+def _slipped(p: Problem) -> Iterator[tuple[str, Problem]]:
+    """The problem that a kernel with each slip solves."""
+    q_heads, head_dim = p.q.shape[1:]
+    kv_heads = p.k_cache.shape[1]
+    yield "the scale is missing", p._replace(scale=1.0)
+    yield "the scale is applied twice", p._replace(scale=p.scale**2)
+    yield "the scale is taken as 1 / sqrt(head_dim)", p._replace(scale=head_dim**-0.5)
+    yield "exp2 is used without the factor log2(e)", p._replace(scale=p.scale * math.log(2))
+    yield "the factor log2(e) is used with exp", p._replace(scale=p.scale / math.log(2))
+    in_order = tuple(seq._replace(table=tuple(sorted(seq.table))) for seq in p.seqs)
+    yield "blocks are read in the order of their ids", p._replace(seqs=in_order)
+    if kv_heads > 1:
+        by_turns = np.arange(q_heads) % kv_heads
+        interleaved = p._replace(k_cache=p.k_cache[:, by_turns], v_cache=p.v_cache[:, by_turns])
+        yield "query heads take KV heads by turns, not in consecutive groups", interleaved
+        yield "every query head reads KV head 0", p._replace(k_cache=p.k_cache[:, :1], v_cache=p.v_cache[:, :1])
+    if (value_dim := p.v_cache.shape[3]) < head_dim:
+        yield "the scale is taken from the values' width", p._replace(scale=value_dim**-0.5)
+        yield (
+            "keys are cut to the values' width",
+            p._replace(q=p.q[..., :value_dim], k_cache=p.k_cache[..., :value_dim]),
+        )
+    yield "the values are read from the key cache", p._replace(v_cache=p.k_cache[..., :value_dim])
+    yield from _keyword_slips(p)
+
+
+def _keyword_slips(p: Problem) -> Iterator[tuple[str, Problem]]:
+    if p.window:
+        yield "the window is off by one: it is a key too long", p._replace(window=p.window + 1)
+        if p.window > 1:
+            yield "the window is off by one: it is a key too short", p._replace(window=p.window - 1)
+        yield "the window is ignored", p._replace(window=None)
+    if p.softcap:
+        yield "the soft cap is ignored", p._replace(softcap=None)
+        yield "the soft cap comes before the scale", p._replace(softcap=p.softcap * p.scale)
+        if p.k_scale != 1:
+            yield "the soft cap comes before k_scale", p._replace(softcap=p.softcap * p.k_scale)
+    if p.sinks is not None:
+        yield "the sinks are ignored", p._replace(sinks=None)
+        yield "the sinks are multiplied by the scale", p._replace(sinks=p.sinks * p.scale)
+        yield "every head takes the first sink", p._replace(sinks=np.full_like(p.sinks, p.sinks[0]))
+        group = p.q.shape[1] // p.k_cache.shape[1]
+        yield "the sinks are indexed by KV head", p._replace(sinks=p.sinks[np.arange(len(p.sinks)) // group])
+    if p.k_scale != 1:
+        yield "k_scale is missing", p._replace(k_scale=1.0)
+        yield "the keys are divided by k_scale", p._replace(k_scale=1 / p.k_scale)
+        yield "the keys get v_scale", p._replace(k_scale=p.v_scale)
+    if p.v_scale != 1:
+        yield "v_scale is missing", p._replace(v_scale=1.0)
+        yield "the values are divided by v_scale", p._replace(v_scale=1 / p.v_scale)
+        yield "the values get k_scale", p._replace(v_scale=p.k_scale)
+    if p.k_scale != 1 and p.v_scale != 1:
+        yield "k_scale and v_scale are missing", p._replace(k_scale=1.0, v_scale=1.0)
+        yield "k_scale and v_scale are swapped", p._replace(k_scale=p.v_scale, v_scale=p.k_scale)
