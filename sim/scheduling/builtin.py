@@ -282,6 +282,9 @@ class BuiltinScheduler(SchedulerBase):
             self._decodes.remove(chunk)
             self._budget += self._rules.charge(chunk.rows)
             state.in_flight -= 1
+            if self._rules.caches_when_scheduled:  # a step in flight still computes its newest token
+                known = state.computed + 1 - self._rules.pool_rules.key_lookahead
+                state.allocation.cacheable = max(state.allocation.cacheable, min(chunk.start, known))
         for chunk in [chunk for chunk in self._prefills if chunk.request == state.index]:
             self._prefills = tuple(other for other in self._prefills if other is not chunk)
             self._budget += chunk.rows
