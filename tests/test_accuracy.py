@@ -79,8 +79,9 @@ def small_runs(data, most_clients):
 
 @pytest.mark.slow
 def test_the_fit_meets_its_targets_on_a_sample_of_the_serving_runs(data):
-    """The sample is fitted again from the prior, with each model held out in turn."""
-    measurements = [measurement for measurement, _ in random.Random(0).sample(small_runs(data, 64), 300)]
+    """The sample is fitted again from the prior, with layouts and then models held out."""
+    unsplit = [measurement for measurement, row in small_runs(data, 64) if row["prefill_replicas"] == "0"]
+    measurements = random.Random(0).sample(unsplit, 300)  # it would have split runs of only one model
     with Workers() as workers:
         predictor = Predictor(workers, sim.load())
         traces = predictor.all([(measurement, None) for measurement in measurements], with_slopes=True)
@@ -89,11 +90,16 @@ def test_the_fit_meets_its_targets_on_a_sample_of_the_serving_runs(data):
     assert (np.median(abs(shipped / measured - 1), axis=0) < [0.08, 0.25]).all()
     for name, column in zip(serving.TRUST, measured.T):
         low, high = np.array([trace.summary["prediction_interval"][name] for trace in traces]).T
-        assert 0.7 < ((low <= column) & (column <= high)).mean() < 0.92
+        assert ((low <= column) & (column <= high)).mean() > 0.8  # these runs sized them
 
     runs = [serving.Run.of(TracedRun.of(predictor.scenario, *pair)) for pair in zip(measurements, traces)]
-    held_out = serving.repriced_ms(runs, held_out_profiles(runs, serving.Regression(runs), "model"))
-    assert (np.median(abs(held_out / measured - 1), axis=0) < [0.2, 0.4]).all()
+    regression, misses = serving.Regression(runs), {}
+    for scheme, targets in (("layout", [0.08, 0.25]), ("model", [0.2, 0.4])):
+        held_out = serving.repriced_ms(runs, held_out_profiles(runs, regression, scheme))
+        assert (np.median(abs(held_out / measured - 1), axis=0) < targets).all()
+        misses[scheme] = np.log(measured / held_out)
+        inside, _ = intervals.scored(runs, misses, scheme)
+        assert ((inside >= 0.7) & (inside <= 0.9)).all()
 
 
 @pytest.mark.slow
