@@ -29,6 +29,7 @@ class Hardware(Section):
     tflops_fp4: Rate | None = key(None, "Dense FP4 peak, if it has one.")
     link_gb_s: Rate = key(32.0, "One way, between cards of a node.")
     network_gb_s: Rate = key(50.0, "One way, from a node to the others.")
+    host_link_gb_s: Rate = key(25.0, "What a copy from host memory to one card reaches.")
     cards_per_node: Cards = key(8, "Cards that the link joins.")
     mixed_query_tile: Cards = key(1, "Query rows that vLLM's attention pads a decoder to beside longer ones.")
     xpu: bool = key(False, "With plain keys, FastDeploy's budget then defaults to `max_model_len`.")

@@ -24,7 +24,7 @@ def _human_length(value: Any) -> Any:
     return _not_bool(value)
 
 
-def _ordered(value: int | tuple[int, int]) -> int | tuple[int, int]:
+def _ordered(value: float | tuple[float, float]) -> float | tuple[float, float]:
     if isinstance(value, tuple) and value[0] > value[1]:
         raise ValueError("should be [low, high], with low first")
     return value
@@ -52,6 +52,10 @@ Size = Annotated[int, Field(ge=1, le=limits.TOKENS), BeforeValidator(_human_leng
 Images = Annotated[int, Field(ge=0, le=limits.IMAGES_PER_REQUEST), Number]
 Positive = Annotated[float, Field(gt=0, le=1e12), Number]
 Milliseconds = Annotated[float, Field(ge=0, le=1e8), Number]
+Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS), Number]
+Turns = Annotated[int, Field(ge=1, le=limits.TURNS), Number]
+Temperature = Annotated[float, Field(ge=0, le=100), Number]
+Bandwidth = Annotated[float, Field(ge=1e-6, le=1e9), Number]
 Share = Annotated[float, Field(ge=0, le=1), Number]
 Fraction = Annotated[float, Field(gt=0, le=1), Number]
 Pixels = Annotated[str, Field(pattern=r"^[1-9]\d{0,5} ?[x×] ?[1-9]\d{0,5}$")]
@@ -154,6 +158,12 @@ class Engine(Section):
     kv_cache_memory_bytes: Annotated[int, Field(ge=1, le=2**50), Number] | None = key(
         None, "Or sets its memory on each card."
     )
+    kv_offloading_size: Annotated[float, Field(ge=0, le=1e6), Number] | None = key(
+        None, "GiB of host memory for one engine's evicted KV blocks."
+    )
+    kv_offloading_ratio: Annotated[float, Field(ge=0, le=1e4), Number] | None = key(
+        None, "Or that memory as a multiple of the pool."
+    )
     enable_prefix_caching: bool = key(True, "Reuse full blocks of equal prefixes.")
     encoder_cache_size: Size | None = key(None, "Image tokens whose features are kept. Null: the budget.")
     async_scheduling: bool | None = key(None, "Schedule a step while the last runs. Null: by the engine or profile.")
@@ -203,7 +213,7 @@ class Frontend(Section):
 class ListedRequest(Section):
     input_len: Length = key(..., "Prompt tokens, images included.")
     output_len: Length = key(..., "Output tokens.")
-    arrival_s: Annotated[float, Field(ge=0, le=limits.SECONDS), Number] = key(0.0, "When it is sent.")
+    arrival_s: Seconds = key(0.0, "When it is sent.")
     id: Annotated[int, Field(ge=0)] | None = key(None, "Keys its text and noise. Null: its place in the list.")
     shared_prefix_len: Length = key(0, "Leading text that it shares with others.")
     hash_ids: list[int] = key([], "Content ids, of `hash_block_size` tokens each.")
@@ -212,6 +222,26 @@ class ListedRequest(Section):
     image_offsets: list[Length] = key([], "Text tokens before each image. Default: the shared prefix.")
     prompt: str | None = key(None, "Text to tokenise, which then sets the length.")
     priority: Annotated[int, Field(gt=-(10**18), lt=10**18), Number] = key(0, "Lower numbers go first.")
+    session: Annotated[int, Number] | str | None = key(None, "Requests with one name are its turns, in this order.")
+    think_time_s: Seconds = key(0.0, "From the answer of the turn before to this turn.")
+    abort_after_s: Seconds | None = key(None, "Its client leaves this long after sending it.")
+    temperature: Temperature | None = key(None, "Null: `numerics.temperature`.")
+
+
+TraceColumn = Literal[
+    "arrival",
+    "input_len",
+    "output_len",
+    "hash_ids",
+    "image_tokens",
+    "image_ids",
+    "num_images",
+    "priority",
+    "session",
+    "delay",
+    "chat_id",
+    "parent_chat_id",
+]
 
 
 class Workload(Section):
@@ -219,14 +249,10 @@ class Workload(Section):
     limit: Count | None = key(None, "The first N requests.")
     time_scale: Annotated[float, Field(ge=0, le=1e9), Number] = key(1.0, "0.5 halves the gaps.")
     hash_block_size: Size | None = key(None, "Tokens that one of `hash_ids` stands for. Null: inferred.")
-    columns: dict[
-        Literal[
-            "arrival", "input_len", "output_len", "hash_ids", "image_tokens", "image_ids", "num_images", "priority"
-        ],
-        str,
-    ] = key({}, "The trace's own names for our columns, as in `{arrival: ts}`.")
+    columns: dict[TraceColumn, str] = key({}, "The trace's own names for our columns, as in `{arrival: ts}`.")
     time_unit: Literal["s", "ms", "us", "ns"] | None = key(None, "Of numeric times. Null: the format's.")
     date_order: Literal["day_first", "month_first"] | None = key(None, "Settles dates such as 01/02/2024.")
+    skip_bad_rows: bool = key(False, "Leave out a trace's rows that cannot be read, and count them.")
     prompts: str | None = key(None, 'JSON Lines of `{"prompt": text}`, tokenised as given.')
     requests: list[ListedRequest] = key([], "Requests written out one by one.")
     num_prompts: Count = key(64, "From here on: a synthetic workload, or what a file lacks.")
@@ -242,6 +268,9 @@ class Workload(Section):
     image_tokens: Annotated[Size | tuple[Size, Size], Ordered] = key(64, "Tokens an image; adds to the input.")
     image_pixels: Annotated[list[Pixels], Listed] = key([], "Or sizes to draw from, such as `[1280x720]`.")
     distinct_images: Count | None = key(None, "Draw images from this many. Null: all differ.")
+    turns: Annotated[Turns | tuple[Turns, Turns], Ordered] = key(1, "Each of `num_prompts` begins this many turns.")
+    think_time_s: Annotated[Seconds | tuple[Seconds, Seconds], Ordered] = key(0.0, "From an answer to the next turn.")
+    abort_share: Share = key(0.0, "The share of requests whose client leaves, at a random moment.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -251,8 +280,9 @@ class Workload(Section):
 
 
 class Numerics(Section):
-    model: str = key("embedded", "Or a Hugging Face name or folder.")
-    temperature: Annotated[float, Field(ge=0, le=100), Number] = key(0.7, "0 is greedy.")
+    model: str = key("embedded", "Or `embedded-hybrid`, or a Hugging Face name or folder.")
+    temperature: Temperature = key(0.7, "0 is greedy.")
+    kv_cache_dtype: Annotated[Literal["fp8", "int8"] | None, Lower] = key(None, "Quantise the numeric model's KV.")
     attention: str | None = key(None, "`FILE.py:FUNC`, used in place of the built-in kernel.")
     logit_tolerance: Positive = key(1e-3, "The largest difference from the reference that passes.")
     max_minutes: Positive = key(60.0, "A run that is estimated to take longer is refused.")
@@ -275,13 +305,12 @@ class Cluster(Section):
     prefill: Annotated[dict[str, Any], BeforeValidator(_prefill_keys)] = key(
         {}, "Engine keys, and `hardware`, that differ on the prefill replicas."
     )
-    router: Annotated[Literal["round_robin", "least_loaded", "prefix_aware"], Lower] = key(
+    router: Annotated[Literal["round_robin", "least_loaded", "prefix_aware", "session_aware"], Lower] = key(
         "round_robin", "How a request's replica is chosen."
     )
     cards_per_node: Cards | None = key(None, "Null: the hardware's.")
-    network_gb_s: Annotated[float, Field(ge=1e-6, le=1e9), Number] | None = key(
-        None, "A node's link to the others. Null: the hardware's."
-    )
+    network_gb_s: Bandwidth | None = key(None, "A node's link to the others. Null: the hardware's.")
+    host_link_gb_s: Bandwidth | None = key(None, "From host memory to one card. Null: the hardware's.")
 
 
 class Sweep(Section):

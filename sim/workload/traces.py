@@ -52,6 +52,9 @@ class Trace:
     num_images: list[int] | None = None
     priority: list[int] | None = None
     cached_tokens: list[int] | None = None  # that the engine found in its prefix cache
+    session: list[str | None] | None = None  # its name; None for a request that belongs to none
+    previous: list[int | None] | None = None  # the place of the turn before, which is always an earlier one
+    think_ns: list[int | None] | None = None  # from the end of that turn
     max_concurrency: int | None = None
     lines: list[int] = field(default_factory=list)
 
