@@ -57,10 +57,15 @@ class Layer(nn.Module):
         low, high = qk.chunk(2, -1)
         qk = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
         q, k = qk.tensor_split([-self.kv_heads], 1)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-        x = residual + mixed.transpose(1, 2).flatten(2) @ self.out
-        gate, up = (norm(x, self.mlp_norm) @ self.gate_up).chunk(2, -1)
-        return x + (functional.silu(gate) * up) @ self.down
+        return with_mlp(self, residual + self.attend(q, k, v).transpose(1, 2).flatten(2) @ self.out)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def with_mlp(layer: nn.Module, x: Tensor) -> Tensor:
+    gate, up = (norm(x, layer.mlp_norm) @ layer.gate_up).chunk(2, -1)
+    return x + (functional.silu(gate) * up) @ layer.down
 
 
 class Model(nn.Module):
@@ -210,8 +215,8 @@ PHASES = {
 }
 
 
-def train(model: Model, name: str) -> None:
-    rng, phase = random.Random(list(PHASES).index(name)), PHASES[name]
+def train(model: Model, name: str, phase: Phase) -> None:
+    rng = random.Random(list(PHASES).index(name))
     for key, parameter in model.named_parameters():
         parameter.requires_grad = key.startswith("draft") == (name == "draft")
     matrices = {key: p for key, p in model.named_parameters() if p.ndim == 2 and "layer" in key}
@@ -258,7 +263,7 @@ def main() -> None:
         base = {name: torch.tensor(value) for name, value in np.load(args.out).items() if "draft" not in name}
         model.load_state_dict(base, strict=False)
     for name in list(PHASES)[list(PHASES).index(args.start) :]:
-        train(model.half().float(), name)  # from the precision that is saved
+        train(model.half().float(), name, PHASES[name])  # from the precision that is saved
         save(model, args.out)
 
 

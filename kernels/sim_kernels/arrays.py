@@ -1,10 +1,11 @@
 """Array types, and the index arithmetic of ragged batches."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+KvFormat = Literal["fp8", "int8"]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.signedinteger[Any]]
 

@@ -21,7 +21,8 @@ def paged_attention(
     The caches already hold this step's keys and values, and a sequence's last row sees all `seq_lens` of them.
     """
     _, kv_heads, block_size, head_dim = k_cache.shape
-    by_head = np.multiply(q.reshape(len(q), kv_heads, -1).swapaxes(0, 1), np.float32(scale), order="C")
+    q = q.astype(np.result_type(q, np.float32), copy=False)
+    by_head = np.multiply(q.reshape(len(q), kv_heads, -1).swapaxes(0, 1), q.dtype.type(scale), order="C")
     # One head's part of one block is a page, so that a single gather yields [kv_heads, keys, head_dim].
     keys, values = k_cache.reshape(-1, block_size, head_dim), v_cache.reshape(-1, block_size, head_dim)
     pages = block_table[:, None, :] * kv_heads + np.arange(kv_heads)[:, None]
@@ -50,7 +51,7 @@ class _Sums:
 
     def __init__(self, q: Floats, group: int, shift: bool) -> None:
         self._q, self._group, self._shift = q, group, shift
-        self.mixed, self.totals = np.empty(q.shape, np.float32), np.empty(q.shape[:2], np.float32)
+        self.mixed, self.totals = np.empty(q.shape, q.dtype), np.empty(q.shape[:2], q.dtype)
 
     def fill(self, keys: Floats, values: Floats, pages: Ints, starts: list[int], lengths: list[int]) -> None:
         """keys and values are [pages, block_size, head_dim], and pages [seqs, kv_heads, blocks]."""

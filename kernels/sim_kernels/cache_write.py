@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim_kernels.arrays import Floats, Ints
+from sim_kernels.quantise import Quantiser
 from sim_kernels.rope import rotate
 
 NO_SLOT = -1
@@ -22,6 +23,7 @@ class Group(NamedTuple):
     cos: Floats
     sin: Floats
     slots: Ints
+    quantiser: Quantiser | None = None
 
 
 WritePath = Callable[[Floats, Group, Floats, Floats], Floats]
@@ -40,6 +42,8 @@ def _split_rope_store(rows: Floats, group: Group, k_cache: Floats, v_cache: Floa
     k, v, slots = rotated[:, -kv_heads:], rows[:, -kv_heads:], group.slots
     if min(slots.tolist()) < 0:  # numpy would wrap it to the cache's end
         k, v, slots = k[slots >= 0], v[slots >= 0], slots[slots >= 0]
+    if group.quantiser:
+        k, v = group.quantiser.encode(k, v)
     blocks, offsets = np.divmod(slots, block_size)
     k_cache[blocks, :, offsets] = k
     v_cache[blocks, :, offsets] = v

@@ -34,5 +34,5 @@ def gated_mlp(x: Floats, gate_up: Floats, down: Floats) -> Floats:
 def encode_images(pixels: Floats, cells: Ints, patch: Floats, pool: Floats, out: Floats) -> Floats:
     """Features [sum(cells), hidden] of images packed end to end. Each cell also sees its own image's mean."""
     embedded = silu(pixels @ patch)
-    means = (np.add.reduceat(embedded, cumulative(cells)[:-1]) / cells[:, None]).astype(np.float32)
+    means = (np.add.reduceat(embedded, cumulative(cells)[:-1]) / cells[:, None]).astype(embedded.dtype)
     return silu(embedded + (means @ pool).repeat(cells, 0)) @ out

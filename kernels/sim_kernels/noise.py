@@ -20,6 +20,7 @@ class Stream(IntEnum):
     ACCEPTANCE = 4
     CONTENT = 5
     PIXELS = 6
+    ABORT = 7
 
 
 def make_key(*parts: int) -> int:

@@ -11,9 +11,9 @@ from sim_kernels.arrays import Floats, Ints
 Probabilities = NDArray[np.float64]
 
 
-def sample(logits: Floats, noise: Floats, temperature: float) -> Ints:
-    """A token for each row of logits [rows, vocab], by Gumbel noise of the same shape."""
-    tokens: Ints = (logits + np.float32(temperature) * noise).argmax(-1)
+def sample(logits: Floats, noise: Floats, temperatures: Floats) -> Ints:
+    """A token for each row of logits [rows, vocab], by Gumbel noise of the same shape and a temperature a row."""
+    tokens: Ints = (logits + temperatures[:, None] * noise).argmax(-1)
     return tokens
 
 

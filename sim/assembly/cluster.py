@@ -5,6 +5,7 @@ from simpy import Environment
 from sim.assembly.engines import EngineFactory
 from sim.assembly.setup import Setup
 from sim.cluster.network import Network
+from sim.cluster.parts import ClusterParts
 from sim.cluster.placement import Footprint, topology
 from sim.cluster.routers import Router
 from sim.cluster.split import Split, Together
@@ -14,7 +15,7 @@ from sim.core.settings import Role
 from sim.scheduling.engines import rules_for
 
 
-def connect(env: Environment, setup: Setup, factory: EngineFactory) -> Together | Split:
+def connect(env: Environment, setup: Setup, factory: EngineFactory, parts: ClusterParts) -> Together | Split:
     """Returns the way in to the replicas."""
     cluster = setup.scenario.cluster
     prefill_engines = cluster.prefill_replicas * setup.for_role("prefill").deployment.dp
@@ -29,10 +30,10 @@ def connect(env: Environment, setup: Setup, factory: EngineFactory) -> Together 
     if not cluster.prefill_replicas:
         return Together(router(cluster.router, "both", cluster.replicas))
     # Only a prefill replica has a prefix to find.
-    decode = router("least_loaded" if cluster.router == "prefix_aware" else cluster.router, "decode", cluster.replicas)
+    decode = router("round_robin" if cluster.router == "round_robin" else "least_loaded", "decode", cluster.replicas)
     prefill = router(cluster.router, "prefill", cluster.prefill_replicas)
     links = topology([_footprint(setup, engine.replica.settings.role) for engine in factory.engines])
-    return Split(prefill, decode, factory.transferring, Network(env, links), setup.deployment.transfer_bytes)
+    return parts.split(prefill, decode, factory.transferring, Network(env, links), setup.deployment.transfer_bytes)
 
 
 def _footprint(setup: Setup, role: Role) -> Footprint:

@@ -16,6 +16,7 @@ from sim.core.violations import Violation
 from sim.cost.steps import PipelinePricer, StepPricer
 from sim.engine.base import OnFinish, Parts, ReplicaBase
 from sim.engine.gaps import Gaps
+from sim.engine.host_link import HostLink
 from sim.engine.rank_group import RankGroup
 from sim.engine.replica import Replica
 from sim.engine.request_log import RequestLog
@@ -98,8 +99,11 @@ class EngineFactory:
         else:
             replicas = [Replica(self.env, n, settings, graph, own, self.on_finish) for n, own in zip(indexes, parts)]
         for replica in replicas:
-            if isinstance(replica.parts.scheduler, BuiltinScheduler):
-                self.transferring[replica] = replica.parts.scheduler
+            if isinstance(scheduler := replica.parts.scheduler, BuiltinScheduler):
+                self.transferring[replica] = scheduler
+                if settings.host_blocks:
+                    link = HostLink(self.env, replica, scheduler, setup.deployment.host_load_ns, self.requests)
+                    replica.after_scheduling.append(link.start_loads)
         self.engines += map(Engine, replicas, logs, checks)
         return replicas
 
@@ -112,7 +116,7 @@ class EngineFactory:
             report = functools.partial(self.report, index)
             batch_observers.append(ScheduleCheck(settings, self._spec_of, report, has_tensors=numeric is not None))
         if numeric:
-            observers += [numeric.checker, numeric.coverage]
+            observers += [numeric.answers, numeric.checker, numeric.coverage]
         scheduler = self._scheduler(role)
         if not isinstance(scheduler, FastForwardScheduler):
             observers.append(progress)

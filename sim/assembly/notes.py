@@ -8,6 +8,7 @@ from sim.cost.precision import PLAIN
 from sim.executors.timing import DEFAULT_ACCEPTANCE
 from sim.faults.catalogue import FAULTS
 from sim.scenario.schema import Scenario, Section, Speculation
+from sim.scheduling.user import can_abort
 from sim.workload.spec import RequestSpec
 
 _ONLY_FOR = {
@@ -19,7 +20,9 @@ _ONLY_FOR = {
     "sglang": ("scheduler_recv_interval",),
     "trtllm": ("enable_chunked_prefill",),
 }
+_CPU_TIER = ("kv_offloading_size", "kv_offloading_ratio")
 _EVERY_BUILT_IN = (
+    *_CPU_TIER,
     "policy",
     "scheduling_policy",
     "max_prefills_per_step",
@@ -34,7 +37,22 @@ def _changed(section: Section, *names: str) -> str:
     return ", ".join(section.changed(*names))
 
 
-def workload_notes(scenario: Scenario, specs: Sequence[RequestSpec]) -> list[str]:
+def has_aborts(scenario: Scenario, specs: Sequence[RequestSpec]) -> bool:
+    return bool(scenario.workload.abort_share) or any(spec.abort_after_ns is not None for spec in specs)
+
+
+def workload_notes(scenario: Scenario, specs: Sequence[RequestSpec], classes: UserClasses) -> list[str]:
+    notes = _priority_notes(scenario, specs)
+    if scenario.mode == "timing" and any(spec.temperature is not None for spec in specs):
+        notes.append("Not modelled in timing mode: the requests' temperatures.")
+    if scenario.cluster.router == "session_aware" and not any(spec.turn for spec in specs):
+        notes.append("The workload has no sessions for the router to keep together. Set workload.turns.")
+    if (cls := classes.scheduler) and not can_abort(cls) and has_aborts(scenario, specs):
+        notes.append(f"{cls.__name__} has no abort method, so a request whose client left runs to its end.")
+    return notes
+
+
+def _priority_notes(scenario: Scenario, specs: Sequence[RequestSpec]) -> list[str]:
     engine = scenario.engine
     if engine.scheduler_cls or engine.policy:  # the user's code may read priorities
         return []
@@ -81,7 +99,10 @@ def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClas
     unmodelled(_unread(scenario, classes), scheduler)
     unmodelled(_faults_in_unused_parts(scenario.faults, classes), scheduler)
     if timing:
-        unmodelled(_changed(scenario.numerics, "temperature", "attention", "logit_tolerance"), "in timing mode")
+        unmodelled(
+            _changed(scenario.numerics, "temperature", "attention", "logit_tolerance", "kv_cache_dtype"),
+            "in timing mode",
+        )
     if timing and not scenario.workload.prompts:
         unmodelled(_changed(scenario.numerics, "model") and "numerics.model", "in timing mode")
     if not model.experts:
@@ -96,6 +117,12 @@ def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClas
         unmodelled(_changed(engine, "kv_cache_memory_bytes"), "with num_gpu_blocks_override")
     elif engine.kv_cache_memory_bytes:
         unmodelled(_changed(engine, "gpu_memory_utilization"), "with kv_cache_memory_bytes")
+    if not (engine.kv_offloading_size or engine.kv_offloading_ratio or scenario.cluster.prefill):
+        unmodelled(_changed(scenario.cluster, "host_link_gb_s"), "without engine.kv_offloading_size")
+    elif not engine.enable_prefix_caching:
+        unmodelled(_changed(engine, *_CPU_TIER), "without enable_prefix_caching")
+    elif engine.kv_offloading_size:
+        unmodelled(_changed(engine, "kv_offloading_ratio"), "with kv_offloading_size")
     if not scenario.frontend.image_ms:
         unmodelled(_changed(scenario.frontend, "workers"), "while frontend.image_ms is 0")
     if not deployment.kept.per_token and deployment.kept.windows[0][0] < (engine.max_model_len or model.context):

@@ -19,10 +19,14 @@ from sim.core.errors import InputError, log
 from sim.core.settings import EngineSettings
 from sim.executors.numeric import NumericExecutor, Shared
 from sim.executors.parts import NumericParts
+from sim.executors.sampler import temperature_of
 from sim.io import processes
-from sim.io.usercode import check_signature, load_function
+from sim.io.usercode import check_signature, load_function, takes_keyword
 from sim.models.loading import load_model
+from sim.models.prompts import Prompts
 from sim.models.weights import Model
+from sim.scenario.schema import Scenario
+from sim.workload.answers import Answers
 from sim.workload.progress import RequestProgress
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats
@@ -30,6 +34,7 @@ from sim_kernels.arrays import Floats
 _WARN_MINUTES = 5
 _SMALL_MODEL_WIDTH = 256  # below it, BLAS threads only spin, and a second core is better spent on the reference
 _APART_SECONDS = 3
+_ROUNDING_TOLERANCE = 0.5
 
 
 class NumericRun:
@@ -43,7 +48,7 @@ class NumericRun:
         scenario = setup.scenario
         self._setup = setup
         _check_roles(setup)
-        self.model = model = load_model(scenario.numerics.model)
+        self.model = model = load_model(scenario.numerics.model, scenario.numerics.kv_cache_dtype)
         if setup.deployment.draft_method == "mtp" and model.draft is None:
             raise InputError(
                 f"numerics.model: {model.name} has no MTP head. Set engine.speculative_config.method: ngram."
@@ -54,20 +59,44 @@ class NumericRun:
         _check_size(setup, model, lengths)
         self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
         apart = self._small and estimate_seconds(model, lengths) > _APART_SECONDS and processes.has_spare_core()
-        self.checker = Checker(scenario, spec_of, apart)
-        self.coverage = Coverage(scenario)
+        self.answers = Answers(spec_of)
+        self.notes: list[str] = []
+        prompts = Prompts(model, scenario.seed, self.answers.of)
         if target := scenario.numerics.attention:
-            log.warning(f"numerics.attention: loading and running Python code from {target}.")
-            kernel = load_function(target)
-            keywords = ("cu_seqlens_q", "seq_lens", "block_table", "scale")
-            check_signature(kernel, target, 3, keywords, "Only check-kernel has adapters, so wrap it.")
-            parts = replace(parts, attention=functools.partial(self._guarded, kernel))
-        self._shared = Shared(scenario, model, parts, self.checker, spec_of)
+            parts = self._with_users_kernel(parts, target)
+        self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, apart)
+        self.coverage = Coverage(scenario)
+        self._sampled = any(temperature_of(scenario, request.spec.temperature) for request in requests)
+        caches_prefixes = any(setup.settings(role).enable_prefix_caching for role in ("both", "prefill"))
+        self._shared = Shared(scenario, model, parts, self.checker, spec_of, prompts, caches_prefixes)
+        self._executors: list[NumericExecutor] = []
+
+    def _with_users_kernel(self, parts: NumericParts, target: str) -> NumericParts:
+        log.warning(f"numerics.attention: loading and running Python code from {target}.")
+        kernel = load_function(target)
+        keywords = ("cu_seqlens_q", "seq_lens", "block_table", "scale")
+        check_signature(kernel, target, 3, keywords, "Only check-kernel has adapters, so wrap it.")
+        guarded = functools.partial(self._guarded, kernel)
+        if takes_keyword(kernel, "window"):
+            plain = functools.partial(guarded, window=None)
+            return replace(parts, attention=plain, prefill_window_attention=guarded, decode_window_attention=guarded)
+        if any(layer.window for layer in self.model.attention_layers):
+            self.notes.append("numerics.attention takes no `window`, so the window layer ran on the built-in kernel.")
+        return replace(parts, attention=guarded)
+
+    def _with_tolerance(self, scenario: Scenario) -> Scenario:
+        """A user's kernel computes in float32, so a later key may round to another number than the reference's."""
+        numerics = scenario.numerics
+        if not (numerics.attention and numerics.kv_cache_dtype) or numerics.changed("logit_tolerance"):
+            return scenario
+        self.notes.append(f"With numerics.attention on quantised KV, logit_tolerance is {_ROUNDING_TOLERANCE}.")
+        numerics = numerics.model_copy(update={"logit_tolerance": _ROUNDING_TOLERANCE})
+        return scenario.model_copy(update={"numerics": numerics})
 
     def _guarded(self, kernel: Callable[..., Any], q: Floats, *caches: Floats, **lengths: Any) -> Floats:
         try:
             with redirect_stdout(sys.stderr):
-                out = np.asarray(kernel(q.copy(), *caches, **lengths), np.float32)
+                out = np.asarray(kernel(q.astype(np.float32), *caches, **lengths), np.float32)
             if out.shape == q.shape:
                 return out
             self.checker.kernel_failed(f"the kernel returned shape {out.shape} for q of shape {q.shape}")
@@ -79,7 +108,13 @@ class NumericRun:
         shared = self._shared
         if (setup := self._setup.for_role(settings.role)) is not self._setup:
             shared = replace(shared, scenario=setup.scenario)
-        return NumericExecutor(shared, replica, settings)
+        self._executors.append(NumericExecutor(shared, replica, settings))
+        return self._executors[-1]
+
+    @property
+    def peak_window_blocks(self) -> int | None:
+        windows = (executor.caches.window for executor in self._executors)
+        return max((window.peak_blocks for window in windows if window), default=None)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -92,15 +127,15 @@ class NumericRun:
             self.checker.close()
 
     def conclude(self, engine_findings: Sequence[Finding], completed: Collection[int]) -> Correctness:
-        not_covered = self.coverage.not_covered(quantised_weights=self._setup.deployment.is_quantised)
+        not_covered = self.coverage.not_covered(self._setup.deployment.is_quantised, self._sampled)
         return self.checker.conclude(engine_findings, completed, not_covered)
 
 
 def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
     """Rough CPU time for requests of these input and output lengths, on the slow side."""
     layers = len(model.layers) + 1
-    params = sum(array.size for layer in model.layers for array in (layer.qkv, layer.gate_up, layer.down))
-    pair_s = sum(len(layer.out) for layer in model.layers) * (4e-9 / model.head_dim + 8e-11)
+    params = sum(array.size for layer in model.attention_layers for array in (layer.qkv, layer.gate_up, layer.down))
+    pair_s = sum(len(layer.out) for layer in model.attention_layers) * (4e-9 / model.head_dim + 8e-11)
     key_s = model.kv_values * 1.5e-9
     token_s = layers * 1e-4 + params * 2e-10
     return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)
@@ -135,7 +170,7 @@ def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) 
     at_once = blocks = 0
     for role, replicas in roles:
         at_once += replicas * role.deployment.dp * role.settings("both").max_num_seqs
-        blocks += replicas * role.deployment.dp * role.blocks
+        blocks += replicas * role.deployment.dp * (role.blocks + role.settings("both").host_blocks)
     sizes = sorted((a + b + 3 * engine.block_size for a, b in lengths), reverse=True)
     slots = min(sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), blocks * engine.block_size)
     logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size

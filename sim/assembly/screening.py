@@ -29,6 +29,8 @@ def screen(setup: Setup, requests: Sequence[RequestProgress]) -> None:
             request.reason = (
                 f"its prompt exceeds max_num_batched_tokens ({budget:,}), and enable_chunked_prefill is off{on_prefill}"
             )
+        elif spec.turn and spec.turn.previous is not None and requests[spec.turn.previous].reason:
+            request.follow_failed(requests[spec.turn.previous])
         if spec.images and model.vision is None:
             raise InputError(
                 f"model: the workload has images, and {model.name} has no vision tower. "

@@ -82,7 +82,16 @@ class Setup:
             enable_output_caching=not built_in or engine.scheduler != "fastdeploy" or engine.enable_output_caching,
             max_model_len=engine.max_model_len or sys.maxsize,
             side_blocks=self.pool.side,
+            host_blocks=self._host_blocks() if built_in and engine.enable_prefix_caching else 0,
         )
+
+    def _host_blocks(self) -> int:
+        engine = self.scenario.engine
+        assert engine.block_size
+        if engine.kv_offloading_size:
+            block_bytes = engine.block_size * self.deployment.stored_bytes_per_token
+            return int(engine.kv_offloading_size * 2**30 // block_bytes)
+        return int((engine.kv_offloading_ratio or 0) * self.blocks)
 
     def _depth(self) -> int:
         """A batch for each stage, and one more to run ahead. In a pipeline only vLLM runs ahead."""
@@ -163,7 +172,9 @@ def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
 
 def _in_cluster(card: Hardware, cluster: Cluster) -> Hardware:
     return card.model_copy(
-        update={name: getattr(cluster, name) for name in cluster.changed("cards_per_node", "network_gb_s")}
+        update={
+            name: getattr(cluster, name) for name in cluster.changed("cards_per_node", "network_gb_s", "host_link_gb_s")
+        }
     )
 
 

@@ -10,23 +10,26 @@ from simpy import Environment
 
 from sim.assembly.cluster import connect
 from sim.assembly.engines import EngineFactory
-from sim.assembly.notes import workload_notes
+from sim.assembly.notes import has_aborts, workload_notes
 from sim.assembly.screening import screen
 from sim.assembly.setup import Setup
 from sim.checks.findings import Finding
 from sim.core.protocols import Observer
 from sim.core.records import Request, Segment
 from sim.core.violations import EngineStopped, Violation
+from sim.cost.steps import StepPricer
 from sim.engine import watchdog
+from sim.engine.aborts import Aborts, Speeds
 from sim.engine.arrivals import Arrivals
 from sim.engine.base import ReplicaBase
+from sim.engine.clock import Agenda, now_ns
 from sim.engine.gaps import Gaps
 from sim.faults.catalogue import assemble
-from sim.kv.content import output_content
 from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
 from sim.workload.build import Requests, build
 from sim.workload.progress import NOT_YET, RequestProgress
+from sim.workload.spec import output_segment
 from sim.workload.truncation import truncate_outputs
 
 if TYPE_CHECKING:
@@ -53,9 +56,9 @@ class Simulation:
     ) -> None:
         scenario = setup.scenario
         self.setup = setup
-        self._parts, numeric_parts = assemble(scenario.faults, scenario.mode == "numeric")
+        self._parts, numeric_parts, cluster_parts = assemble(scenario.faults, scenario.mode == "numeric")
         self.workload = workload or build_workload(scenario)
-        self.notes = setup.notes + workload_notes(scenario, self.workload.specs)
+        self.notes = setup.notes + workload_notes(scenario, self.workload.specs, setup.classes)
         if scenario.engine.truncate_outputs and scenario.engine.max_model_len:
             self.workload = truncate_outputs(self.workload, scenario.engine.max_model_len, self.notes)
         self.requests = [RequestProgress(index, spec) for index, spec in enumerate(self.workload.specs)]
@@ -67,10 +70,13 @@ class Simulation:
             from sim.assembly.numeric_run import NumericRun  # slow to import, for threadpoolctl and multiprocessing
 
             self.numeric = NumericRun(setup, numeric_parts, self.requests, self._spec_of)
+            self.notes += self.numeric.notes
         self.env = Environment()
         self.gaps = Gaps()
         self.findings: list[Finding] = []  # of the scheduler's checks; numeric mode's verdict adds to them
         self.correctness: Correctness | None = None
+        agenda = Agenda(self.env)
+        aborts = self._aborts(agenda)
         factory = EngineFactory(
             self.env,
             self.requests,
@@ -81,16 +87,31 @@ class Simulation:
             stepwise,
             self._report,
             self._finished,
-            observers,
+            [*observers, aborts] if aborts else observers,
         )
-        self._cluster = connect(self.env, setup, factory)
+        self._cluster = connect(self.env, setup, factory, cluster_parts)
         self.engines = factory.engines
         self._caches_prefixes = any(engine.replica.settings.enable_prefix_caching for engine in self.engines)
         self.arrivals = Arrivals(
-            self.env, self.requests, self.workload.max_concurrency, scenario.frontend, self._deliver
+            self.env,
+            agenda,
+            self.requests,
+            self.workload.max_concurrency,
+            scenario.frontend,
+            self._deliver,
+            aborts.on_send if aborts else None,
         )
         self._progress: Progress | None = None
         self._ended = sum(bool(request.reason) for request in self.requests)
+
+    def _aborts(self, agenda: Agenda) -> Aborts | None:
+        setup = self.setup
+        share = setup.scenario.workload.abort_share
+        if not has_aborts(setup.scenario, self.workload.specs):
+            return None
+        prefill_cost = StepPricer(setup.for_role("prefill").cost)
+        speeds = Speeds(prefill_cost, StepPricer(setup.cost), 1 + setup.deployment.draft_tokens)
+        return Aborts(agenda, self.requests, share, setup.scenario.seed, speeds, self._abort)
 
     def _report(self, replica: int, step: int, violation: Violation) -> None:
         self.findings.append(Finding.of(violation, replica, step))
@@ -99,10 +120,11 @@ class Simulation:
         spec = progress.spec
         content: tuple[Segment, ...] = ()
         if spec.may_share and self._caches_prefixes:
-            content = (*self._parts.prefix_content(spec), output_content(progress.index, spec.output_len))
+            content = (*self._parts.prefix_content(spec), output_segment(progress.index, spec.output_len))
         arrival_s = progress.sent_ns / 1e9
+        session = spec.turn.session if spec.turn else None
         request = Request(
-            progress.index, arrival_s, spec.input_len, spec.output_len, spec.priority, spec.images, content
+            progress.index, arrival_s, spec.input_len, spec.output_len, spec.priority, spec.images, content, 0, session
         )
         progress.replica = self._cluster.deliver(request).index
 
@@ -115,10 +137,24 @@ class Simulation:
             return
         replica.forget(index)
         request.finished = True
+        if request.aborted:
+            return
         if request.generated < request.spec.output_len:
             request.reason = "the engine ended it before its last token"
-        self.arrivals.answered()
-        self._ended += 1
+        self._end(request)
+
+    def _abort(self, request: RequestProgress) -> None:
+        if request.ended:
+            return
+        request.aborted = True
+        request.reason = "its client left"
+        request.left_ns = now_ns(self.env)
+        if request.replica != NOT_YET:
+            self._cluster.abort(self.engines[request.replica].replica, request.index)
+        self._end(request)
+
+    def _end(self, request: RequestProgress) -> None:
+        self._ended += 1 + self.arrivals.answered(request)
         if self._progress:
             self._progress(self._ended, len(self.requests))
 
@@ -128,6 +164,8 @@ class Simulation:
             ending = self._run_events()
             self.gaps.flush()
             for engine in self.engines:
+                if fast_forward := engine.replica.parts.fast_forward:
+                    engine.log.count_rounds(fast_forward.unreported_departures())
                 engine.log.flush()
             for request in self.requests if self._ended < len(self.requests) else ():
                 if not request.finished:
@@ -146,7 +184,7 @@ class Simulation:
         except EngineStopped as stop:
             self.findings.append(Finding.of(stop.violation, stop.replica, stop.step, stop.stage))
             return "crashed" if stop.violation.check == "crash" else "was stopped"
-        unfinished = [request for request in self.requests if not request.finished]
+        unfinished = [request for request in self.requests if not (request.finished or request.aborted)]
         for replica, _, progress in self.engines:
             for violation in progress.at_rest(replica.parts.scheduler.usage(), unfinished):
                 self._report(replica.index, replica.steps, violation)

@@ -5,7 +5,7 @@ from itertools import permutations
 
 from sim.checks.reads import Read, ReadJudge, positions
 from sim.checks.stays import Access, Ending, Fill, Release, Stay
-from sim.core.records import BlockTable
+from sim.core.records import BlockTable, KvCopy
 from sim.core.violations import Violation
 from sim.workload.spec import RequestSpec
 
@@ -15,6 +15,7 @@ class BlockLedger:
         self._block_size = block_size
         self._judge = ReadJudge(block_size, spec_of)
         self._fills: dict[int, Fill] = {}
+        self._host_fills: dict[int, Fill | None] = {}
         self._stays: dict[int, Stay] = {}  # of running requests
         self._preempted: dict[int, Release] = {}  # by request, until it is admitted again
         self._holders: dict[int, dict[Stay, int]] = {}  # by block: the column that each has it in
@@ -45,6 +46,18 @@ class BlockLedger:
     def receive(self, step: int, access: Access) -> None:
         """The positions were filled by a copy from another replica."""
         self._write(step - 1, self._see(step, access), access)  # the copy ends before the step begins
+
+    def copy(self, copy: KvCopy) -> None:
+        """What a block holds goes with it to host memory, and comes back with it."""
+        for block, host_block in zip(copy.blocks, copy.host_blocks):
+            if copy.to_host:
+                self._host_fills[host_block] = self._fills.get(block)
+                continue
+            self._fills.pop(block, None)
+            if fill := self._host_fills.get(host_block):
+                self._fills[block] = fill
+            for holder, column in self._holders.get(block, {}).items():
+                holder.trusted = min(holder.trusted, column)
 
     def check(self, step: int, accesses: Sequence[Access]) -> list[Violation]:
         """All of a step's writes come before its reads, so a full block may be hit in the step that fills it."""

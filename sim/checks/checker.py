@@ -9,18 +9,24 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypedDict
 
+import numpy as np
+
 from sim.checks import distribution
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import LISTED_FINDINGS, Finding, ListedFinding, first_of_each
+from sim.checks.prompt import reference_prompt
 from sim.checks.slots import SlotHistory
 from sim.core.errors import InputError
 from sim.core.evidence import Forward, Transcript
 from sim.core.records import Step
 from sim.io import processes
 from sim.models.loading import load_model
+from sim.models.prompts import Prompts
 from sim.scenario.schema import Scenario
+from sim.workload.answers import Answers
 from sim.workload.spec import RequestSpec
+from sim_kernels.arrays import Ints
 
 _BACKLOG = 16  # finished requests whose evidence may wait in memory
 
@@ -39,8 +45,9 @@ class Correctness(TypedDict):
     findings: list[ListedFinding]
 
 
-def _compare(scenario: Scenario, spec: RequestSpec, emitted: list[int], transcript: Transcript) -> Verdict:
-    return Comparison(scenario, load_model(scenario.numerics.model), spec, emitted, transcript).verdict()
+def _compare(scenario: Scenario, spec: RequestSpec, tokens: Ints, transcript: Transcript) -> Verdict:
+    model = load_model(scenario.numerics.model, scenario.numerics.kv_cache_dtype)
+    return Comparison(scenario, model, spec, tokens, transcript).verdict()
 
 
 @contextmanager
@@ -54,7 +61,9 @@ def _reference_alive() -> Iterator[None]:
 class Checker:
     """It takes prompts from the workload and tokens from the steps' outputs, never from the executor's buffers."""
 
-    def __init__(self, scenario: Scenario, spec_of: Callable[[int], RequestSpec], apart: bool) -> None:
+    def __init__(
+        self, scenario: Scenario, spec_of: Callable[[int], RequestSpec], answers: Answers, prompts: Prompts, apart: bool
+    ) -> None:
         """With `apart`, the reference runs in a process of its own while the simulation goes on."""
         self._scenario = scenario.model_copy(update={"workload": None})  # it is sent with every request
         self._spec_of = spec_of
@@ -63,7 +72,8 @@ class Checker:
         self.findings: list[Finding] = []  # earliest first, after `conclude`
         self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
         self._steps: list[Step] = []
-        self._emitted: dict[int, list[int]] = {}
+        self._answers = answers
+        self._prompts = prompts
         self._kernel_failure = ""
         self._pool = processes.start_pool(1) if apart else None
         self._pending: list[Future[Verdict]] = []
@@ -75,8 +85,6 @@ class Checker:
 
     def on_step(self, step: Step) -> None:
         self._steps.append(step)
-        for request, tokens in step.output.tokens.items():
-            self._emitted.setdefault(request, []).extend(tokens)
 
     def kernel_failed(self, message: str) -> None:
         """A user's kernel raised, or returned something unusable, in the forward now running."""
@@ -93,9 +101,11 @@ class Checker:
 
     def on_transcript(self, transcript: Transcript) -> None:
         request = transcript.request
-        if not (emitted := self._emitted.pop(request, None)):  # ended with no token, which is a finding already
+        if not (emitted := self._answers.take(request)):  # aborted before its first token, or a finding already
             return
-        arguments = (self._scenario, self._spec_of(request), emitted, transcript)
+        spec = self._spec_of(request)
+        tokens = np.concatenate([reference_prompt(spec, self._prompts), emitted])
+        arguments = (self._scenario, replace(spec, turn=None), tokens, transcript)  # a turn refers to all before it
         if self._pool is None:
             self.verdicts[request] = _compare(*arguments)
             return

@@ -10,13 +10,11 @@ import numpy as np
 
 from sim.checks.distribution import Evidence, weigh
 from sim.checks.findings import Finding
-from sim.checks.prompt import reference_prompt
 from sim.checks.reference import DenseReference, Trace, ngram_continuation
 from sim.checks.rejection import Sampling, wrong_decisions
 from sim.checks.sampling import reference_noise, reference_temperature
 from sim.core.evidence import ForwardId, RowTrace, Transcript, tap_names
-from sim.models.prompts import Prompts
-from sim.models.weights import Model
+from sim.models.weights import Model, RecurrentLayer
 from sim.scenario.schema import Scenario, Speculation
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
@@ -86,18 +84,18 @@ class _Logits(NamedTuple):
 
 class Comparison:
     def __init__(
-        self, scenario: Scenario, model: Model, spec: RequestSpec, emitted: list[int], transcript: Transcript
+        self, scenario: Scenario, model: Model, spec: RequestSpec, tokens: Ints, transcript: Transcript
     ) -> None:
-        """`emitted` is all that the steps gave out for the request, which may run past its `output_len`."""
+        """`tokens` are its prompt and all that the steps gave out for it, which may run past its `output_len`."""
         self._seed = scenario.seed
         self._model = model
         self._spec = spec
         self._transcript = transcript
-        self._output = emitted[: spec.output_len]
+        self._output = tokens[spec.input_len : spec.total_len].tolist()
         self._tolerance = scenario.numerics.logit_tolerance
-        self._temperature = reference_temperature(scenario)
+        self._temperature = reference_temperature(scenario, spec)
         self._config = scenario.engine.speculation or Speculation()
-        self._tokens = np.concatenate([reference_prompt(spec, Prompts(model, scenario.seed)), emitted])
+        self._tokens = tokens
 
     def _reference(self, tapped: bool) -> DenseReference:
         spare = self._config.num_speculative_tokens
@@ -269,7 +267,8 @@ class Comparison:
         expected = depth.trace.taps
         assert expected is not None
         allowed = _TAP_TOLERANCE * (np.abs(expected) + np.median(np.abs(expected), (0, 2), keepdims=True)) + 1e-6
-        names = tap_names(len(self._model.layers))
+        is_draft = depth.traces[0].forward.depth > 0
+        names = tap_names([False] if is_draft else [isinstance(layer, RecurrentLayer) for layer in self._model.layers])
         for row_trace, first in zip(depth.traces, depth.firsts):
             at = slice(first, first + len(row_trace.taps))
             wrong = ~(np.abs(row_trace.taps - expected[at]) <= allowed[at]).all(2)
@@ -284,7 +283,9 @@ class Comparison:
             if tap == forward.depth == 0 and any(i.start <= position < i.end for i in self._spec.images):
                 stage, kernel = "vision", "image_features"
             place = kernel if layer is None else f"{kernel} of layer {layer}"
-            if kernel == "embedding":
+            if kernel == "recurrent_state":
+                place += ", which is the state that the row starts from"
+            elif kernel == "embedding":
                 place += " or its hidden state, which make the draft's input" if forward.depth else " or its token"
             yield Finding.in_forward(
                 forward,

@@ -19,6 +19,7 @@ class Coverage:
         self._largest_graph = max(scenario.engine.cudagraph_capture_sizes, default=0)
         self._computed: dict[int, int] = {}  # how far each prefill has got
         self._cache_hit = self._padded = self._drafts = self._images = self._overlap = self._transfer = False
+        self._loaded = False
 
     def on_step(self, step: Step) -> None:
         batch = step.batch
@@ -32,10 +33,14 @@ class Coverage:
         self._drafts |= step.cost.decode_rows - step.cost.decoders > sum(step.output.unused_draft_rows.values())
         self._images |= bool(batch.images)
         self._overlap |= step.scheduled_ns < step.start_ns
+        self._loaded |= any(not copy.to_host for copy in batch.copies)
         self._transfer |= bool(batch.received)
 
-    def not_covered(self, quantised_weights: bool) -> list[str]:
-        """Dotted keys. A checkpoint's own precision counts as `engine.quantization`."""
+    def not_covered(self, quantised_weights: bool, sampled: bool) -> list[str]:
+        """Dotted keys. A checkpoint's own precision counts as `engine.quantization`.
+
+        `sampled` says that some request had a temperature above 0.
+        """
         scenario = self._scenario
         engine = scenario.engine
         names = engine.changed(*_TIMING_ONLY)
@@ -46,13 +51,15 @@ class Coverage:
         unused = {
             "enable_prefix_caching": engine.enable_prefix_caching and not self._cache_hit,
             "cudagraph_capture_sizes": engine.cudagraph_capture_sizes and not self._padded,
+            "kv_offloading_size": engine.kv_offloading_size and not self._loaded,
+            "kv_offloading_ratio": engine.kv_offloading_ratio and not self._loaded,
             "async_scheduling": engine.async_scheduling and not self._overlap,
             "speculative_config": engine.speculation and not self._drafts,
         }
         names += [name for name, is_unused in unused.items() if is_unused]
         if speculation := engine.speculation:
             idle = speculation.acceptance_keys
-            if not scenario.numerics.temperature:  # every strategy is then greedy
+            if not sampled:  # every strategy is then greedy
                 idle += speculation.changed("verify_strategy")
             names += [f"speculative_config.{name}" for name in idle]
         keys = [f"engine.{name}" for name in names]

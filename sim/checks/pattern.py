@@ -53,6 +53,8 @@ def _traits(
         "a request that was preempted earlier": any(p.request in preempted for p in base.pieces),
         "a decoder with drafts": any(p.rows > 1 for p in decodes),
         "a decoder with every draft accepted": any(p.rows == k + 1 for p in drafted),
+        "a request whose row in the worker has just moved": base.prelude.moved_rows,
+        "a prefill padded to a decode's size": base.prelude.padded,
         "padding rows": len(base.slots) > len(base.meant_slots),
     }
     return {name for name, holds in traits.items() if holds}

@@ -41,7 +41,7 @@ class ProgressCheck:
             self._latest_steps.pop(index, None)
         for index in step.output.tokens:
             request = self._requests[index]
-            if request.generated >= request.spec.output_len and not request.finished and index not in step.finished:
+            if request.generated >= request.spec.output_len and not request.ended and index not in step.finished:
                 message = f"it has all its {request.spec.output_len} output tokens, and the scheduler did not finish it"
                 raise Halt("output_length", index, message)
         if step.output.tokens:
@@ -54,7 +54,7 @@ class ProgressCheck:
         self._rows_without_tokens += step.cost.prefill_rows
         if self._steps_without_tokens % _FEWEST_IDLE_STEPS:
             return
-        started = [request for request in self._requests if request.scheduled_ns != NOT_YET and not request.finished]
+        started = [request for request in self._requests if request.scheduled_ns != NOT_YET and not request.ended]
         if self._rows_without_tokens > _RECOMPUTES * sum(r.spec.input_len + r.generated for r in started):
             request = self._requests[step.batch.prefills[0].request]
             blocks = -(-(request.spec.input_len + request.generated) // self._settings.block_size)

@@ -27,7 +27,7 @@ class ReadJudge:
     def __init__(self, block_size: int, spec_of: Callable[[int], RequestSpec]) -> None:
         self._block_size = block_size
         self._spec_of = spec_of
-        self._shared_tokens = functools.lru_cache(4096)(lambda a, b: shared_tokens(spec_of(a), spec_of(b)))
+        self._shared_tokens = functools.lru_cache(4096)(functools.partial(shared_tokens, spec_of))
         self._preemptions: deque[tuple[int, Release]] = deque(maxlen=_PREEMPTIONS)  # oldest first
 
     def note_preemption(self, request: int, release: Release) -> None:
@@ -47,7 +47,7 @@ class ReadJudge:
         stops_short = fill is not None and self.holds_text(fill, reader.request, read.column, fill.end)
         if fill and stops_short:
             first = fill.end
-        elif fill and fill.step > reader.given[read.column]:
+        elif fill and max(fill.step, fill.writer.admitted) > reader.given[read.column]:
             return Violation("single_owner", reader.request, self._overwritten(read, fill))
 
         wanted = f"{positions(first, read.end)} in block {read.block}"
@@ -96,6 +96,12 @@ class ReadJudge:
         cause = f"no batch listed request {reader.request} as preempted in between"
         if reader is writer:
             cause = "is now twice in its table"
+        elif writer.release and writer.release.how == "was aborted" and writer.release.step <= writer.admitted:
+            return (
+                f"the KV of request {writer.request} arrived from another replica before step {writer.admitted}, after "
+                f"it {_ended(writer.release)} and its blocks were freed. It was written over block {read.block}, which "
+                f"was given to request {reader.request} at step {reader.given[read.column]}"
+            )
         elif reader.preemption and reader.preemption.step == reader.admitted:
             cause = f"request {reader.request} was preempted at step {reader.admitted} and still ran in that step"
         return (

@@ -1,22 +1,27 @@
 """The dense reference: one request at a time, with no pages, no batch and no cache.
 
-It shares weights with the engine, and none of its attention, RoPE, position or cache code.
+It shares weights with the engine, and none of its attention, RoPE, position, recurrence, rounding or cache code.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim.core.evidence import fingerprints
 from sim.models import corpus
-from sim.models.weights import Layer, Model
+from sim.models.weights import Layer, Model, RecurrentLayer
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
 
 _ROWS = 64  # queries at a time, which bounds memory
 _MLP_ROWS = 256  # few enough to stay in the processor's cache
 Attend = Callable[[Floats, Floats, Floats], Floats]
+
+# The numbers from 0 up that each format of a KV cache has. e4m3's last code is NaN.
+_E4M3 = [m / 512 for m in range(8)] + [(8 + m) * 2.0 ** (e - 10) for e in range(1, 16) for m in range(8)][:-1]
+_NUMBERS = {"fp8": np.array(_E4M3), "int8": np.arange(128.0)}
 
 
 class Trace(NamedTuple):
@@ -45,7 +50,7 @@ def _causal(q: Floats, k: Floats, v: Floats, at: Ints, careful: bool = False) ->
     group = q.shape[1] // k.shape[1]
     queries = q.reshape(len(q), -1, group, q.shape[2]).swapaxes(0, 1).copy()
     keys, values, ones = k.transpose(1, 2, 0).copy(), v.swapaxes(0, 1).copy(), np.ones(len(k), np.float32)
-    out, totals = np.empty_like(queries), np.empty(queries.shape[:3], np.float32)
+    out, totals = np.empty_like(queries), np.empty(queries.shape[:3], q.dtype)
     for start in range(0, len(q), _ROWS):
         rows = slice(start, start + _ROWS)
         own = at[rows].repeat(group)
@@ -61,6 +66,36 @@ def _causal(q: Floats, k: Floats, v: Floats, at: Ints, careful: bool = False) ->
         return _causal(q, k, v, at, careful=True)
     out /= totals[..., None]
     return out.swapaxes(0, 1).reshape(q.shape)
+
+
+def _windowed(q: Floats, k: Floats, v: Floats, window: int) -> Floats:
+    """Every row has a query. It looks back one distance at a time."""
+    k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    distances = range(min(window, len(q)))
+    scores = np.full((len(distances), *q.shape[:2]), -np.inf, q.dtype)
+    for back in distances:
+        scores[back, back:] = (q[back:] * k[: len(k) - back]).sum(-1)
+    weights = np.exp(scores - scores.max(0))
+    out = np.zeros_like(q)
+    for back in distances:
+        out[back:] += weights[back, back:, :, None] * v[: len(v) - back]
+    out /= weights.sum(0)[..., None]
+    return out
+
+
+def _states(keep: Floats, value: Floats) -> Floats:
+    """The recurrence for the whole text at once. Each round doubles how far back a row's sum reaches."""
+    state, keep = (1 - keep) * value, keep.copy()
+    for bits in range((len(state) - 1).bit_length()):
+        back = 1 << bits
+        state[back:] += keep[back:] * state[:-back]
+        keep[back:] *= keep[:-back].copy()
+    return state
+
+
+def _nearest(x: Floats, numbers: Floats) -> Floats:
+    result: Floats = np.sign(x) * numbers[np.searchsorted((numbers[1:] + numbers[:-1]) / 2, np.abs(x))]
+    return result
 
 
 def ngram_continuation(text: str, longest: int) -> str:
@@ -141,10 +176,15 @@ class DenseReference:
         return self._run([head.layer], x, embedded, at, attend, wanted)
 
     def _run(
-        self, layers: list[Layer], x: Floats, residual: Floats, at: Ints, attend: Attend, wanted: Ints | slice
+        self,
+        layers: Sequence[Layer | RecurrentLayer],
+        x: Floats,
+        residual: Floats,
+        at: Ints,
+        attend: Attend,
+        wanted: Ints | slice,
     ) -> Trace:
         """A single layer may be asked for the output of some rows only."""
-        model, half = self._model, self._model.head_dim // 2
         turn = self._turns[at]
         taps: list[Floats] = []
 
@@ -154,19 +194,44 @@ class DenseReference:
 
         tap(x, x, np.hstack([turn.real, turn.imag]))
         for layer in layers:
-            normed = self._norm(x, layer.attention_norm)
-            qkv = normed @ layer.qkv if layer.qkv_bias is None else normed @ layer.qkv + layer.qkv_bias
-            qkv = qkv.reshape(len(x), -1, model.head_dim)
-            qk, v = np.split(qkv, [-model.kv_heads(layer)], 1)
-            if layer.qk_norm is not None:
-                qk[:] = self._norm(qk, layer.qk_norm)
-            turned = (qk[..., :half] + 1j * qk[..., half:]) * turn[:, None]
-            q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [-model.kv_heads(layer)], 1)
-            mixed = attend(q[wanted] / model.head_dim**0.5, k, v)
+            if isinstance(layer, RecurrentLayer):
+                mixed, outputs = self._recurrence(layer, x)
+            else:
+                mixed, outputs = self._attention(layer, x, turn, attend, wanted)
             x = residual = residual[wanted] + mixed.reshape(len(mixed), -1) @ layer.out
             gate, up = np.split(layer.gate_up, 2, 1)
             for start in range(0, len(x), _MLP_ROWS):
                 rows = self._norm(x[start : start + _MLP_ROWS], layer.mlp_norm)
                 x[start : start + _MLP_ROWS] += (_swish(rows @ gate) * (rows @ up)) @ layer.down
-            tap(normed, qkv, q, np.hstack([k, v]), mixed, x)
+            tap(*outputs, mixed, x)
         return Trace(x, np.hstack(taps) if taps else None)
+
+    def _attention(
+        self, layer: Layer, x: Floats, turn: NDArray[np.complex64], attend: Attend, wanted: Ints | slice
+    ) -> tuple[Floats, list[Floats]]:
+        model, half = self._model, self._model.head_dim // 2
+        normed = self._norm(x, layer.attention_norm)
+        qkv = normed @ layer.qkv if layer.qkv_bias is None else normed @ layer.qkv + layer.qkv_bias
+        qkv = qkv.reshape(len(x), -1, model.head_dim)
+        qk, v = np.split(qkv, [-model.kv_heads(layer)], 1)
+        if layer.qk_norm is not None:
+            qk[:] = self._norm(qk, layer.qk_norm)
+        turned = (qk[..., :half] + 1j * qk[..., half:]) * turn[:, None]
+        q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [-model.kv_heads(layer)], 1)
+        stored = k, v
+        if model.kv_format:
+            stored = (
+                _nearest(k / layer.k_scale, _NUMBERS[model.kv_format]),
+                _nearest(v / layer.v_scale, _NUMBERS[model.kv_format]),
+            )
+            k, v = stored[0] * layer.k_scale, stored[1] * layer.v_scale
+        scaled = q[wanted] / model.head_dim**0.5
+        mixed = _windowed(scaled, k, v, layer.window) if layer.window else attend(scaled, k, v)
+        return mixed, [normed, qkv, q, np.hstack(stored)] if self._tapped else []
+
+    def _recurrence(self, layer: RecurrentLayer, x: Floats) -> tuple[Floats, list[Floats]]:
+        normed = self._norm(x, layer.input_norm)
+        projected = normed @ layer.value_keep_gate
+        value, keep, gate = np.split(projected, 3, 1)
+        states = _states(0.5 + 0.5 * np.tanh((keep + layer.keep_bias) / 2), value)
+        return states * _swish(gate), [normed, projected, np.vstack([0 * states[:1], states[:-1]])]

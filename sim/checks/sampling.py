@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.scenario.schema import Scenario
+from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Floats, Ints
 
 _SAMPLING_STREAM = 1
@@ -12,11 +13,11 @@ _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 Words = NDArray[np.uint64]
 
 
-def reference_temperature(scenario: Scenario) -> float:
+def reference_temperature(scenario: Scenario, spec: RequestSpec) -> float:
     speculation = scenario.engine.speculation
     if speculation is not None and speculation.verify_strategy == "greedy":
         return 0.0
-    return scenario.numerics.temperature
+    return spec.temperature if spec.temperature is not None else scenario.numerics.temperature
 
 
 def _split_mix(words: Words) -> Words:

@@ -9,7 +9,7 @@ from sim.checks.budgets import cut_images, over_limits
 from sim.checks.leaks import Holdings, leaks
 from sim.checks.reads import positions
 from sim.checks.stays import Access
-from sim.core.records import Batch, BlockTable, Chunk, Step, Usage, images_in
+from sim.core.records import Batch, BlockTable, Chunk, KvCopy, KvReceipt, Step, Usage, images_in
 from sim.core.settings import EngineSettings
 from sim.core.violations import Halt, Report, Violation
 from sim.workload.spec import RequestSpec
@@ -46,21 +46,29 @@ class ScheduleCheck:
         self._ledger = BlockLedger(settings.block_size, spec_of)
         self._requests: dict[int, _Seen] = {}
         self._held_blocks: dict[int, int] = {}  # by running request
+        self._aborted_at: dict[int, int] = {}  # the step, by request whose KV may yet arrive
         self._encoded: set[int] = set()
 
     def on_add(self, request: int) -> None:
         self._requests[request] = _Seen(self._spec_of(request))
+
+    def on_abort(self, number: int, request: int) -> None:
+        if seen := self._requests.pop(request, None):
+            self._ledger.release(request, "was aborted", number, seen.cached - seen.unverified_drafts)
+            self._held_blocks.pop(request, None)
+        else:
+            self._aborted_at[request] = number
 
     def on_schedule(self, number: int, batch: Batch, usage: Usage) -> None:
         for violation in self._violations(number, batch, usage):
             self._report(number, violation)
 
     def _violations(self, number: int, batch: Batch, usage: Usage) -> Iterator[Violation]:
-        for receipt in batch.received:
-            spec = self._spec_of(receipt.request)
-            self._requests[receipt.request] = _Seen(spec, generated=1, cached=receipt.tokens, decoding=True)
-            self._held_blocks[receipt.request] = len(receipt.block_table)
-            self._ledger.receive(number, Access(receipt.request, 0, receipt.tokens, receipt.block_table))
+        for move in batch.moves():
+            if isinstance(move, KvCopy):
+                self._ledger.copy(move)
+            else:
+                self._receive(number, move)
         for request in batch.preempted:
             self._preempt(number, request)
         chunks = batch.prefills + batch.decodes
@@ -90,6 +98,15 @@ class ScheduleCheck:
         yield from cut_images(self._settings, batch, self._spec_of)
         yield from over_limits(self._settings, batch, len(self._held_blocks), self._spec_of)
         yield from leaks(self._settings, usage, Holdings(self._held_blocks.keys(), sum(self._held_blocks.values())))
+
+    def _receive(self, number: int, receipt: KvReceipt) -> None:
+        request = receipt.request
+        self._ledger.receive(number, Access(request, 0, receipt.tokens, receipt.block_table))
+        if request in self._aborted_at:
+            self._ledger.release(request, "was aborted", self._aborted_at.pop(request), receipt.tokens)
+        else:
+            self._requests[request] = _Seen(self._spec_of(request), generated=1, cached=receipt.tokens, decoding=True)
+            self._held_blocks[request] = len(receipt.block_table)
 
     def _preempt(self, number: int, request: int) -> None:
         if request not in self._held_blocks:

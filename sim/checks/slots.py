@@ -11,7 +11,7 @@ import numpy as np
 
 from sim.checks.prompt import shared_tokens
 from sim.core.evidence import Forward
-from sim.core.records import Step
+from sim.core.records import KvCopy, KvReceipt, Step
 from sim.workload.spec import RequestSpec
 
 PADDING = -1
@@ -22,6 +22,8 @@ class SlotWrite(NamedTuple):
     step: int
     request: int  # or PADDING
     position: int
+    stored: tuple[int, int] | None = None  # the step that copied it to host memory, and from which block
+    loaded_at: int = 0
 
 
 def slots_read(forward: Forward, place: int, block_size: int) -> list[int]:
@@ -47,16 +49,37 @@ class SlotHistory:
         self.forwards = [f for f in forwards if (f.replica, f.stage) == (origin.replica, origin.stage)]
         self.writes: dict[int, SlotWrite] = {}
         self._steps = [step for step in steps if step.replica == origin.replica and step.number <= origin.step]
-        self._shared_tokens = functools.cache(lambda a, b: shared_tokens(spec_of(a), spec_of(b)))
-        receipts = {step.number: step.batch.received for step in self._steps}
+        self._shared_tokens = functools.cache(functools.partial(shared_tokens, spec_of))
+        self._host: dict[int, list[SlotWrite | None]] = {}  # by host block
+        moves = {f.step: f.prelude.moves for f in forwards if (f.replica, f.depth) == (origin.replica, 0)}
         for forward in self.forwards:
             if forward.order > origin.order:
                 break
-            for receipt in receipts.pop(forward.step, ()):
-                for position in range(receipt.tokens):
-                    slot = receipt.block_table[position // block_size] * block_size + position % block_size
-                    self.writes[slot] = SlotWrite(forward.step, receipt.request, position)
+            for move in moves.pop(forward.step, ()):
+                if isinstance(move, KvReceipt):
+                    self._note_receipt(forward.step, move)
+                else:
+                    self._note_copy(forward.step, move)
             self._note_writes(forward)
+
+    def _note_receipt(self, step: int, receipt: KvReceipt) -> None:
+        for position in range(receipt.tokens):
+            column, offset = divmod(position, self.block_size)
+            self.writes[receipt.block_table[column] * self.block_size + offset] = SlotWrite(
+                step, receipt.request, position
+            )
+
+    def _note_copy(self, step: int, copy: KvCopy) -> None:
+        for block, host_block in zip(copy.blocks, copy.host_blocks):
+            slots = range(block * self.block_size, (block + 1) * self.block_size)
+            if copy.to_host:
+                writes = map(self.writes.get, slots)
+                self._host[host_block] = [write and write._replace(stored=(step, block)) for write in writes]
+                continue
+            for slot, write in zip(slots, self._host.get(host_block, ())):
+                self.writes.pop(slot, None)
+                if write:
+                    self.writes[slot] = write._replace(loaded_at=step)
 
     def _note_writes(self, forward: Forward) -> None:
         rows = [(p.request, position) for p in forward.pieces for position in range(p.start, p.start + p.rows)]
@@ -111,6 +134,11 @@ class SlotHistory:
 
     def _events(self, write: SlotWrite | None, block: int) -> Iterator[str]:
         holders = {write.request} if write else set()
+        if write and write.stored:
+            yield f"it was copied from block {write.stored[1]} to host memory before step {write.stored[0]}"
+            yield f"it was loaded into block {block} before step {write.loaded_at}"
+            holders.clear()
+            write = write._replace(step=write.loaded_at)
         for step in self._steps:
             if write and step.number < write.step:
                 continue

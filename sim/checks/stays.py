@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from sim.core.records import BlockTable
 
-Ending = Literal["was preempted", "finished"]
+Ending = Literal["was preempted", "finished", "was aborted"]
 
 
 class Access(NamedTuple):

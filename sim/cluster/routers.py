@@ -10,6 +10,9 @@ from sim.kv.radix_tree import Prefix, RadixTree
 
 # To `prefix_aware`, each unfinished request on a replica is as bad as computing this share of a mean prompt.
 _LOAD_WEIGHT = 0.5
+# To `session_aware`, an engine is overloaded past this multiple of the mean load, plus these requests.
+_OVERLOAD_RATIO = 1.25
+_OVERLOAD_SLACK = 4
 
 
 class _Loads:
@@ -35,13 +38,35 @@ class _Loads:
             heapq.heappop(self._heap)
 
 
+class _Sessions:
+    """Keeps each session on one engine, since a replica's data-parallel engines share no cache."""
+
+    def __init__(self, engines: int) -> None:
+        self.loads = _Loads(engines)
+        self._homes: dict[str, int] = {}
+        self._turns = count()
+
+    def choose(self, session: str | None, total_load: int) -> int:
+        """New sessions are dealt in turn, since one whose user is thinking shows as no load."""
+        engines = len(self.loads.counts)
+        engine = self._homes[session] if session in self._homes else next(self._turns) % engines
+        if self.loads.counts[engine] >= _OVERLOAD_RATIO * total_load / engines + _OVERLOAD_SLACK:
+            engine = self.loads.least()
+        if session is not None:
+            self._homes[session] = engine
+        return engine
+
+
 class Router:
     """Chooses among replicas, each a group of data-parallel engines, and then the group's least loaded engine."""
 
     def __init__(self, name: str, groups: Sequence[Sequence[ReplicaBase]], key_lookahead: int) -> None:
         self._groups = groups
         self._only = groups[0][0] if len(groups) == len(groups[0]) == 1 else None
-        self._choose = getattr(self, f"_{name}")
+        self._engines = [engine for group in groups for engine in group]
+        self._sessions = _Sessions(len(self._engines)) if name == "session_aware" else None
+        by_name = {"round_robin": self._round_robin, "prefix_aware": self._prefix_aware}
+        self._choose = by_name.get(name, self._least_loaded)
         self._block_size = groups[0][0].settings.block_size
         self._key_lookahead = key_lookahead
         self._turns = count()
@@ -51,23 +76,32 @@ class Router:
         self._loads = _Loads(len(groups))
         self._rank_loads = [_Loads(len(group)) for group in groups]
         self._sent = [RadixTree() for _ in groups]
+        self._routed: dict[int, ReplicaBase] = {}  # by unfinished request
         self._prompts = 0
         self._prompt_tokens = 0
 
     def route(self, request: Request) -> ReplicaBase:
         if self._only:
             return self._only
-        number: int = self._choose(request)
-        replica = self._groups[number][self._rank_loads[number].least()]
+        replica = self._routed[request.index] = self._engine_for(request)
         self._count(replica, 1)
         return replica
 
-    def finished(self, replica: ReplicaBase) -> None:
-        if not self._only:
+    def _engine_for(self, request: Request) -> ReplicaBase:
+        if self._sessions:
+            return self._engines[self._sessions.choose(request.session, len(self._routed))]
+        number = self._choose(request)
+        return self._groups[number][self._rank_loads[number].least()]
+
+    def finished(self, request: int) -> None:
+        """Or aborted. A request may be both, and counts once."""
+        if replica := self._routed.pop(request, None):
             self._count(replica, -1)
 
     def _count(self, replica: ReplicaBase, change: int) -> None:
         number, rank = self._places[replica]
+        if self._sessions:
+            self._sessions.loads.add(number * len(self._groups[0]) + rank, change)
         if len(self._groups) > 1:
             self._loads.add(number, change)
         if len(self._groups[number]) > 1:

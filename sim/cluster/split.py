@@ -5,13 +5,14 @@ prompt's KV crosses the network, and the request starts decoding with that KV al
 """
 
 import functools
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from sim.cluster.network import Network
 from sim.cluster.routers import Router
 from sim.core.protocols import CanTransferKv
-from sim.core.records import Request
+from sim.core.records import KvReceipt, Request
 from sim.engine.base import ReplicaBase
 
 
@@ -25,8 +26,20 @@ class Together:
         return replica
 
     def finished(self, replica: ReplicaBase, request: int) -> bool:
-        self._router.finished(replica)
+        self._router.finished(request)
         return True
+
+    def abort(self, replica: ReplicaBase, request: int) -> None:
+        self._router.finished(request)
+        replica.abort(request)
+
+
+class Handover(NamedTuple):
+    """A request between two replicas."""
+
+    source: ReplicaBase
+    target: ReplicaBase
+    receipt: KvReceipt  # where its KV is to be written
 
 
 class Split:
@@ -43,12 +56,13 @@ class Split:
         self._schedulers = schedulers
         self._network = network
         self._transfer_bytes = transfer_bytes
-        self._without_room: dict[ReplicaBase, deque[Request]] = {}  # by decode replica
-        self._reserved: dict[int, tuple[ReplicaBase, Request]] = {}
+        self._without_room: dict[ReplicaBase, OrderedDict[int, Request]] = {}  # by decode replica, and by index
+        self._prefilling: dict[int, Handover] = {}
+        self._sending: dict[int, bool] = {}  # whether it has been aborted since its KV set out
         for replica in schedulers:
             if replica.settings.role == "decode":
-                self._without_room[replica] = deque()
-                replica.after_scheduling = functools.partial(self._reserve, replica)
+                self._without_room[replica] = OrderedDict()
+                replica.after_scheduling.append(functools.partial(self._reserve, replica))
 
     def deliver(self, request: Request) -> ReplicaBase:
         """Returns the replica that will finish the request."""
@@ -57,30 +71,60 @@ class Split:
             replica.submit(request)
         else:
             replica = self._decode.route(request)
-            self._without_room[replica].append(request)
+            self._without_room[replica][request.index] = request
             replica.notify()
         return replica
 
     def finished(self, replica: ReplicaBase, request: int) -> bool:
         """A replica is done with a request. False if the request goes on elsewhere."""
-        (self._prefill if replica.settings.role == "prefill" else self._decode).finished(replica)
-        if request not in self._reserved:
+        (self._prefill if replica.settings.role == "prefill" else self._decode).finished(request)
+        if (handover := self._prefilling.pop(request, None)) is None:
             return True
-        target, prefilled = self._reserved.pop(request)
-        arrived = functools.partial(self._arrived, request, replica, target)
-        self._network.send(replica.index, target.index, self._transfer_bytes(prefilled.input_len), request, arrived)
+        self._sending[request] = False
+        size = self._transfer_bytes(handover.receipt.tokens)
+        arrived = functools.partial(self._arrived, request, handover)
+        self._network.send(replica.index, handover.target.index, size, request, arrived)
         return False
+
+    def abort(self, replica: ReplicaBase, request: int) -> None:
+        """KV that has set out cannot be called back, so its blocks stay reserved until it has arrived."""
+        self._prefill.finished(request)
+        self._decode.finished(request)
+        if request in self._sending:
+            self._sending[request] = True
+            return
+        if request in self._prefilling:
+            self._stop_prefill(request)
+        elif replica in self._without_room:
+            self._without_room[replica].pop(request, None)
+        replica.abort(request)
+
+    def _stop_prefill(self, request: int) -> None:
+        self._prefilling.pop(request).source.abort(request)
 
     def _reserve(self, replica: ReplicaBase) -> None:
         queue = self._without_room[replica]
-        while queue and self._schedulers[replica].reserve(queue[0]):
-            request = queue.popleft()
-            self._reserved[request.index] = replica, request
-            self._prefill.route(request).submit(request)
+        while queue:
+            request = next(iter(queue.values()))
+            if (table := self._schedulers[replica].reserve(request)) is None:
+                return
+            del queue[request.index]
+            source = self._prefill.route(request)
+            self._prefilling[request.index] = Handover(
+                source, replica, KvReceipt(request.index, request.input_len, table)
+            )
+            source.submit(request)
 
-    def _arrived(self, request: int, source: ReplicaBase, target: ReplicaBase) -> None:
+    def _arrived(self, request: int, handover: Handover) -> None:
+        source, target, receipt = handover
         blocks, drafts = self._schedulers[source].hand_over(request)
         target.parts.executor.import_kv(request, source.parts.executor.export_kv(request, blocks))
-        self._schedulers[target].receive(request, min(1, drafts, target.settings.num_speculative_tokens))
+        self._schedulers[target].receive(receipt)
+        self._start_decoding(target, request, min(1, drafts, target.settings.num_speculative_tokens))
+        if self._sending.pop(request):
+            target.abort(request)
         source.notify()
         target.notify()
+
+    def _start_decoding(self, target: ReplicaBase, request: int, drafts: int) -> None:
+        self._schedulers[target].resume(request, drafts)

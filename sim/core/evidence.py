@@ -1,23 +1,30 @@
 """What the numeric executor leaves for the checks: who wrote where, and a fingerprint of each kernel's output."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from msgspec import Struct
 
+from sim.core.records import KvCopy, KvReceipt
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.noise import uniform
 
 INPUT_KERNELS = ("embedding", "regroup", "positions")
 LAYER_KERNELS = ("rms_norm", "qkv_projection", "rope", "cache_write", "attention", "mlp")
+RECURRENT_KERNELS = ("rms_norm", "in_projection", "recurrent_state", "recurrence", "mlp")
 
 
-def tap_names(layers: int) -> list[tuple[int | None, str]]:
-    """The layer and kernel of each fingerprint, in the order in which a forward computes them."""
+def tap_names(recurrent: Sequence[bool]) -> list[tuple[int | None, str]]:
+    """The layer and kernel of each fingerprint, in the order in which a forward computes them.
+
+    `recurrent` has an entry for each layer. `recurrent_state` is the state that a row starts from.
+    """
     inputs: list[tuple[int | None, str]] = [(None, kernel) for kernel in INPUT_KERNELS]
-    return inputs + [(layer, kernel) for layer in range(layers) for kernel in LAYER_KERNELS]
+    by_layer = [RECURRENT_KERNELS if is_recurrent else LAYER_KERNELS for is_recurrent in recurrent]
+    return inputs + [(layer, kernel) for layer, kernels in enumerate(by_layer) for kernel in kernels]
 
 
 @functools.cache
@@ -80,6 +87,17 @@ class ForwardId(Struct, gc=False):
         return "draft" if self.depth else "base"
 
 
+class Prelude(Struct, frozen=True, gc=False):
+    """What the worker did before a step's first forward."""
+
+    moves: Sequence[KvCopy | KvReceipt] = ()
+    moved_rows: Sequence[int] = ()  # the requests whose persistent rows moved
+    padded: Sequence[int] = ()  # those whose prefill has placeholders
+
+
+NO_PRELUDE = Prelude()
+
+
 class Forward(ForwardId):
     pieces: list[Piece]  # in packed order
     meant_slots: Ints
@@ -88,6 +106,7 @@ class Forward(ForwardId):
     stray_reads: list[tuple[int, int]]  # piece and block, out of range
     cache_blocks: int
     misreads: Misreads
+    prelude: Prelude = NO_PRELUDE
 
 
 class RowTrace(Struct, frozen=True, gc=False):

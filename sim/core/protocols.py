@@ -6,7 +6,20 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.core.records import Batch, BlockTable, CohortOutput, Record, Request, Step, StepCost, StepOutput, Usage
+from sim.core.records import (
+    Batch,
+    BlockTable,
+    CohortOutput,
+    Departure,
+    KvLoad,
+    KvReceipt,
+    Record,
+    Request,
+    Step,
+    StepCost,
+    StepOutput,
+    Usage,
+)
 
 Ints = NDArray[np.int64]
 Length = TypeVar("Length", int, Ints)
@@ -15,6 +28,9 @@ Length = TypeVar("Length", int, Ints)
 
 class Scheduler(Protocol):
     def add(self, request: Request) -> None: ...
+
+    def abort(self, request: int) -> bool:
+        """Drop a request and all that it holds, although a batch in flight may have it. False if it is not dropped."""
 
     def schedule(self) -> Batch | None:
         """The next step, or None if nothing can run. Earlier batches may still be in flight."""
@@ -65,20 +81,36 @@ class BatchObserver(Observer, Protocol):
     def on_add(self, request: int) -> None:
         """The request is about to be given to this replica's scheduler."""
 
+    def on_abort(self, number: int, request: int) -> None:
+        """The scheduler has dropped the request, before its step of this number."""
+
     def on_schedule(self, number: int, batch: Batch, usage: Usage) -> None: ...
 
 
 class CanTransferKv(Protocol):
     """A scheduler that can serve with prefill and decode on separate replicas."""
 
-    def reserve(self, request: Request) -> bool:
-        """Set aside a slot and blocks, if they are free, for a prompt that another replica will compute."""
+    def reserve(self, request: Request) -> BlockTable | None:
+        """Set aside a slot and blocks for a prompt that another replica will compute. None if there is no room."""
 
     def hand_over(self, request: int) -> tuple[BlockTable, int]:
         """Give up a finished prefill. Returns the blocks that hold its KV, and the number of its drafts."""
 
-    def receive(self, request: int, drafts: int) -> None:
+    def receive(self, receipt: KvReceipt) -> None:
+        """Have the next batch write KV that has arrived."""
+
+    def resume(self, request: int, drafts: int) -> None:
         """Start to decode a reserved request, whose prompt and first token are done."""
+
+
+class CanLoadKv(Protocol):
+    """A scheduler with a tier of KV in host memory."""
+
+    def take_loads(self) -> Sequence[KvLoad]:
+        """Those that its passes have started since the last call."""
+
+    def loaded(self, request: int) -> None:
+        """The load has ended. The request may have been aborted since it began."""
 
 
 class SteadySteps(Record, frozen=True):
@@ -99,6 +131,9 @@ class CanFastForward(Protocol):
 
     def commit_cohort(self, batch: Batch, steps: int) -> CohortOutput:
         """Take the oldest batch in flight as `steps` steps. Its `update` follows."""
+
+    def unreported_departures(self) -> Sequence[Departure]:
+        """Of aborted decoders that no later step has followed."""
 
 
 class Forecast(Protocol):

@@ -53,6 +53,7 @@ class Request(Record, frozen=True):
     images: tuple[Image, ...] = ()
     content: tuple[Segment, ...] = ()  # prompt and output, for prefix keys; empty if no other request can share them
     generated: int = 0  # output tokens at the time when this record was made
+    session: str | None = None
 
 
 class Chunk(Record, frozen=True):
@@ -85,6 +86,23 @@ class KvReceipt(Record, frozen=True):
     request: int
     tokens: int
     block_table: BlockTable
+    copies_before: int = 0  # of its batch's `copies`
+
+
+class KvCopy(Record, frozen=True):
+    """Whole blocks that move between the GPU and host memory before the step runs."""
+
+    to_host: bool
+    blocks: BlockTable
+    host_blocks: BlockTable
+
+
+class KvLoad(Record, frozen=True):
+    """A request waits, while other steps run, for its positions from `start` to `end` to come from host memory."""
+
+    request: int
+    start: int
+    end: int
 
 
 class CohortRows(Record, frozen=True):
@@ -106,6 +124,14 @@ class Batch(Record, frozen=True):
     evicted_images: tuple[int, ...] = ()  # digests whose features the worker may drop
     received: tuple[KvReceipt, ...] = ()
     cohort: CohortRows | None = None
+    copies: tuple[KvCopy, ...] = ()  # only where blocks have ids
+
+    def moves(self) -> list[KvCopy | KvReceipt]:
+        """All KV that moves before the step runs, in order."""
+        moves: list[KvCopy | KvReceipt] = list(self.copies)
+        for receipt in reversed(self.received):
+            moves.insert(receipt.copies_before, receipt)
+        return moves
 
 
 class StepOutput(Record, frozen=True):
@@ -141,7 +167,7 @@ class Usage(Record, frozen=True):
     slots: int
     waiting: int
     blocks: int
-    transfers: int = 0  # requests that hold room here while their KV is on another replica or a link
+    transfers: int = 0  # requests that hold room here while their KV is on another replica, in host memory or on a link
     transfer_blocks: int = 0
     image_holders: tuple[int, ...] = ()  # requests that refer to the encoder cache
     side_blocks: int = 0  # of `blocks`: those for windows and recurrent state, which are in no table

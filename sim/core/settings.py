@@ -80,6 +80,7 @@ class EngineSettings(SchedulerConfig):
     enable_output_caching: bool = True
     max_model_len: int = sys.maxsize
     side_blocks: SideBlocks = SideBlocks()
+    host_blocks: int = 0  # that the CPU tier holds
 
     @functools.cached_property
     def longest_table(self) -> int:

@@ -175,6 +175,15 @@ class Deployment:
         growing, windows, state_bytes = self.kept
         return self.tp * (tokens * growing + sum(min(tokens, window) * each for window, each in windows) + state_bytes)
 
+    def host_load_ns(self, tokens: int) -> int:
+        """To bring so many tokens' KV from host memory. Each card loads its own share, over its own link."""
+        return round(self.transfer_bytes(tokens) / self.cards_per_engine / self.hardware.host_link_gb_s)
+
+    @property
+    def stored_bytes_per_token(self) -> float:
+        """In host memory, for all an engine's cards. A later hit may end anywhere, so windows keep every token."""
+        return self.tp * (self.kept.per_token + sum(each for _, each in self.kept.windows))
+
     @functools.cached_property
     def kept(self) -> Kept:
         return self.kept_by([placed for stage in self.stages for placed in stage])

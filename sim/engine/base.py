@@ -1,5 +1,6 @@
 """What the rest of the simulation sees of an engine, whether it steps alone or with others."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -37,7 +38,8 @@ class ReplicaBase(ABC):
         self.graph = graph
         self.parts = parts
         self.on_finish = on_finish
-        self.after_scheduling: Callable[[], None] | None = None
+        self.after_scheduling: list[Callable[[], None]] = []
+        self._before_scheduling: list[Callable[[], None]] = []  # each is done once
         self.steps = 0  # that have ended
         self.in_flight: deque[Flight] = deque()
         self.repeats = parts.fast_forward and Repeats(
@@ -62,6 +64,30 @@ class ReplicaBase(ABC):
             raise self.stopped_by(error, "scheduler") from error
         if not undisturbed:
             self.notify()
+
+    def abort(self, request: int) -> None:
+        self.before_next_pass(functools.partial(self._abort, request))
+
+    def _abort(self, request: int) -> None:
+        if self.parts.scheduler.abort(request):  # else it has finished meanwhile
+            for observer in self.parts.batch_observers:
+                observer.on_abort(self.steps + len(self.in_flight), request)
+            self.forget(request)
+
+    def before_next_pass(self, action: Callable[[], None]) -> None:
+        """As in a real engine, the scheduler hears of things only between its passes."""
+        self._before_scheduling.append(action)
+        self.notify()
+
+    def _tell_scheduler(self) -> None:
+        actions = self._before_scheduling
+        self._before_scheduling = []
+        for action in actions:
+            action()
+
+    def _after_pass(self) -> None:
+        for action in self.after_scheduling:
+            action()
 
     def forget(self, request: int) -> None:
         """Tell the executor that a request has ended, as soon as no step in flight can hold it."""

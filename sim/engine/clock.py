@@ -4,8 +4,10 @@ Time is in integer nanoseconds. Each nanosecond is split into SimPy ticks, one f
 within an instant has a fixed order. That order makes fast-forwarding equal to stepping.
 """
 
+import heapq
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from itertools import count
 from typing import Any
 
 from simpy import Environment, Event, Timeout
@@ -31,6 +33,23 @@ def at(env: Environment, time_ns: int, phase: int) -> Event:
 def is_next(env: Environment, phase: int) -> bool:
     """If true, nothing else happens before that phase of this instant, so waiting for it would change nothing."""
     return env.peek() > env.now + phase
+
+
+class Agenda:
+    """Things that clients will do. Those of one instant are done in the order of their requests."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._heap: list[tuple[int, int, int, Callable[[], None]]] = []
+        self._added = count()
+
+    def add(self, time_ns: int, request: int, action: Callable[[], None]) -> None:
+        heapq.heappush(self._heap, (time_ns, request, next(self._added), action))
+        at(self._env, time_ns, ARRIVAL).callbacks.append(self._do_next)
+
+    def _do_next(self, event: Event) -> None:
+        *_, action = heapq.heappop(self._heap)
+        action()
 
 
 class Mailbox:

@@ -66,6 +66,7 @@ class Rank(ReplicaBase):
     def schedule(self, step: GroupStep) -> None:
         if self._is_skipping():
             self.end_steps(step.number - self.settings.depth)
+        self._tell_scheduler()
         scheduler = self.parts.scheduler
         if batch := scheduler.schedule():
             for observer in self.parts.batch_observers:
@@ -73,8 +74,7 @@ class Rank(ReplicaBase):
             self._launch(Flight(self.parts.cost_model.price(batch), 0, (), [], None, None, batch), step)
         else:
             self.awake = False
-        if self.after_scheduling:
-            self.after_scheduling()
+        self._after_pass()
         if batch and self.repeats and not batch.decodes and (steady := self.repeats.find()):
             prices = self.repeats.price(steady)
             self._bring(prices)

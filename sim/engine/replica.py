@@ -54,12 +54,14 @@ class Replica(ReplicaBase):
             if self.after_scheduling or not is_next(self.env, self._phase):
                 yield at(self.env, self._now_ns, self._phase)
             self._waking = False
+            if self._before_scheduling:
+                self._tell_scheduler()
             while len(in_flight) < self.settings.depth and (batch := scheduler.schedule()):
                 for observer in self.parts.batch_observers:
                     observer.on_schedule(self.steps + len(in_flight), batch, scheduler.usage())
                 self._launch(batch)
             if self.after_scheduling and len(in_flight) < self.settings.depth:
-                self.after_scheduling()
+                self._after_pass()
 
     def _launch(self, batch: Batch) -> None:
         graph = self.graph
@@ -71,7 +73,7 @@ class Replica(ReplicaBase):
         flight = Flight(cost, now, previous_ends, graph.ends(cost, now, previous_ends), None, None, batch)
         self.in_flight.append(flight)
         if self.after_scheduling:
-            self.after_scheduling()
+            self._after_pass()
         if self.repeats and not batch.decodes and (steady := self.repeats.find()):
             self._stretcher.begin(now, self.repeats.price(steady))
         first = graph.executed[0] if batch.images else graph.base

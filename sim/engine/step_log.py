@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sim.core.protocols import Ints
-from sim.core.records import Limit, Step, images_in
+from sim.core.records import Departure, Limit, Step, images_in
 from sim.workload.progress import RequestProgress
 
 _FLUSH_STEPS = 4096
@@ -110,9 +110,12 @@ class StepLog:
             rounds += together
             drafted += together * self._k
             accepted += step.cohort.accepted
-            for departure in step.cohort.departures:
-                self.rounds_by_accepted += np.bincount(departure.accepted, minlength=self._k + 1)
+            self.count_rounds(step.cohort.departures)
         return rounds, drafted, accepted
+
+    def count_rounds(self, departures: Sequence[Departure]) -> None:
+        for departure in departures:
+            self.rounds_by_accepted += np.bincount(departure.accepted, minlength=self._k + 1)
 
     def _keep(self, step: Step) -> None:
         self.sample.append(step)

@@ -6,9 +6,10 @@ import numpy as np
 
 from sim.core.evidence import Piece, RowTrace
 from sim.core.settings import EngineSettings
+from sim.executors.layout import Layout, Pass
 from sim.executors.parts import NumericParts
 from sim.executors.row import Row
-from sim.executors.runner import Layout, Pass, Runner
+from sim.executors.runner import Runner
 from sim.executors.sampler import Sampler
 from sim.models.weights import Model
 from sim_kernels.arrays import Floats, Ints
@@ -82,7 +83,8 @@ class MtpDrafter:
         hidden = hidden.take([layout.firsts[n + 1] - 1 for n in proposing], 0)
         logits = self._runner.logits(hidden)
         at = [piece.start + piece.rows + 1 for piece in layout.pieces]
-        proposals = self._sampler.sample(logits, [(request_rows[n], at[n], 1) for n in proposing])
+        temperatures = np.array([request_rows[n].temperature for n in proposing], np.float32)
+        proposals = self._sampler.sample(logits, [(request_rows[n], at[n], 1) for n in proposing], temperatures)
         places = {n: place for place, n in enumerate(proposing)}
         for n, (piece, row, first) in enumerate(zip(layout.pieces, request_rows, layout.firsts)):
             own_logits, proposal = None, -1

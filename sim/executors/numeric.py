@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.core.evidence import EvidenceObserver, ForwardId, Piece, Round, RowTrace
+from sim.core.evidence import NO_PRELUDE, EvidenceObserver, ForwardId, Piece, Prelude, Round, RowTrace
 from sim.core.records import Batch, Chunk, StepOutput
 from sim.core.settings import EngineSettings
+from sim.executors.caches import BlockData, Caches
 from sim.executors.drafting import Kept, MtpDrafter
+from sim.executors.input_batch import NONE
+from sim.executors.layout import Layout, Pass, Recurrence, table_width
 from sim.executors.parts import NumericParts
 from sim.executors.row import Row, new_row
-from sim.executors.runner import Layout, Pass, Runner, block_table
-from sim.executors.sampler import Sampler
+from sim.executors.runner import Runner
+from sim.executors.sampler import Sampler, temperature_of
+from sim.executors.state_cache import Member, StateCache
+from sim.executors.window_cache import WindowCache
 from sim.models import corpus
 from sim.models.prompts import Prompts
 from sim.models.weights import Layer, Model
@@ -37,22 +42,22 @@ class Shared:
     parts: NumericParts
     observer: EvidenceObserver
     spec_of: Callable[[int], RequestSpec]
+    prompts: Prompts
+    caches_prefixes: bool  # on some replica
     order: "count[int]" = field(default_factory=count)
-
-    def __post_init__(self) -> None:
-        self.prompts = Prompts(self.model, self.scenario.seed)
 
 
 class _Exported(NamedTuple):
     row: Row
-    base_kv: list[Floats]
-    draft_kv: list[Floats]
+    blocks: list[BlockData]
+    state: Floats | None
 
 
 class _BaseOutput(NamedTuple):
     forward: ForwardId
     layout: Layout
     request_rows: list[Row]  # in packed order, as the rest are
+    batch_rows: list[int]  # in the persistent batch
     sampled: list[int]  # how many of each piece's last rows sample
     hidden: list[Floats]
     taps: Floats
@@ -73,7 +78,8 @@ class NumericExecutor:
         uses_mtp = draft is not None and draft.method == "mtp"
         self._mtp = MtpDrafter(self._model, self._k, self._parts, self._runner, self._sampler) if uses_mtp else None
         self._rows: dict[int, Row] = {}
-        self._imported: dict[int, _Exported] = {}
+        self._batch = self._parts.input_batch(settings, temperature_of(shared.scenario, None))
+        self._imported_states: dict[int, Floats | None] = {}  # of requests whose KV has yet to be written
         self._features: dict[int, Floats] = {}
         self._encoded: deque[dict[int, Floats]] = deque()  # by step; in a pipeline, vision runs ahead of the base
 
@@ -84,10 +90,18 @@ class NumericExecutor:
         self._unused_draft_rows: dict[int, int] = {}
 
     def start(self, profile_blocks: int, blocks: int) -> None:
-        draft_layers = [self._model.draft.layer] if self._mtp and self._model.draft else []
-        self.base_cache = self._new_cache(self._model.layers, profile_blocks)
-        self.draft_cache = self._new_cache(draft_layers, profile_blocks)
-        self._parts.resize_caches(self.base_cache, self.draft_cache, blocks)
+        model = self._model
+        caches_prefixes = self._shared.caches_prefixes
+        base = self._new_cache([layer for layer in model.attention_layers if not layer.window], profile_blocks)
+        draft = self._new_cache([model.draft.layer] if self._mtp and model.draft else [], profile_blocks)
+        self._parts.resize_caches(base, draft, blocks)
+        window = states = None
+        if windowed := [layer for layer in model.attention_layers if layer.window]:
+            window = WindowCache(self._new_cache(windowed, blocks), windowed[0].window or 0, caches_prefixes)
+        if recurrent := model.recurrent_layers:
+            states = StateCache(recurrent, self._k, base.block_size, caches_prefixes, self._parts.state_after_prefill)
+        self.caches = Caches(base, draft, window, states)
+        self._mover = self._parts.kv_mover(self.caches)
 
     def _new_cache(self, layers: list[Layer], blocks: int) -> KvCache:
         assert self._engine.block_size
@@ -110,25 +124,76 @@ class NumericExecutor:
         return None
 
     def finish(self, request: int) -> None:
-        self._sampler.forget(request)
-        if row := self._rows.pop(request, None):
+        if row := self._give_up(request):
             self._shared.observer.on_transcript(row.transcript)
 
-    def export_kv(self, request: int, blocks: Sequence[int]) -> object:
+    def _give_up(self, request: int) -> Row | None:
         self._sampler.forget(request)
-        ids = np.array(blocks)
-        return _Exported(self._rows.pop(request), self.base_cache.copy_out(ids), self.draft_cache.copy_out(ids))
+        self._imported_states.pop(request, None)
+        self._leave_batch(request)
+        return self._rows.pop(request, None)
+
+    def _join_batch(self, row: Row) -> None:
+        states = self.caches.states
+        self._batch.add(row.index, row.temperature, states.allocate(row.index) if states else NONE)
+
+    def _leave_batch(self, request: int) -> None:
+        if self.caches.window:
+            self.caches.window.release(request)
+        if request in self._batch.row_of:
+            self._batch.remove(request)
+            self._rows[request].prefilled = None
+            if self.caches.states:
+                self.caches.states.release(request)
+
+    def export_kv(self, request: int, blocks: Sequence[int]) -> object:
+        copied = list(map(self.caches.copy_out, blocks))
+        state = self.caches.states.prefilled(request).copy() if self.caches.states else None
+        row = self._give_up(request)
+        assert row
+        return _Exported(row, copied, state)
 
     def import_kv(self, request: int, exported: object) -> None:
         assert isinstance(exported, _Exported)
-        self._imported[request] = exported
+        self._rows[request], self._mover.arrived[request], self._imported_states[request] = exported
 
-    def _receive(self, batch: Batch) -> None:
+    def _receive(self, request: int) -> None:
+        if request not in self._imported_states:  # it was aborted
+            return self._leave_batch(request)
+        self._join_batch(self._rows[request])
+        if self.caches.states:
+            self.caches.states.prefilled(request)[:] = self._imported_states[request]
+        del self._imported_states[request]
+
+    def _update_batch(self, batch: Batch, chunks: list[Chunk], request_rows: list[Row]) -> Prelude:
+        """Bring the caches and the persistent rows up to date."""
+        moves = self._mover.run(batch.moves())
         for receipt in batch.received:
-            self._rows[receipt.request], base_kv, draft_kv = self._imported.pop(receipt.request)
-            ids = np.array(receipt.block_table[: -(-receipt.tokens // self.base_cache.block_size)])
-            self.base_cache.copy_in(ids, base_kv)
-            self.draft_cache.copy_in(ids, draft_kv)
+            self._receive(receipt.request)
+        for request in batch.preempted:
+            self._leave_batch(request)
+        for row in request_rows:
+            if row.index not in self._batch.row_of:
+                self._join_batch(row)
+        moved = self._batch.condense()
+        for chunk in chunks:
+            self._batch.set_table(chunk.request, chunk.block_tables[0])
+        padded = [chunk.request for chunk in batch.prefills if chunk.draft_rows]
+        return Prelude(moves, moved, padded) if moves or moved or padded else NO_PRELUDE
+
+    def _recurrence(self, chunks: list[Chunk], layout: Layout, padding: int) -> Recurrence | None:
+        if not self.caches.states:
+            return None
+        members = []
+        for chunk, piece, first_row in zip(chunks, layout.pieces, layout.firsts):
+            row = self._rows[piece.request]
+            at = self._batch.row_of[piece.request]
+            resumes = not piece.prefill or piece.start == row.prefilled
+            placeholders = chunk.draft_rows if piece.prefill else 0
+            slot, accepted = int(self._batch.state_slot[at]), int(self._batch.num_accepted[at])
+            members.append(Member(piece, first_row, slot, accepted, resumes, placeholders))
+            row.prefilled = piece.start + piece.rows if piece.prefill else None
+        return Recurrence(self.caches.states, members, self._batch.dummy_state_slots(padding))
 
     def _vision(self, batch: Batch) -> None:
         tower = self._model.tower
@@ -140,7 +205,9 @@ class NumericExecutor:
 
     def _row(self, request: int) -> Row:
         if request not in self._rows:
-            self._rows[request] = new_row(request, self._shared.spec_of(request), self._shared.prompts, self._k)
+            spec = self._shared.spec_of(request)
+            temperature = temperature_of(self._shared.scenario, spec.temperature)
+            self._rows[request] = new_row(request, spec, self._shared.prompts, self._k, temperature)
         return self._rows[request]
 
     def _decode_piece(self, chunk: Chunk, row: Row) -> Piece:
@@ -151,11 +218,10 @@ class NumericExecutor:
         return Piece(chunk.request, row.known - 1, 1 + drafts, False, chunk.block_tables[0])
 
     def _base(self, batch: Batch) -> None:
-        cache = self.base_cache
+        cache = self.caches.base
         parts = self._parts
         self._step += 1
         self._unused_draft_rows = {}
-        self._receive(batch)
         if batch.images:
             self._features.update(self._encoded.popleft())
         chunks = sorted(batch.prefills, key=_slot) + sorted(batch.decodes, key=_slot)
@@ -163,7 +229,9 @@ class NumericExecutor:
         request_rows = [self._row(chunk.request) for chunk in chunks]
         pieces = [Piece(c.request, c.start, c.rows - c.draft_rows, True, c.block_tables[0]) for c in chunks[:prefills]]
         pieces += map(self._decode_piece, chunks[prefills:], request_rows[prefills:])
-        layout = Layout(pieces, block_table(pieces, cache.block_size, self._k))
+        prelude = self._update_batch(batch, chunks, request_rows)
+        batch_rows = [self._batch.row_of[chunk.request] for chunk in chunks]
+        layout = Layout(pieces, self._batch.tables(batch_rows, table_width(pieces, cache.block_size, self._k)))
 
         # The engine holds a batch in slot order. The kernels want prefill rows first.
         by_slot = sorted(range(len(chunks)), key=lambda n: chunks[n].slot)
@@ -177,18 +245,23 @@ class NumericExecutor:
 
         positions = np.concatenate([parts.chunk_positions(row, piece) for row, piece in zip(request_rows, pieces)])
         slots = self._runner.write_slots(layout, cache.block_size)
-        if sizes := [size for size in self._engine.cudagraph_capture_sizes if size >= len(x)]:
-            slots = np.concatenate([slots, parts.padding_slots(min(sizes) - len(x), cache)])
+        sizes = [size for size in self._engine.cudagraph_capture_sizes if size >= len(x)]
+        if padding := min(sizes, default=len(x)) - len(x):
+            columns = self._batch.columns_after(batch_rows[-1], padding)
+            slots = np.concatenate([slots, parts.padding_slots(columns, padding, cache)])
         packed = x.take(order, 0)
         embedded = np.concatenate([x[at] for at in own_rows])
         given = Pass(self._step, 0, layout, packed, packed, positions, layout.table, layout.lengths, slots, embedded)
+        given.prelude = prelude
+        given.window = self.caches.window
+        given.recurrence = self._recurrence(chunks, layout, padding)
         hidden, taps, forward = self._runner.forward(self._model.layers, cache, given)
         hidden = ungroup(hidden, order)
 
         sampled = [int(chunk.samples) if n < prefills else layout.rows[n] for n, chunk in enumerate(chunks)]
         own = [hidden[at] for at in own_rows]
         logits = self._runner.logits(np.concatenate([states[len(states) - n :] for states, n in zip(own, sampled)]))
-        self._output = _BaseOutput(forward, layout, request_rows, sampled, own, taps, logits)
+        self._output = _BaseOutput(forward, layout, request_rows, batch_rows, sampled, own, taps, logits)
 
     def _embed(self, members: list[tuple[Row, Piece]]) -> Floats:
         """Token embeddings, with image features at their placeholders, each image trimmed to its chunk."""
@@ -209,9 +282,9 @@ class NumericExecutor:
         return x
 
     def _verify(self) -> None:
-        forward, layout, request_rows, sampled, hidden, taps, logits = self._output
+        forward, layout, request_rows, batch_rows, sampled, hidden, taps, logits = self._output
         spans = [(row, row.known, sampling) for row, sampling in zip(request_rows, sampled) if sampling]
-        samples = self._sampler.sample(logits, spans)
+        samples = self._sampler.sample(logits, spans, self._batch.temperatures(batch_rows, sampled))
         self._kept = []
         self._emitted = {}
         first_logit = 0
@@ -238,10 +311,13 @@ class NumericExecutor:
             else:
                 self._kept.append(Kept(piece, row, states, sampling > 0))
             first_logit += sampling
+        if self.caches.states:
+            accepted = [0 if kept.piece.prefill else kept.piece.rows - 1 for kept in self._kept]
+            self._batch.record_accepted(batch_rows, accepted)
 
     def _draft(self) -> None:
         if self._mtp:
-            return self._mtp.run(self._step, self.draft_cache, self._output.layout.table, self._kept, self._settings)
+            return self._mtp.run(self._step, self.caches.draft, self._output.layout.table, self._kept, self._settings)
         assert self._speculation is not None
         for row in (kept.row for kept in self._kept if kept.samples):
             drafts = ngram_drafts(row.tokens[: row.known], self._speculation.max_ngram_size, self._k)

@@ -21,20 +21,27 @@ class Row:
     positions: Ints  # [tokens, 3]
     known: int  # tokens that are not drafts
     transcript: Transcript
+    temperature: float
+    prefilled: int | None = None  # where its latest prefill chunk ended, since it was last admitted
     drafts: int = 0
     draft_logits: list[Floats] = field(default_factory=list)
 
 
-def new_row(index: int, spec: RequestSpec, prompts: Prompts, k: int) -> Row:
+def new_row(index: int, spec: RequestSpec, prompts: Prompts, k: int, temperature: float) -> Row:
     # The last round may run k tokens past the end, a step scheduled ahead k + 1 more, and its drafts k more.
     tokens = np.zeros(spec.input_len + spec.output_len + 3 * k + 2, np.int64)
     tokens[: spec.input_len] = prompt_tokens(spec, prompts)
-    return Row(index, spec, tokens, request_positions(spec, len(tokens)), spec.input_len, Transcript(index))
+    return Row(
+        index, spec, tokens, request_positions(spec, len(tokens)), spec.input_len, Transcript(index), temperature
+    )
 
 
 def prompt_tokens(spec: RequestSpec, prompts: Prompts) -> list[int]:
     """The prompt, with a placeholder for each image cell."""
-    tokens = list(spec.token_ids) or [token for segment in text_segments(spec) for token in prompts.text(*segment)]
+    if spec.token_ids and not spec.history_len:
+        tokens = list(spec.token_ids)
+    else:
+        tokens = [token for segment in text_segments(spec) for token in prompts.text(*segment)]
     for image in spec.images:
         tokens[image.start : image.start] = [corpus.IMAGE_TOKEN] * image.tokens
     return tokens

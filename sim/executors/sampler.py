@@ -14,10 +14,12 @@ _NOISE_VALUES = 2**13  # drawn at once, as a draw for one position is mostly ove
 _NO_NOISE = np.zeros((0, 0), np.float32)
 
 
-def temperature_of(scenario: Scenario) -> float:
-    """Greedy verification makes all sampling greedy."""
+def temperature_of(scenario: Scenario, own: float | None) -> float:
+    """Of a request. Greedy verification makes all sampling greedy."""
     draft = scenario.engine.speculation
-    return 0.0 if draft and draft.verify_strategy == "greedy" else scenario.numerics.temperature
+    if draft and draft.verify_strategy == "greedy":
+        return 0.0
+    return scenario.numerics.temperature if own is None else own
 
 
 def noise_key(seed: int, stream: Stream, row: Row) -> int:
@@ -26,21 +28,21 @@ def noise_key(seed: int, stream: Stream, row: Row) -> int:
 
 class Sampler:
     def __init__(self, scenario: Scenario, resample_stream: Stream) -> None:
-        self._seed, self._temperature = scenario.seed, temperature_of(scenario)
+        self._seed = scenario.seed
         self._resample_stream = resample_stream
         self._noise: dict[int, tuple[int, Floats]] = {}  # by request: a position, and the noise from there on
         self._config = scenario.engine.speculation or Speculation()
 
-    def sample(self, logits: Floats, spans: Sequence[tuple[Row, int, int]]) -> list[int]:
+    def sample(self, logits: Floats, spans: Sequence[tuple[Row, int, int]], temperatures: Floats) -> list[int]:
         """A token for each row of logits. A span has a request, its first position and its number of rows."""
         if not spans:
             return []
         noise = np.concatenate([self._noise_at(*span, logits.shape[1]) for span in spans])
-        return list(sampling.sample(logits, noise, self._temperature).tolist())
+        return list(sampling.sample(logits, noise, temperatures).tolist())
 
     def _noise_at(self, row: Row, start: int, rows: int, vocab: int) -> Floats:
         """Base and draft share it."""
-        if not self._temperature:
+        if not row.temperature:
             return np.zeros((rows, vocab), np.float32)
         first, noise = self._noise.get(row.index, (0, _NO_NOISE))
         if not first <= start <= first + len(noise) - rows:
@@ -56,13 +58,13 @@ class Sampler:
     def verify(self, row: Row, drafts: list[int], logits: Floats, samples: list[int]) -> list[int]:
         """The tokens to emit, given the base's logits and samples for the last token and each draft."""
         config, known, k = self._config, row.known, len(drafts)
-        if not k or not self._temperature or config.verify_strategy == "target_match":
+        if not k or not row.temperature or config.verify_strategy == "target_match":
             return sampling.verify_match(drafts, samples)
-        base = sampling.probabilities(logits[:k], self._temperature)
+        base = sampling.probabilities(logits[:k], row.temperature)
         if config.verify_strategy == "top_p":
             return sampling.verify_top_p(drafts, samples, base, config.top_p, config.max_candidate_len)
         positions = np.arange(known, known + k)
-        draft = draft_probabilities(drafts, row.draft_logits, logits.shape[1], self._temperature)
+        draft = draft_probabilities(drafts, row.draft_logits, logits.shape[1], row.temperature)
         uniforms = uniform(noise_key(self._seed, Stream.ACCEPT, row), positions)
         noise = gumbel(noise_key(self._seed, self._resample_stream, row), positions, logits.shape[1])
         return sampling.verify_rejection(drafts, samples, base, draft, uniforms, noise)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from sim.cluster.parts import ClusterParts
 from sim.core.errors import InputError, brief, suggest
 from sim.executors.parts import NumericParts
-from sim.faults import engine, numeric
+from sim.faults import cluster, engine, numeric, rows
 from sim.io import files
 from sim.scheduling.parts import SchedulerParts
 from sim_kernels.cache_write import WritePaths, write_prefill
@@ -178,11 +179,86 @@ _FAULTS = (
         "unschedule",
         engine.keep_unscheduled_blocks_cached,
     ),
+    Fault(
+        "accepted_counts_stale",
+        "Accepted counts are copied back after the rows have moved, so a request resumes from the wrong draft's state.",
+        "the hybrid model, speculation, asynchronous scheduling, and a row that moves",
+        f"{_VLLM}/pull/45100",
+        "input_batch",
+        rows.RowsWithLateCounts,
+    ),
+    Fault(
+        "sampling_settings_cut",
+        "The rows' sampling settings are cut by the count of the step before, and the rest get the default. "
+        "An analogue of the original, which cut a sampling mask.",
+        "asynchronous scheduling, requests with their own temperature, and a batch that grows",
+        f"{_FASTDEPLOY}/pull/7788",
+        "input_batch",
+        rows.RowsCutByTheStepBefore,
+    ),
+    Fault(
+        "moved_row_keeps_blocks",
+        "A moved row keeps trailing block ids of the request before it, and padding writes through them."
+        + _UNCONFIRMED,
+        "cudagraph_capture_sizes that pad a step, and a row that moves into a longer one's place",
+        "https://github.com/tenstorrent/vllm-tt-plugin/pull/103",
+        "input_batch",
+        rows.RowsThatKeepTheirTail,
+    ),
+    Fault(
+        "placeholders_in_state",
+        "A prefill saves the recurrent state after its last row, although placeholders pad it.",
+        "the hybrid model, vLLM's rules, speculation, and a one-token prefill beside decoders or after a hit",
+        f"{_VLLM}/pull/55178",
+        "state_after_prefill",
+        numeric.state_after_the_last_row,
+    ),
+    Fault(
+        "dummy_run_uses_stale_row",
+        "A row that a request has left is not cleared, and a dummy sequence updates the state that it points to. "
+        "An analogue of the original: these dummies pad a step, and do not have a step of their own.",
+        "the hybrid model, cudagraph_capture_sizes that pad a step, and a request that leaves the batch",
+        f"{_VLLM}/pull/37728",
+        "input_batch",
+        rows.RowsNeverCleared,
+    ),
+    Fault(
+        "block_reused_before_store",
+        "The last block of a copy to host memory is stored a step late, after it has been reused.",
+        "a CPU tier, and a hit on an evicted block",
+        f"{_VLLM}/pull/48596",
+        "kv_mover",
+        numeric.MoverThatStoresLate,
+    ),
+    Fault(
+        "prefill_not_told_of_abort",
+        "The prefill replica is not told of an abort, and its KV lands in blocks that the decode replica has freed.",
+        "prefill replicas, an abort during a prefill, and another request that gets those blocks first",
+        f"{_SGLANG}/pull/27372",
+        "split",
+        cluster.SplitThatTellsOnlyDecode,
+    ),
+    Fault(
+        "window_mask_left_out",
+        "The prefill path skips whole blocks behind the sliding window, and masks nothing in the others.",
+        "the hybrid model, and a prefill that reaches past the window",
+        f"{_SGLANG}/pull/31501",
+        "prefill_window_attention",
+        numeric.attention_without_the_window,
+    ),
+    Fault(
+        "kv_scales_inconsistent",
+        "Values are quantised with the keys' scale, and attention multiplies them by their own.",
+        "numerics.kv_cache_dtype",
+        f"{_VLLM}/pull/37054",
+        "quantiser",
+        numeric.one_scale_for_both,
+    ),
 )
 FAULTS = {fault.name: fault for fault in _FAULTS}
 
 
-def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[SchedulerParts, NumericParts]:
+def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[SchedulerParts, NumericParts, ClusterParts]:
     """The engine's parts, with those of the named faults swapped in."""
     chosen: dict[str, Fault] = {}
     for name in names:
@@ -193,5 +269,10 @@ def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[SchedulerParts, 
         if (other := chosen.setdefault(fault.part, fault)) is not fault:
             raise InputError(f"faults: {other.name} and {name} replace the same part. Keep one.")
     swaps = {part: fault.replacement for part, fault in chosen.items()}
-    for_engine = {field.name: swaps.pop(field.name) for field in fields(SchedulerParts) if field.name in swaps}
-    return SchedulerParts(**for_engine), NumericParts(**swaps)
+
+    def take(parts: Any) -> dict[str, Any]:
+        return {field.name: swaps.pop(field.name) for field in fields(parts) if field.name in swaps}
+
+    scheduler_parts = SchedulerParts(**take(SchedulerParts))
+    cluster_parts = ClusterParts(**take(ClusterParts))
+    return scheduler_parts, NumericParts(**swaps), cluster_parts

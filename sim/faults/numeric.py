@@ -1,13 +1,21 @@
 """Wrong parts for the numeric executor. `sim/executors/parts.py` has the healthy ones."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from sim.core.evidence import Piece
+from sim.core.records import KvCopy
+from sim.executors.caches import KvMover, Move
 from sim.executors.row import Row
-from sim_kernels.arrays import Floats, Ints, cumulative
+from sim.models.weights import Layer
+from sim_kernels.arrays import Floats, Ints, KvFormat, cumulative
 from sim_kernels.cache_write import NO_SLOT, slot_mapping
 from sim_kernels.device import KvCache
+from sim_kernels.quantise import Quantiser
 from sim_kernels.regroup import regroup_order
+from sim_kernels.window import window_attention
 
 
 def resize_base_only(base: KvCache, draft: KvCache, blocks: int) -> None:
@@ -29,7 +37,7 @@ def slots_with_doubled_blocks(block_table: Ints, sequence: Ints, index: Ints, bl
     return slot_mapping(block_table, sequence, index, 2 * block_size)
 
 
-def wrapped_padding_slots(rows: int, cache: KvCache) -> Ints:
+def wrapped_padding_slots(columns: Ints, rows: int, cache: KvCache) -> Ints:
     return np.full(rows, NO_SLOT % (cache.blocks * cache.block_size))
 
 
@@ -68,3 +76,33 @@ def last_token_past_the_prompt(row: Row, piece: Piece) -> Ints:
     if piece.prefill:
         tokens[max(0, row.spec.input_len - piece.start) :] = row.tokens[row.known - 1]
     return tokens
+
+
+def state_after_the_last_row(states: Floats, tokens: int) -> Floats:
+    last: Floats = states[-1]
+    return last
+
+
+def attention_without_the_window(*arrays: Floats, window: int, **lengths: Any) -> Floats:
+    return window_attention(*arrays, **lengths)
+
+
+def one_scale_for_both(layer: Layer, format_: KvFormat) -> Quantiser:
+    return Quantiser(format_, layer.k_scale, layer.k_scale)
+
+
+class MoverThatStoresLate(KvMover):
+    """The last block of a store waits for the next step, and nothing keeps this step from writing over it."""
+
+    _deferred: Sequence[Move] = ()
+
+    def run(self, moves: Sequence[Move]) -> Sequence[Move]:
+        now, later = list(self._deferred), []
+        for move in moves:
+            if isinstance(move, KvCopy) and move.to_host:
+                now.append(KvCopy(True, move.blocks[:-1], move.host_blocks[:-1]))
+                later.append(KvCopy(True, move.blocks[-1:], move.host_blocks[-1:]))
+            else:
+                now.append(move)
+        self._deferred = later
+        return super().run(now)

@@ -28,6 +28,14 @@ def check_signature(function: Callable[..., Any], target: str, arrays: int, keyw
         raise InputError(f"{target}: must take {wanted} ({error}). {cure}") from None
 
 
+def takes_keyword(function: Callable[..., Any], name: str) -> bool:
+    """By that name, and not only through `**`."""
+    try:
+        return name in inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+
+
 def load_class(target: str, key: str, example: str) -> type:
     """`key` is the scenario key that names it."""
     log.warning(f"{key}: loading and running Python code from {target}.")

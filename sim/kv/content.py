@@ -22,8 +22,3 @@ def prompt_content(spec: RequestSpec) -> list[Segment]:
         segments.append((content_id(ContentKind.IMAGE, image.digest), image.tokens))
         position = image.end
     return segments + text[::-1]
-
-
-def output_content(index: int, output_len: int) -> Segment:
-    """A request's output. A later prompt that holds this segment hits the output's blocks."""
-    return content_id(ContentKind.OUTPUT, index), output_len

@@ -1,38 +1,14 @@
 """The KV block pool. Decisions rest on counts alone, so a timing run need not number its blocks."""
 
-import heapq
 from collections.abc import Sequence
-from itertools import chain, count, islice
 from typing import NamedTuple
 
-from sim.core.records import BlockTable, Request
+from sim.core.records import BlockTable, KvCopy, Request
 from sim.core.settings import SchedulerConfig, SideBlocks
+from sim.kv.block_ids import BlockIds
+from sim.kv.host_cache import HostCache
 from sim.kv.prefix_cache import Path, PrefixCache
 from sim.kv.radix_tree import Prefix
-
-
-class BlockIds:
-    """The free list: lowest id first."""
-
-    def __init__(self, num_blocks: int, null_blocks: int) -> None:
-        # The null block is number 0, and the last to be used. Only a faulty engine gets past it.
-        self._unused = chain(range(null_blocks, num_blocks), range(null_blocks), count(num_blocks))
-        self._issued = 0
-        self._returned: list[int] = []
-
-    @property
-    def taken(self) -> int:
-        return self._issued - len(self._returned)
-
-    def take(self, blocks: int) -> list[int]:
-        ids = [heapq.heappop(self._returned) for _ in range(min(blocks, len(self._returned)))]
-        new = blocks - len(ids)
-        self._issued += new
-        return [*ids, *islice(self._unused, new)]
-
-    def give(self, ids: Sequence[int]) -> None:
-        for block in ids:
-            heapq.heappush(self._returned, block)
 
 
 class Allocation:
@@ -61,6 +37,7 @@ class PoolRules(NamedTuple):
     null_blocks: int = 0  # set aside by the engine. Only a request that needs the whole pool may take them.
     keeps_duplicates: bool = False  # else a block that the cache already has replaces the request's own
     side_blocks: SideBlocks = SideBlocks()  # these are counted, and have no ids
+    host_blocks: int = 0
 
 
 class KvPool:
@@ -74,6 +51,7 @@ class KvPool:
         self._side = rules.side_blocks or None
         self._cache = PrefixCache()
         self._ids = BlockIds(config.num_blocks, rules.null_blocks) if numbered else None
+        self.host = HostCache(rules.host_blocks, numbered) if rules.host_blocks else None
 
     @property
     def used(self) -> int:
@@ -109,6 +87,20 @@ class KvPool:
         """Leading blocks that are cached, up to `limit`, and how many of them count as available."""
         self._evict()
         return self._cache.match(self._prefix(allocation), limit)
+
+    def match_in_host(self, allocation: Allocation, hit: int, limit: int) -> int:
+        """The leading blocks that are cached if the CPU tier counts too, after `match` has found `hit`."""
+        return self.host.reach(self._prefix(allocation), hit, limit) if self.host else hit
+
+    def load(self, allocation: Allocation, hit: int, end: int, blocks: int) -> None:
+        """Give an empty allocation `blocks`. The first `hit` are cached, and those up to `end` come from the host."""
+        assert self.host
+        with self.host.pinned(self._prefix(allocation), hit, end) as host_ids:
+            self.attach(allocation, hit)
+            self.grow(allocation, blocks)
+            self._evict()
+        if host_ids:
+            self.host.copies.append(KvCopy(False, allocation.table[hit:end], host_ids))
 
     def attach(self, allocation: Allocation, hit: int) -> None:
         """Start an empty allocation with the `hit` blocks that `match` has just found."""
@@ -147,8 +139,9 @@ class KvPool:
 
     def release(self, allocation: Allocation, computed: int) -> None:
         """Take back all its blocks. Those that `computed` tokens fill stay cached until they are evicted."""
-        # Useless blocks that would be the first to be evicted are as good as free, unless their ids matter.
-        if allocation.may_be_hit or self._cache.idle_blocks or self._ids:
+        # Useless blocks that would be the first to be evicted are as good as free, unless their ids matter
+        # or they would take room in host memory.
+        if allocation.may_be_hit or self._cache.idle_blocks or self._ids or self.host:
             self._evict()
             self.publish(allocation, computed)
         if allocation.path:
@@ -178,7 +171,7 @@ class KvPool:
     def _evict(self) -> None:
         """Evict what allocations have claimed. That can wait until the cache is next read or changed."""
         if (owed := self._cache.idle_blocks - max(self.available, 0)) > 0:
-            evicted = self._cache.evict(owed)
+            evicted = self._cache.evict(owed, self.host.store if self.host else None)
             if self._ids:
                 self._ids.give(evicted)
 

@@ -1,8 +1,12 @@
 """Full blocks that requests may share. It learns of a request only when that request is admitted."""
 
+from collections.abc import Callable
 from itertools import count
 
 from sim.kv.radix_tree import Copy, Node, Prefix, RadixTree
+
+Spill = Callable[[Prefix, int, int, tuple[int, ...]], None]
+"""Told of evicted blocks: whose they are, the first, the end, and their ids."""
 
 
 class Path:
@@ -110,7 +114,7 @@ class PrefixCache:
                     self.idle_blocks += node.end - node.start
                 node = node.parent
 
-    def evict(self, blocks: int) -> list[int]:
+    def evict(self, blocks: int, spill: Spill | None = None) -> list[int]:
         """Drop this many idle blocks. Returns their ids, if they have any."""
         self.idle_blocks -= blocks
         ids: list[int] = []
@@ -119,12 +123,16 @@ class PrefixCache:
             node = copy.node
             kept = node.end - node.start - blocks
             if kept > 0 and not node.children and len(node.copies) == 1:  # a leaf can simply be shortened
+                if spill:
+                    spill(node.prefix, node.end - blocks, node.end, copy.ids[kept:])
                 node.end -= blocks
                 ids += copy.ids[kept:]
                 copy.ids = copy.ids[:kept]
                 break
             if kept > 0:
                 self._cut(node, node.start + kept)
+            if spill:
+                spill(node.prefix, node.start, node.end, copy.ids)
             blocks -= node.end - node.start
             ids += copy.ids
             self._idle.remove(copy)

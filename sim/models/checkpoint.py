@@ -97,7 +97,7 @@ def _fetch(name: str, file: str) -> Path:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"numerics.model: {brief(name)} is no folder, and the hub did not give its {file} ({reason}). "
-            "Give 'embedded', a checkpoint's folder or its hub name."
+            "Give embedded, embedded-hybrid, a checkpoint's folder or its hub name."
         ) from None
 
 

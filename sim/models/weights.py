@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_kernels.arrays import Floats, Ints
+from sim_kernels.arrays import Floats, Ints, KvFormat
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,22 @@ class Layer:
     down: Floats
     qkv_bias: Floats | None = None
     qk_norm: Floats | None = None  # [q_heads + kv_heads, head_dim]
+    window: int | None = None  # keys that a row sees, itself included
+    k_scale: float = 1.0  # a quantised cache holds keys and values divided by these
+    v_scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class RecurrentLayer:
+    """state = keep * state + (1 - keep) * value, and its output is state * silu(gate)."""
+
+    input_norm: Floats
+    value_keep_gate: Floats
+    keep_bias: Floats  # `keep` is a sigmoid
+    out: Floats
+    mlp_norm: Floats
+    gate_up: Floats
+    down: Floats
 
 
 @dataclass(frozen=True)
@@ -42,7 +58,7 @@ class Tower:
 class Model:
     name: str
     embedding: Floats
-    layers: list[Layer]
+    layers: list[Layer | RecurrentLayer]
     final_norm: Floats
     head: Floats
     eps: float
@@ -52,6 +68,15 @@ class Model:
     decode: Callable[[Sequence[int]], str]
     draft: DraftHead | None = None
     tower: Tower | None = None
+    kv_format: KvFormat | None = None
+
+    @property
+    def attention_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if isinstance(layer, Layer)]
+
+    @property
+    def recurrent_layers(self) -> list[RecurrentLayer]:
+        return [layer for layer in self.layers if isinstance(layer, RecurrentLayer)]
 
     @property
     def head_dim(self) -> int:
@@ -63,7 +88,7 @@ class Model:
     @property
     def kv_values(self) -> int:
         """Cached for one token, in base and draft."""
-        layers = [*self.layers, self.draft.layer] if self.draft else self.layers
+        layers = [*self.attention_layers, self.draft.layer] if self.draft else self.attention_layers
         return 2 * self.head_dim * sum(map(self.kv_heads, layers))
 
     @property

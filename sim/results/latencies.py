@@ -19,6 +19,7 @@ class Latencies:
             return np.fromiter(map(attrgetter(name), requests), np.int64, len(requests))
 
         self.completed = np.array([not request.reason for request in requests])
+        self.aborted = np.array([request.aborted for request in requests], bool)
         self.input_len, self.output_len = column("spec.input_len"), column("spec.output_len")
         self.cached_tokens, self.preemptions, self.replica = map(column, ("cached_tokens", "preemptions", "replica"))
         self.sent_ns, self.end_ns = column("sent_ns"), column("last_token_ns")
@@ -36,6 +37,16 @@ class Latencies:
         }
         self.within = {name: self.completed & ~(self.ms[name] > bound) for name, bound in slo.bounds.items()}
         self.meets_slo = np.logical_and.reduce([self.completed, *self.within.values()])
+        self.judged = ~self.aborted
+        """By the SLO. An aborted request is judged only if it had already missed a bound."""
+        for place in np.flatnonzero(self.aborted).tolist():
+            self.judged[place] = _was_late(requests[place], slo)
+
+
+def _was_late(request: RequestProgress, slo: Slo) -> bool:
+    first_token_ns = request.first_token_ns if 0 < request.first_token_ns < request.left_ns else request.left_ns
+    waits_ns = {"ttft_ms": first_token_ns - request.sent_ns, "e2el_ms": request.left_ns - request.sent_ns}
+    return any(waits_ns.get(name, 0) > bound * 1e6 for name, bound in slo.bounds.items())
 
 
 class Statistics(NamedTuple):

@@ -3,9 +3,12 @@
 import functools
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
+
+import numpy as np
 
 from sim.assembly.simulation import Simulation
 from sim.io import files
@@ -20,7 +23,7 @@ class RequestRow(TypedDict):
     """A row of `requests.csv`. A latency is None if the request has none."""
 
     request: int
-    status: Literal["completed", "rejected"]
+    status: Literal["completed", "rejected", "aborted"]
     input_len: int
     output_len: int
     arrival_s: float
@@ -33,9 +36,13 @@ class RequestRow(TypedDict):
     preemptions: int
     images: int
     replica: int | None
-    meets_slo: bool | None  # None without an SLO
+    meets_slo: bool | None  # None without an SLO, or if its client left before it had missed it
     reason: str
     priority: int
+    session: str | None
+    turn: int  # from 0
+    cpu_cached_tokens: int  # of `cached_tokens`
+    kv_load_ms: float  # of `queue_ms`
 
 
 class Output(TypedDict):
@@ -44,6 +51,11 @@ class Output(TypedDict):
     request: int
     token_ids: list[int]
     text: str
+
+
+def _cell(text: str) -> str:
+    text = str(folder.as_text(text))
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,"\r\n]', text) else text
 
 
 class Result:
@@ -103,21 +115,26 @@ class Result:
             files.write_whole(staging / "outputs.jsonl", "".join(json.dumps(line) + "\n" for line in self.outputs))
 
     def _csv_lines(self) -> Iterator[str]:
-        """Twice as fast as the csv module, since only `reason` may need quotes and no cell holds a user's text."""
+        """Twice as fast as the csv module, since only two columns may need quotes."""
         names = list(self._columns(slice(0)))
         yield ",".join(names) + "\n"
         line = ",".join(["%s"] * len(names)) + "\n"
         for start in range(0, len(self.simulation.requests), 8192):
             columns = self._columns(slice(start, start + 8192), empty="")
-            columns["reason"] = [f'"{reason}"' if "," in reason else reason for reason in columns["reason"]]
+            for name in ("reason", "session"):
+                columns[name] = [text and _cell(text) for text in columns[name]]
             yield "".join(map(line.__mod__, zip(*columns.values())))
 
     def _columns(self, at: slice, empty: str | None = None) -> dict[str, list[Any]]:
         requests, latencies = self.simulation.requests[at], self.latencies
-        has_slo = bool(self.scenario.slo.bounds)
+        judged = latencies.judged[at] & bool(self.scenario.slo.bounds)
+        turns = [request.spec.turn for request in requests]
         return {
             "request": [request.index for request in requests],
-            "status": ["rejected" if request.reason else "completed" for request in requests],
+            "status": [
+                ("aborted" if request.aborted else "rejected") if request.reason else "completed"
+                for request in requests
+            ],
             "input_len": latencies.input_len[at].tolist(),
             "output_len": latencies.output_len[at].tolist(),
             "arrival_s": (latencies.sent_ns[at] / 1e9).tolist(),
@@ -126,9 +143,13 @@ class Result:
             "preemptions": latencies.preemptions[at].tolist(),
             "images": [len(request.spec.images) for request in requests],
             "replica": [request.replica if request.replica >= 0 else empty for request in requests],
-            "meets_slo": latencies.meets_slo[at].tolist() if has_slo else [empty] * len(requests),
+            "meets_slo": np.where(judged, latencies.meets_slo[at].astype(object), np.array(empty, object)).tolist(),
             "reason": [request.reason for request in requests],
             "priority": [request.spec.priority for request in requests],
+            "session": [turn.session if turn else empty for turn in turns],
+            "turn": [turn.number if turn else 0 for turn in turns],
+            "cpu_cached_tokens": [request.cpu_cached_tokens if request.loaded else 0 for request in requests],
+            "kv_load_ms": [request.load_ns and request.load_ns / 1e6 for request in requests],
         }
 
     def __repr__(self) -> str:

@@ -18,6 +18,8 @@ from sim.engine.step_log import StepLog
 from sim.results.interval import PredictionInterval, prediction_interval
 from sim.results.latencies import Latencies, Statistics, statistics
 from sim.results.time_shares import time_shares
+from sim.results.turns import TurnSummary, by_turn
+from sim.scheduling.base import SchedulerBase
 
 if TYPE_CHECKING:
     from sim.checks.checker import Correctness
@@ -95,6 +97,7 @@ class Summary(LatencyFigures, Acceptance):
     cards: int
     completed: int
     rejected: int
+    aborted: int
     duration: float  # in seconds
     total_input_tokens: int
     total_output_tokens: int
@@ -110,7 +113,9 @@ class Summary(LatencyFigures, Acceptance):
     num_gpu_blocks: int
     profile_blocks: int
     peak_used_blocks: int
+    peak_window_blocks: int | None  # of the numeric model's window layer, if it has one
     prefix_cache_hit_rate: float
+    cpu_cache_hit_rate: float  # a part of that
     limited_by: str
     overloaded: bool
     limit_shares: dict[str, float]
@@ -119,6 +124,7 @@ class Summary(LatencyFigures, Acceptance):
     prediction_interval: PredictionInterval
     rejections: dict[str, int]  # by reason
     notes: list[str]
+    turns: list[TurnSummary]  # empty without sessions
     replicas: list[ReplicaSummary]  # empty if there is only one
     engine_findings: list[ListedFinding]  # in timing mode
     correctness: "Correctness | None"  # in numeric mode
@@ -132,6 +138,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     roles = [engine.replica.settings.role for engine in run.engines]
     done = latencies.completed
     completed = int(done.sum())
+    aborted = int(latencies.aborted.sum())
     prompt = int(latencies.input_len[done].sum())
     output = int(latencies.output_len[done].sum())
     duration = int(latencies.end_ns[done].max() - latencies.sent_ns.min()) / 1e9 if completed else 0.0
@@ -148,6 +155,8 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     figures = _latency_figures(latencies, run.gaps)
     if overloaded:
         notes.append("Overloaded: the queue grew without bound, so latencies grow with the length of the workload.")
+    if _stores_outrun_the_link(run, duration):
+        notes.append("The link to host memory could not carry all the evicted KV, so real hits there would be fewer.")
     return {
         "format_version": FORMAT_VERSION,
         "kind": "run",
@@ -164,7 +173,8 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "scheduler": cls.__name__ if (cls := setup.classes.any_scheduler) else scenario.engine.scheduler,
         "cards": sum(setup.for_role(role).deployment.cards_per_engine for role in roles),
         "completed": completed,
-        "rejected": len(done) - completed,
+        "rejected": len(done) - completed - aborted,
+        "aborted": aborted,
         "duration": duration,
         "total_input_tokens": prompt,
         "total_output_tokens": output,
@@ -172,7 +182,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "output_throughput": output * rate,
         "total_token_throughput": (prompt + output) * rate,
         "request_goodput": good * rate if has_slo else None,
-        "slo_attainment": good / len(done) if has_slo else None,
+        "slo_attainment": good / max(1, int(latencies.judged.sum())) if has_slo else None,
         **figures,
         **_acceptance(
             [log for log, role in zip(logs, roles) if role != "prefill"], scenario.engine.scheduler == "fastdeploy"
@@ -184,15 +194,21 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "num_gpu_blocks": setup.blocks,
         "profile_blocks": setup.profile_blocks,
         "peak_used_blocks": max(log.peak_blocks for log, role in zip(logs, roles) if setup.for_role(role) is setup),
+        "peak_window_blocks": run.numeric.peak_window_blocks if run.numeric else None,
         "prefix_cache_hit_rate": int(latencies.cached_tokens[done].sum()) / max(prompt, 1),
+        "cpu_cache_hit_rate": sum(r.cpu_cached_tokens for r in run.requests if r.loaded and r.completed)
+        / max(prompt, 1),
         "limited_by": "stall" if stalled else max(held_back, key=held_back.__getitem__, default="none"),
         "overloaded": overloaded,
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
         "time_shares": time_shares(run),
         "standing": setup.standing,
         "prediction_interval": prediction_interval(run, latencies, figures["mean_ttft_ms"], figures["mean_tpot_ms"]),
-        "rejections": dict(Counter(request.reason for request in run.requests if request.reason)),
+        "rejections": dict(
+            Counter(request.reason for request in run.requests if request.reason and not request.aborted)
+        ),
         "notes": notes,
+        "turns": by_turn(run.requests, latencies),
         "replicas": _replicas(run, latencies, rate) if len(logs) > 1 else [],
         "engine_findings": [] if run.numeric else [f.listed() for f in first_of_each(run.findings)[:LISTED_FINDINGS]],
         "correctness": run.correctness,
@@ -278,10 +294,23 @@ def _overloaded(run: Simulation, latencies: Latencies) -> bool:
     """In an open loop, the wait rises through every quarter of the arrivals, by over 5% of their span."""
     done = latencies.completed
     waits, sent_ms = (latencies.ms["frontend_ms"] + latencies.ms["queue_ms"])[done], latencies.sent_ns[done] / 1e6
+    in_order = sent_ms.argsort(kind="stable")
+    waits, sent_ms = waits[in_order], sent_ms[in_order]
     if run.workload.max_concurrency or len(waits) < 16 or sent_ms[0] == sent_ms[-1]:
         return False
     means = [quarter.mean() for quarter in np.array_split(waits, 4)]
     return all(a < b for a, b in pairwise(means)) and bool(means[-1] - means[0] > 0.05 * (sent_ms[-1] - sent_ms[0]))
+
+
+def _stores_outrun_the_link(run: Simulation, duration: float) -> bool:
+    """Stores take no time in the simulation, as engines make them in the background."""
+    for replica, _, _ in run.engines:
+        if isinstance(scheduler := replica.parts.scheduler, SchedulerBase):
+            deployment = run.setup.for_role(replica.settings.role).deployment
+            stored_gb = scheduler.stored_blocks * replica.settings.block_size * deployment.stored_bytes_per_token / 1e9
+            if stored_gb > duration * deployment.cards_per_engine * deployment.hardware.host_link_gb_s > 0:
+                return True
+    return False
 
 
 def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[ReplicaSummary]:

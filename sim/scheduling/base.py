@@ -3,12 +3,15 @@
 import heapq
 from collections.abc import Sequence
 
-from sim.core.records import Batch, BlockTable, Chunk, KvReceipt, Request, StepOutput, Usage
+from msgspec.structs import replace
+
+from sim.core.records import Batch, BlockTable, Chunk, KvLoad, KvReceipt, Request, StepOutput, Usage
 from sim.core.settings import EngineSettings
 from sim.kv.pool import Allocation
 from sim.scheduling.engines import rules_for
 from sim.scheduling.parts import SchedulerParts
-from sim.scheduling.policy import QueueKey, new_queue
+from sim.scheduling.policy import QueueKey
+from sim.scheduling.queues import new_queue, without
 from sim.scheduling.state import NO_SLOT, RequestState
 
 
@@ -31,9 +34,13 @@ class SchedulerBase:
         self._preemptions = 0  # since a token was last emitted
         self._lone_preemptions = 0  # of those, the ones that left nobody running
 
-        # Requests that hold room here while their KV is on another replica or a link.
+        # Requests that hold room here while their KV is on another replica, in host memory or on a link.
         self._transfers: dict[int, RequestState] = {}
         self._transfer_blocks = 0
+
+        self._loading: dict[int, int] = {}  # by request: the tokens that it will have
+        self._loads: list[KvLoad] = []  # that the engine has not been told of
+        self._loaded: list[RequestState] = []  # since the last pass
 
         # For the next batch.
         self._preempted: tuple[int, ...] = ()
@@ -49,6 +56,33 @@ class SchedulerBase:
         target = self._settings.tokens_to_generate(request.output_len)
         length_limit = self._settings.length_limit(request.input_len + request.output_len)
         return RequestState(request, target, length_limit, Allocation(request))
+
+    def abort(self, request: int) -> bool:
+        """Its blocks are free at once. Only later steps write them, and those run after any that is in flight."""
+        state = self._states.pop(request, None)
+        if request in self._transfers:
+            self._loading.pop(request, None)
+            state = self._end_transfer(request)
+            self._free_slot(state)
+        elif state is None:
+            return False
+        elif state.slot != NO_SLOT:
+            self._running.remove(state)
+            self._vacate(state)
+        else:
+            self._unqueue(state)
+        state.allocation.may_be_hit = bool(state.request.content)
+        self._pool.release(state.allocation, self._rules.reusable_tokens(state))
+        return True
+
+    def _unqueue(self, state: RequestState) -> None:
+        if state in self._loaded:
+            self._loaded.remove(state)
+        elif state.taken_in or state.preempted:
+            self._waiting = without(self._waiting, state)
+        else:
+            self._arrived = without(self._arrived, state)
+        self._preempted = tuple(index for index in self._preempted if index != state.index)
 
     def usage(self) -> Usage:
         slots = self._settings.max_num_seqs - len(self._free_slots)
@@ -69,7 +103,8 @@ class SchedulerBase:
             if state := self._states.get(chunk.request):  # else it finished while this step was in flight
                 self._commit_decode(state, chunk.rows, len(tokens[chunk.request]))
         for chunk in batch.prefills:
-            self._commit_prefill(self._states[chunk.request], chunk)
+            if state := self._states.get(chunk.request):  # else it was aborted
+                self._commit_prefill(state, chunk)
         done = []
         for index in tokens:
             if state := self._states.get(index):
@@ -107,9 +142,8 @@ class SchedulerBase:
         running = [state for state in self._running if state.generated == state.target]
         self._running = [state for state in self._running if state.generated < state.target]
         for state in preempted:
-            self._waiting.remove(state)
+            self._unqueue(state)
             del self._states[state.index]
-            self._preempted = tuple(index for index in self._preempted if index != state.index)
         for state in running:
             self._finish(state)
         return [state.index for state in running + preempted]
@@ -125,27 +159,59 @@ class SchedulerBase:
 
     def _vacate(self, state: RequestState) -> None:
         """Free the slot and the image references of a request that no longer runs."""
-        heapq.heappush(self._free_slots, state.slot)
-        state.slot = NO_SLOT
+        self._free_slot(state)
         self._num_running -= 1
         if state.request.images:
             self._encoder.drop(state.index)
 
+    def _free_slot(self, state: RequestState) -> None:
+        if state.slot != NO_SLOT:
+            heapq.heappush(self._free_slots, state.slot)
+            state.slot = NO_SLOT
+
     def _room_when_alone(self) -> int:
         return self._pool.available + (0 if self._transfers else self._rules.pool_rules.null_blocks)
 
+    # With a CPU tier, a request holds its room while its blocks load. They then join the prefix cache, and it is
+    # admitted again with them as a hit.
+
+    def _start_load(self, state: RequestState, hit: int, end: int, blocks: int) -> None:
+        size = self._pool.block_size
+        state.slot = heapq.heappop(self._free_slots)
+        self._pool.load(state.allocation, hit, end, blocks)
+        self._hold_for_transfer(state)
+        self._loading[state.index] = end * size
+        self._loads.append(KvLoad(state.index, hit * size, end * size))
+
+    def take_loads(self) -> Sequence[KvLoad]:
+        loads = self._loads
+        self._loads = []
+        return loads
+
+    def loaded(self, request: int) -> None:
+        if tokens := self._loading.pop(request, 0):
+            state = self._end_transfer(request)
+            self._free_slot(state)
+            self._pool.release(state.allocation, tokens)
+            self._loaded.append(state)
+
+    @property
+    def stored_blocks(self) -> int:
+        """Copied to host memory so far."""
+        return self._pool.host.stored_blocks if self._pool.host else 0
+
     # With prefill and decode apart, a decode replica reserves and receives, and a prefill replica hands over.
 
-    def reserve(self, request: Request) -> bool:
+    def reserve(self, request: Request) -> BlockTable | None:
         blocks = self._reservation(request)
         room = self._pool.available if self._num_running else self._room_when_alone()
         if self._waiting or not self._free_slots or self._rules.footprint(blocks) > room:
-            return False
+            return None
         state = self._new_state(request)
         state.slot = heapq.heappop(self._free_slots)
         self._pool.grow(state.allocation, blocks)
         self._hold_for_transfer(state)
-        return True
+        return state.allocation.table
 
     def hand_over(self, request: int) -> tuple[BlockTable, int]:
         state = self._end_transfer(request)
@@ -153,14 +219,17 @@ class SchedulerBase:
         self._pool.release(state.allocation, state.computed)
         return table, state.drafts
 
-    def receive(self, request: int, drafts: int) -> None:
+    def receive(self, receipt: KvReceipt) -> None:
+        copies = self._pool.host.copies if self._pool.host else ()
+        self._received += (replace(receipt, copies_before=len(copies)),)
+
+    def resume(self, request: int, drafts: int) -> None:
         state = self._states[request] = self._end_transfer(request)
         state.computed = state.scheduled = state.request.input_len
         state.generated = 1
         state.drafts = drafts
         self._running.append(state)
         self._num_running += 1
-        self._received += (KvReceipt(request, state.computed, state.allocation.table),)
         if state.request.images:
             self._encoder.make_room_for(state.request.images)
 

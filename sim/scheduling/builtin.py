@@ -3,7 +3,7 @@
 import heapq
 from typing import NamedTuple
 
-from sim.core.records import Batch, Chunk, CohortRows, Image, Limit, images_in
+from sim.core.records import Batch, Chunk, CohortRows, Image, KvCopy, Limit, images_in
 from sim.core.settings import EngineSettings
 from sim.scheduling.base import SchedulerBase
 from sim.scheduling.parts import SchedulerParts
@@ -44,11 +44,14 @@ class BuiltinScheduler(SchedulerBase):
         self._limit = _NO_LIMIT
         self._stalled = False  # it may cut an unchunked image, since the engine gets nowhere otherwise
         self._eviction_matters = False  # a shorter hit could let a waiting request in, or change why it waits
+        self._began_load = False
 
     def schedule(self) -> Batch | None:
         """Serve running requests, and then admit waiting ones if nobody was preempted."""
         rules = self._rules
         self._stalled = self._preemptions > _LIVELOCK
+        while self._loaded:
+            self._waiting.appendleft(self._loaded.pop())
         while self._lone_preemptions < _LONE_PREEMPTIONS:
             preempted_before = len(self._preempted)
             available_before = self._pool.available
@@ -57,7 +60,7 @@ class BuiltinScheduler(SchedulerBase):
             self._decodes = []
             self._image_prefills = 0
             self._limit = _NO_LIMIT
-            self._eviction_matters = False
+            self._eviction_matters = self._began_load = False
             if self._arrived and not self._until_poll:
                 self._take_in()
             cohort = self._prefill_or_decode() if rules.prefill_first else self._serve_running()
@@ -71,7 +74,7 @@ class BuiltinScheduler(SchedulerBase):
                 if rules.adapting:
                     rules.after_steps(1, bool(self._prefills), preempted or self._pool.available < available_before)
                 return self._close_batch(cohort)
-            if self._until_poll:  # with nothing to run, it looks at once
+            if self._until_poll or self._began_load:  # with nothing to run, it looks at once
                 self._until_poll = 0
                 continue
             if self._batches > self._batches_ended or not (preempted or self._stalls_on_images()):
@@ -97,7 +100,13 @@ class BuiltinScheduler(SchedulerBase):
             for chunk in self._prefills:
                 self._encoder.passed(chunk.request, chunk.start + chunk.rows)
         decodes = tuple(self._decodes)
-        batch = Batch(self._prefills, decodes, images, self._preempted, limit, evicted_images, self._received, cohort)
+        copies: tuple[KvCopy, ...] = ()
+        if host := self._pool.host:
+            copies = tuple(host.copies)
+            host.copies.clear()
+        batch = Batch(
+            self._prefills, decodes, images, self._preempted, limit, evicted_images, self._received, cohort, copies
+        )
         self._preempted = self._received = ()
         self._batches += 1
         self._until_poll = 0 if self._prefills else (self._until_poll - 1) % self._settings.recv_interval
@@ -109,7 +118,9 @@ class BuiltinScheduler(SchedulerBase):
     def _take_in(self) -> None:
         count = self._intake()
         while count and self._arrived:
-            self._waiting.append(self._arrived.popleft())
+            state = self._arrived.popleft()
+            state.taken_in = True
+            self._waiting.append(state)
             count -= 1
 
     def _all_running(self) -> list[RequestState]:
@@ -319,8 +330,10 @@ class BuiltinScheduler(SchedulerBase):
             return False
         state.prefill_end = state.request.input_len + state.generated
         hit = revived = 0
-        if state.request.content or state.preempted:  # the last token is always computed, for its logits
-            hit, revived = pool.match(state.allocation, (state.prefill_end - 1) // pool.block_size)
+        may_hit = state.request.content or state.preempted
+        most_hit = (state.prefill_end - 1) // pool.block_size  # the last token is always computed, for its logits
+        if may_hit:
+            hit, revived = pool.match(state.allocation, most_hit)
         start = hit * pool.block_size
         padding = self._padding(state, start) if may_pad and (beside_decoders or hit) else 0
         if revived and (padding or state.request.images or self._rules.reserving):
@@ -335,6 +348,8 @@ class BuiltinScheduler(SchedulerBase):
             self._encoder.refuse(state.index)
             self._limit = Limit.KV
             return False
+        if pool.host and may_hit and (end := pool.match_in_host(state.allocation, hit, most_hit)) > hit:
+            return self._load_head(state, hit, revived, end)
 
         self._running.append(self._waiting.popleft())
         self._num_running += 1
@@ -345,6 +360,18 @@ class BuiltinScheduler(SchedulerBase):
         state.computed = start
         self._add_prefill(state, start, rows, padding)
         self._cache_ahead(state)
+        return True
+
+    def _load_head(self, state: RequestState, hit: int, revived: int, end: int) -> bool:
+        """It takes room for its whole prompt, or requests could evict each other's loads for ever."""
+        self._encoder.refuse(state.index)
+        start = end * self._pool.block_size
+        if not (blocks := self._blocks_to_admit(state, start, state.prefill_end - start, hit - revived)):
+            self._eviction_matters = True
+            self._limit = Limit.KV
+            return False
+        self._start_load(self._waiting.popleft(), hit, end, blocks)
+        self._began_load = True
         return True
 
     def _padding(self, state: RequestState, start: int) -> int:

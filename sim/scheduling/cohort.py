@@ -62,7 +62,7 @@ class Cohort:
         self._finishing: dict[int, dict[int, Member]] = {}  # by step, and then by request
         self._finish_steps: list[int] = []  # a heap of its keys
         self._emitting: list[int] = []  # for each step in flight
-        self._departures: list[Departure] = []
+        self.departures: list[Departure] = []  # for the next step to report
         self._positions = np.arange(0)  # a slice of it is quicker to make than a new range
         self._ledger = np.zeros((4, LEDGER_STEPS + 1), np.int64)
         self._context, self._new_blocks, self._accepted, self._longest = self._ledger
@@ -183,7 +183,7 @@ class Cohort:
 
         self._forecast.resume_at(state.index, member.first_round + done)
         in_flight = self.scheduled > self._committed
-        self._departures.append(Departure(state.index, member.tokens(done), member.accepted[:done], in_flight))
+        self.departures.append(Departure(state.index, member.tokens(done), member.accepted[:done], in_flight))
         self._settle_tokens(member, done - in_flight)
         if not in_flight:
             return 0
@@ -228,10 +228,6 @@ class Cohort:
         self._finishing.clear()
         self._finish_steps.clear()
 
-    @property
-    def has_departures(self) -> bool:
-        return bool(self._departures)
-
     def decoders(self) -> int:
         """Members that the next step holds. One whose last token is sure to be in flight is left out."""
         if self._runs_ahead and (ending := self._finishing.get(self.scheduled - 1)):
@@ -246,7 +242,7 @@ class Cohort:
     def next_rows(self) -> CohortRows | None:
         """The next step's rows. None if there are none, and no departure to report either."""
         decoders = self.decoders() if self._runs_ahead else len(self.members)
-        if not decoders and not self._departures:
+        if not decoders and not self.departures:
             return None
         longest = self._longest.item(self.scheduled) if self._cost.skew else 0
         return CohortRows(decoders, self._context_at[self.scheduled], longest)
@@ -281,10 +277,10 @@ class Cohort:
         first = self._committed
         self._committed += steps
         accepted = sum(self._accepted.data[first : self._committed]) if self._k else 0
-        if not self._departures and self._committed - 1 not in self._finishing:
+        if not self.departures and self._committed - 1 not in self._finishing:
             return CohortOutput(self._emitting.pop(0), accepted, (), bool(self.members)), ()
-        departures = self._departures
-        self._departures = []
+        departures = self.departures
+        self.departures = []
         finished = []
         for member in self._finishing.pop(self._committed - 1, {}).values():
             state = member.state

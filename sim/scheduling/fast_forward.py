@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from sim.core.protocols import AttentionCost, Forecast, SteadySteps
-from sim.core.records import Batch, CohortOutput, CohortRows, Limit, Request, StepOutput
+from sim.core.records import Batch, CohortOutput, CohortRows, Departure, Limit, Request, StepOutput
 from sim.core.settings import EngineSettings
 from sim.scheduling.builtin import BuiltinScheduler, Ordering
 from sim.scheduling.cohort import Cohort, Member
@@ -67,7 +67,7 @@ class FastForwardScheduler(BuiltinScheduler):
 
     def _paused_rows(self) -> CohortRows | None:
         """A step of no decoders, if there are departures to report."""
-        if not self._cohort.has_departures:
+        if not self._cohort.departures:
             return None
         self._withdraw_all()
         if self._cohort.scheduled >= self._cohort.ledger_steps:
@@ -128,6 +128,17 @@ class FastForwardScheduler(BuiltinScheduler):
             self._cohort.after_withdrawals()
         super()._preempt(state)
 
+    def abort(self, request: int) -> bool:
+        if member := self._cohort.members.get(request):
+            self._served = False
+            self._withdraw(member)
+            self._cohort.after_withdrawals()
+        self._landing = [(state, tokens) for state, tokens in self._landing if state.index != request]
+        return super().abort(request)
+
+    def unreported_departures(self) -> Sequence[Departure]:
+        return self._cohort.departures
+
     def _withdraw_all(self) -> None:
         for member in reversed(list(self._cohort.members.values())):
             self._withdraw(member)
@@ -140,7 +151,7 @@ class FastForwardScheduler(BuiltinScheduler):
         self._running.insert(0, member.state)
 
     def steady_steps(self, batch: Batch) -> SteadySteps | None:
-        if not self._rules.steady:
+        if not self._rules.steady or self._began_load:
             return None
         available = self._pool.free if self._eviction_matters else self._pool.available
         if not batch.prefills:

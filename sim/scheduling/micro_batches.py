@@ -35,6 +35,10 @@ class MicroBatchScheduler(BuiltinScheduler):
     def _may_run(self, state: RequestState) -> bool:
         return state.scheduled < state.prefill_end or self._home.get(state.index, self._turn) == self._turn
 
+    def abort(self, request: int) -> bool:
+        self._home.pop(request, None)
+        return super().abort(request)
+
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         self._busy.popleft()
         finished = super().update(batch, output)

@@ -103,9 +103,17 @@ class VllmPipelineScheduler(BuiltinScheduler):
         self._idle = False
         super().add(request)
 
-    def receive(self, request: int, drafts: int) -> None:
+    def abort(self, request: int) -> bool:
         self._idle = False
-        super().receive(request, drafts)
+        return super().abort(request)
+
+    def loaded(self, request: int) -> None:
+        self._idle = False
+        super().loaded(request)
+
+    def resume(self, request: int, drafts: int) -> None:
+        self._idle = False
+        super().resume(request, drafts)
 
     def hand_over(self, request: int) -> tuple[BlockTable, int]:
         self._idle = False

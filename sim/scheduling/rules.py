@@ -47,7 +47,9 @@ class Rules:
         self.headroom = self.decode_slots  # that a decoder holds from the start of its step
         self.longest_chunk = sys.maxsize  # beside other requests
         # Draft KV at i depends on token i + 1.
-        self.pool_rules = PoolRules(key_lookahead=int(settings.draft_model), side_blocks=settings.side_blocks)
+        self.pool_rules = PoolRules(
+            key_lookahead=int(settings.draft_model), side_blocks=settings.side_blocks, host_blocks=settings.host_blocks
+        )
         # All the blocks of a request whose table has so many. `int` is the quickest way to leave a number as it is.
         self.footprint: Callable[[int], int] = settings.side_blocks.footprint if settings.side_blocks else int
 

@@ -30,6 +30,7 @@ class RequestState:
         "sampled_in",
         "scheduled",
         "slot",
+        "taken_in",
         "target",
         "unverified_drafts",
     )
@@ -40,6 +41,7 @@ class RequestState:
         self.target = target  # tokens to generate on this replica
         self.length_limit = length_limit  # for its drafts and their blocks
         self.allocation = allocation
+        self.taken_in = False  # it has left the queue of arrivals
         self.slot = NO_SLOT
         self.computed = 0  # tokens whose KV is in the cache
         self.scheduled = 0  # as if every draft in flight were accepted

@@ -31,6 +31,12 @@ class Scheduler(ABC):
     def add(self, request: Request) -> None:
         """A request has arrived."""
 
+    def abort(self, request: int) -> None:  # noqa: B027 - optional
+        """The client has left. Drop the request with this index, and free its blocks.
+
+        If asynchronous, `update` may still bring its tokens. Without this method, the request runs to its end.
+        """
+
     @abstractmethod
     def schedule(self) -> Batch | None:
         """The next step, or None if nothing can run. It is called again after a step ends or a request arrives."""
@@ -38,6 +44,10 @@ class Scheduler(ABC):
     @abstractmethod
     def update(self, batch: Batch, output: StepOutput) -> Iterable[int] | None:
         """Apply the output of the oldest batch in flight. Return the index of each request that finishes."""
+
+
+def can_abort(cls: type[Scheduler]) -> bool:
+    return cls.abort is not Scheduler.abort
 
 
 def guarded_call(what: str, function: Callable[..., T], *arguments: object) -> T:
@@ -69,6 +79,14 @@ class UserScheduler:
     def add(self, request: Request) -> None:
         self._unfinished.add(request.index)
         self._call("add", request)
+
+    def abort(self, request: int) -> bool:
+        if request not in self._unfinished or not can_abort(self._cls):
+            return False
+        self._unfinished.remove(request)
+        self._running.discard(request)
+        self._call("abort", request)
+        return True
 
     def schedule(self) -> Batch | None:
         given = self._call("schedule")
@@ -154,8 +172,8 @@ def _well_formed(batch: object) -> Batch:
         raise _malformed("what schedule returns", "a sim.Batch or None", batch)
     if not isinstance(batch.limit, Limit):
         raise _malformed("Batch.limit", "a sim.Limit", batch.limit)
-    if batch.received or batch.cohort:
-        raise Halt("invalid_batch", None, "Batch.received and Batch.cohort are for the built-in scheduler alone")
+    if batch.received or batch.cohort or batch.copies:
+        raise Halt("invalid_batch", None, "Batch.received, cohort and copies are for the built-in scheduler alone")
     return Batch(
         prefills=tuple(map(_well_formed_chunk, _records(batch.prefills, Chunk, "Batch.prefills"))),
         decodes=tuple(map(_well_formed_chunk, _records(batch.decodes, Chunk, "Batch.decodes"))),

@@ -42,6 +42,16 @@ class VllmScheduler:
             self._make_room_for(max(sizes) if self._settings.enable_chunked_prefill else sum(sizes))
         self._call("add_request", self._their_request(request, self._worker.add(request)))
 
+    def abort(self, request: int) -> bool:
+        from vllm.v1.request import RequestStatus
+
+        name = str(request)
+        if not self._worker.holds(name):
+            return False
+        self._call("finish_requests", name, RequestStatus.FINISHED_ABORTED)
+        self._forget(name)
+        return True
+
     def _their_request(self, request: Request, prompt: list[int]) -> Any:
         from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
         from vllm.sampling_params import SamplingParams
@@ -165,10 +175,13 @@ class VllmScheduler:
     def _finish(self, name: str, reason: str) -> int:
         if self._settings.enable_prefix_caching and (turn := self._worker.next_turn(name)):
             self._check_next_turn(*turn)
+        if reason != "LENGTH":
+            raise Halt("output_length", int(name), f"it can end only by its length, and its finish_reason is {reason}")
+        return self._forget(name)
+
+    def _forget(self, name: str) -> int:
         index = self._worker.finish(name)
         self._contract.finish(name)
-        if reason != "LENGTH":
-            raise Halt("output_length", index, f"it can end only by its length, and its finish_reason is {reason}")
         if name in self._built.scheduler.requests:
             raise Halt("slots_conserved", index, "it has finished, and stays in the scheduler's `requests` for ever")
         return index

@@ -6,7 +6,7 @@ from typing import Any
 
 from sim.core.records import Batch, BlockTable, Chunk, Image, Request, StepOutput
 from sim.core.violations import Halt
-from sim.workload.spec import ContentKind, content_id
+from sim.workload.spec import ContentKind, content_id, content_parts
 from sim_kernels.noise import make_key
 
 _PLACEHOLDER = 0  # for an image's cells, which differ only by the image's identifier
@@ -19,9 +19,19 @@ def prompt_ids(request: Request) -> list[int]:
     """Ids that are equal exactly where the text is, so that no two prompts share a block by chance."""
     ids: list[int] = []
     for name, length in request.content[:-1] or [(_own_text(request.index), request.input_len)]:
-        ids += _ids(name, range(length))
+        is_answer = request.content and content_parts(name)[0] == ContentKind.OUTPUT
+        ids += (
+            _output_ids(name, len(ids), range(len(ids), len(ids) + length)) if is_answer else _ids(name, range(length))
+        )
     for image in request.images:
         ids[image.start : image.end] = [_PLACEHOLDER] * image.tokens
+    return ids
+
+
+def _output_ids(name: int, input_len: int, positions: range) -> list[int]:
+    ids = _ids(_COMMON_OUTPUT, positions)
+    if positions.start == input_len:
+        ids[:1] = _ids(name, positions[:1])
     return ids
 
 
@@ -150,6 +160,9 @@ class Worker:
             raise Halt("budget", None, f"the worker holds {held} image tokens, in an encoder cache of {cache_size}")
         return images
 
+    def holds(self, name: str) -> bool:
+        return name in self._requests
+
     def is_running(self, name: str) -> bool:
         return name in self._rows
 
@@ -161,9 +174,8 @@ class Worker:
         for index, tokens in output.tokens.items():
             name = str(index)
             known = self._tokens.get(name, [])  # nothing, if this step was scheduled past its end
-            sampled[name] = _ids(_COMMON_OUTPUT, range(len(known), len(known) + len(tokens)))
-            if name in self._requests and len(known) == self._requests[name].input_len:
-                sampled[name][:1] = _ids(_own_text(index), range(len(known), len(known) + 1))
+            input_len = self._requests[name].input_len if name in self._requests else -1
+            sampled[name] = _output_ids(_own_text(index), input_len, range(len(known), len(known) + len(tokens)))
             known += sampled[name]
             if name in self._requests:
                 self._proposed[name] = output.drafts[index]

@@ -1,43 +1,40 @@
 """A scenario's requests: from a trace, prompts or a list, with draws for whatever those lack."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from sim.core import limits
 from sim.core.errors import InputError, log
 from sim.scenario.schema import ListedRequest, Workload
+from sim.workload.draws import IMAGE_KEYS, Draws, Quantity, own_image_names
+from sim.workload.sessions import Link, join_turns, traced_link
 from sim.workload.spec import RequestSpec, image_grid, place_images
 from sim.workload.traces import Trace, read_prompts, read_trace
-from sim_kernels.noise import make_key
 
 Tokenise = Callable[[str], Sequence[int]]
-_GAPS, _INPUT, _OUTPUT, _IMAGE_COUNT, _IMAGE_CHOICE, _IMAGE_SIZE = range(6)
-_OWN_IMAGES = 2**40  # names from here up belong to one request each
 
 
 @dataclass
 class Requests:
-    specs: list[RequestSpec]  # in order of arrival
+    specs: list[RequestSpec]  # in order of arrival, but that a later turn may be sent later
     max_concurrency: int | None
 
 
 def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
-    draws = _Draws(workload, seed)
+    draws = Draws(workload, seed)
     concurrency = workload.max_concurrency
     if workload.requests:
-        specs = _listed(workload, tokenise)
-        draws.unused("workload.requests", *_DRAWN_KEYS, *_IMAGE_KEYS)
+        specs = _listed(workload, draws, tokenise)
+        draws.unused("workload.requests", *_DRAWN_KEYS, *IMAGE_KEYS)
     elif workload.trace:
         trace = read_trace(Path(workload.trace), workload)
         specs = _traced(trace, workload, draws)
         concurrency = concurrency or trace.max_concurrency
     else:
         specs = _drawn(workload, draws, tokenise)
-    if specs[-1].arrival_ns * workload.time_scale > limits.SECONDS * 10**9:
+    if max(spec.arrival_ns for spec in specs) * workload.time_scale > limits.SECONDS * 10**9:
         raise InputError(
             f"{workload.trace or 'workload'}: arrivals span more than the limit of ten years. "
             "Check time_unit, time_scale and request_rate."
@@ -48,74 +45,58 @@ def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
     return Requests(specs, concurrency)
 
 
-_IMAGE_KEYS = ("images_per_request", "image_tokens", "image_pixels", "distinct_images")
-_DRAWN_KEYS = ("num_prompts", "input_len", "output_len", "request_rate", "burstiness", "shared_prefix_len")
+_DRAWN_KEYS = ("num_prompts", "input_len", "output_len", "request_rate", "burstiness", "shared_prefix_len", "turns")
 
 
-class _Draws:
-    """Each quantity has a stream of its own, so changing one key leaves the others' draws alone."""
-
-    def __init__(self, workload: Workload, seed: int) -> None:
-        self.workload, self.seed = workload, seed
-
-    def integers(self, stream: int, span: int | tuple[int, int], count: int) -> list[int]:
-        if isinstance(span, int):
-            return [span] * count
-        return list(np.random.default_rng([self.seed, stream]).integers(span[0], span[1] + 1, count).tolist())
-
-    def arrivals_ns(self, count: int) -> list[int]:
-        rate, shape = self.workload.request_rate, self.workload.burstiness
-        if math.isinf(rate):
-            self.unused("request_rate: .inf", "burstiness")
-            return [0] * count
-        gaps = np.random.default_rng([self.seed, _GAPS]).gamma(shape, 1 / shape, count - 1)
-        return [0, *map(int, (np.cumsum(gaps) * (1e9 / max(rate, 1e-12))).tolist())]
-
-    def images(self, request: int, count: int) -> tuple[list[tuple[int, int]], list[int]]:
-        """The grids and names of a request's images."""
-        names = _own_names(request, count)
-        if pool := self.workload.distinct_images:
-            names = [make_key(self.seed, _IMAGE_CHOICE, name) % pool for name in names]
-        span = self.workload.image_tokens
-        sizes: Sequence[int | str] = self.workload.image_pixels or (
-            [span] if isinstance(span, int) else range(span[0], span[1] + 1)
-        )
-        return [image_grid(sizes[make_key(self.seed, _IMAGE_SIZE, n) % len(sizes)]) for n in names], names
-
-    def add_images(self, specs: list[RequestSpec]) -> None:
-        if self.workload.images_per_request == 0:
-            return self.unused("images_per_request: 0", *_IMAGE_KEYS)
-        for spec, count in zip(specs, self.integers(_IMAGE_COUNT, self.workload.images_per_request, len(specs))):
-            grids, names = self.images(spec.id, count)
-            spec.images = place_images(grids, names, [min(spec.shared_prefix_len, spec.input_len)] * count)
-            spec.input_len += sum(tokens for tokens, _ in grids)
-
-    def unused(self, because: str, *keys: str) -> None:
-        if changed := [k for k in keys if getattr(self.workload, k) != Workload.model_fields[k].default]:
-            log.warning(f"workload: {', '.join(changed)} not modelled with {because}.")
-
-
-def _own_names(request: int, count: int) -> list[int]:
-    return [_OWN_IMAGES + request * limits.IMAGES_PER_REQUEST + image for image in range(count)]
-
-
-def _drawn(workload: Workload, draws: _Draws, tokenise: Tokenise) -> list[RequestSpec]:
+def _drawn(workload: Workload, draws: Draws, tokenise: Tokenise) -> list[RequestSpec]:
     prompts = read_prompts(Path(workload.prompts), workload.limit) if workload.prompts else []
     count = len(prompts) or min(workload.num_prompts, workload.limit or limits.REQUESTS)
-    columns = (
-        draws.arrivals_ns(count),
-        draws.integers(_INPUT, workload.input_len, count),
-        draws.integers(_OUTPUT, workload.output_len, count),
-    )
+    arrivals = draws.arrivals_ns(count)
     prefix = 0 if prompts else workload.shared_prefix_len
+    links: Sequence[Link | None] = [None] * count
+    if workload.turns == 1:
+        draws.unused("turns: 1", "think_time_s")
+    else:
+        links = _drawn_links(workload, draws, count)
+        arrivals = [arrivals[int(link.session)] for link in links]
+    columns = (
+        arrivals,
+        draws.integers(Quantity.INPUT, workload.input_len, len(links)),
+        draws.integers(Quantity.OUTPUT, workload.output_len, len(links)),
+    )
     specs = [RequestSpec(index, *row, prefix) for index, row in enumerate(zip(*columns))]
-    for spec, prompt in zip(specs, prompts):
+    openings = []
+    for spec, link in zip(specs, links):
+        if link and link.previous is not None:
+            spec.shared_prefix_len = 0
+        else:
+            openings.append(spec)
+    for spec, prompt in zip(openings, prompts):
         _set_prompt(spec, prompt, tokenise)
     if prompts:
-        draws.unused("workload.prompts", "num_prompts", "input_len", "shared_prefix_len")
-    draws.unused("no trace", "hash_block_size", "columns", "time_unit", "date_order")
+        draws.unused("workload.prompts", "num_prompts", "shared_prefix_len", *["input_len"] * (workload.turns == 1))
+    draws.unused("no trace", "hash_block_size", "columns", "time_unit", "date_order", "skip_bad_rows")
     draws.add_images(specs)
+    join_turns(specs, links)
     return specs
+
+
+def _drawn_links(workload: Workload, draws: Draws, sessions: int) -> list[Link]:
+    """Each session's turns follow each other in the list. Its name is its number."""
+    turns = draws.integers(Quantity.TURNS, workload.turns, sessions)
+    count = min(sum(turns), workload.limit or sum(turns))
+    if count > limits.REQUESTS:
+        raise InputError(
+            f"workload: num_prompts and turns give {count:,} requests, over the limit of {limits.REQUESTS:,}. "
+            "Lower one of them."
+        )
+    think_times = draws.think_times_ns(count)
+    links: list[Link] = []
+    for session, length in enumerate(turns):
+        name = str(session)
+        for turn in range(min(length, count - len(links))):
+            links.append(Link(name, len(links) - 1, think_times[len(links)]) if turn else Link(name))
+    return links
 
 
 def _set_prompt(spec: RequestSpec, prompt: str, tokenise: Tokenise) -> None:
@@ -123,11 +104,11 @@ def _set_prompt(spec: RequestSpec, prompt: str, tokenise: Tokenise) -> None:
     spec.input_len = len(spec.token_ids)
 
 
-def _traced(trace: Trace, workload: Workload, draws: _Draws) -> list[RequestSpec]:
-    draws.unused("a trace", "num_prompts", "input_len", "output_len")
+def _traced(trace: Trace, workload: Workload, draws: Draws) -> list[RequestSpec]:
+    draws.unused("a trace", "num_prompts", "input_len", "output_len", "turns")
     if trace.arrival_ns is not None:
         draws.unused("a trace that has times (use time_scale)", "request_rate", "burstiness")
-    arrivals = trace.arrival_ns or draws.arrivals_ns(len(trace.lines))
+    arrivals = trace.arrival_ns or _drawn_arrivals(trace, draws)
     prefix = 0 if trace.hash_ids else workload.shared_prefix_len
     rows = zip(arrivals, trace.input_len, trace.output_len)
     specs = [RequestSpec(index, *row, prefix) for index, row in enumerate(rows)]
@@ -138,12 +119,61 @@ def _traced(trace: Trace, workload: Workload, draws: _Draws) -> list[RequestSpec
     if trace.hash_ids:
         draws.unused("a trace that has hash_ids", "shared_prefix_len")
         _set_hash_ids(specs, trace.hash_ids, workload, str(workload.trace))
-    if trace.image_tokens is None and trace.num_images is None:
+    has_images = trace.image_tokens is not None or trace.num_images is not None
+    links = _traced_links(trace, specs, draws, shares_text=not has_images)
+    if has_images:
+        _set_traced_images(trace, specs, draws)
+    else:
         draws.add_images(specs)
-        return specs
-    draws.unused("a trace that has images", *(_IMAGE_KEYS if trace.image_tokens else _IMAGE_KEYS[:1]))
+    if links:
+        join_turns(specs, links)
+    return specs
+
+
+def _drawn_arrivals(trace: Trace, draws: Draws) -> list[int]:
+    """`request_rate` paces first turns. A later turn waits only for the one before."""
+    previous = trace.previous or [None] * len(trace.lines)
+    openings = iter(draws.arrivals_ns(previous.count(None)))
+    arrivals: list[int] = []
+    for place in previous:
+        arrivals.append(next(openings) if place is None else arrivals[place])
+    return arrivals
+
+
+def _traced_links(trace: Trace, specs: list[RequestSpec], draws: Draws, shares_text: bool) -> list[Link | None]:
+    """Leaves each turn with the length of what it adds."""
+    if not (trace.session and trace.previous):
+        draws.unused("a trace that has no sessions", "think_time_s")
+        return []
+    links: list[Link | None] = []
+    history_lens = [0] * len(specs)
+    think_times = zip(trace.think_ns or [None] * len(specs), draws.think_times_ns(len(specs)))
+    for place, (session, previous, (given_ns, drawn_ns)) in enumerate(zip(trace.session, trace.previous, think_times)):
+        link = None
+        if session is not None:
+            link = Link(session, previous, drawn_ns if given_ns is None else given_ns, keeps_prompt=False)
+        if link and previous is not None and shares_text:
+            earlier = specs[previous]
+            link = traced_link(specs[place], earlier, link)
+            history_lens[place] = earlier.input_len * link.keeps_prompt + earlier.output_len * link.keeps_answer
+        links.append(link)
+    for spec, history_len in zip(specs, history_lens):
+        if history_len:
+            spec.input_len -= history_len
+            spec.shared_prefix_len = 0
+    unshared = sum(bool(link and link.previous is not None and not link.keeps_answer) for link in links)
+    if unshared:
+        log.info(
+            f"{draws.workload.trace}: {unshared:,} turns cannot hold the answer before them, by their lengths, hash "
+            "ids or images. They still wait for it."
+        )
+    return links
+
+
+def _set_traced_images(trace: Trace, specs: list[RequestSpec], draws: Draws) -> None:
+    draws.unused("a trace that has images", *(IMAGE_KEYS if trace.image_tokens else IMAGE_KEYS[:1]))
     for index, spec in enumerate(specs):
-        where = f"{workload.trace}, line {trace.lines[index]}"
+        where = f"{draws.workload.trace}, line {trace.lines[index]}"
         if trace.image_tokens:
             _set_images(spec, trace.image_tokens[index], (trace.image_ids or [[]] * (index + 1))[index], [], where)
         elif trace.num_images and (count := trace.num_images[index]):
@@ -151,7 +181,6 @@ def _traced(trace: Trace, workload: Workload, draws: _Draws) -> list[RequestSpec
             grids, names = draws.images(index, min(count, limits.IMAGES_PER_REQUEST + 1))
             room = max(1, spec.input_len // count)
             _set_images(spec, [min(tokens, room) for tokens, _ in grids], names, [], where)
-    return specs
 
 
 def _set_images(
@@ -173,7 +202,7 @@ def _set_images(
     if offsets != sorted(offsets) or max(offsets, default=0) > text:
         raise InputError(f"{where}: image_offsets should rise, and lie within the {text} tokens of text.")
     offsets = offsets or [min(spec.shared_prefix_len, text)] * len(sizes)
-    spec.images = place_images(grids, names or _own_names(spec.id, len(sizes)), offsets)
+    spec.images = place_images(grids, names or own_image_names(spec.id, len(sizes)), offsets)
 
 
 def _set_hash_ids(specs: list[RequestSpec], ids: list[list[int]], workload: Workload, source: str) -> None:
@@ -192,41 +221,56 @@ def _set_hash_ids(specs: list[RequestSpec], ids: list[list[int]], workload: Work
         spec.hash_ids, spec.hash_block_size = tuple(names), size
 
 
-def _listed(workload: Workload, tokenise: Tokenise) -> list[RequestSpec]:
-    entries = sorted(enumerate(workload.requests), key=lambda entry: entry[1].arrival_s)[: workload.limit]
-    specs = []
-    for index, request in entries:
+def _listed(workload: Workload, draws: Draws, tokenise: Tokenise) -> list[RequestSpec]:
+    entries = sorted(_with_arrivals(workload.requests), key=lambda entry: entry.arrival_ns)[: workload.limit]
+    think_times = draws.think_times_ns(len(entries))
+    specs: list[RequestSpec] = []
+    links: list[Link | None] = []
+    latest: dict[str | None, tuple[int, int]] = {}  # by session: the place of its latest turn, and its whole length
+    for index, arrival_ns, request in entries:
+        where = f"workload.requests.{index}"
+        session = None if request.session is None else str(request.session)
+        previous, history_len = latest.get(session, (None, 0))
+        if request.prompt is None and request.input_len < history_len:
+            raise InputError(
+                f"{where}: input_len is {request.input_len}, and the earlier turns of its session have {history_len} "
+                "tokens with their outputs. Include them in input_len."
+            )
+        if request.think_time_s and previous is None:
+            log.warning(f"{where}: think_time_s not modelled in a request that follows no turn. Put it in the next.")
         name = index if request.id is None else request.id
-        arrival_ns = round(request.arrival_s * 1e9)
-        spec = RequestSpec(name, arrival_ns, request.input_len, request.output_len, request.shared_prefix_len)
+        spec = RequestSpec(name, arrival_ns, request.input_len - history_len, request.output_len)
+        spec.shared_prefix_len = request.shared_prefix_len if previous is None else 0
         spec.priority = request.priority
+        spec.temperature = request.temperature
+        spec.abort_after_ns = None if request.abort_after_s is None else round(request.abort_after_s * 1e9)
         if request.prompt is not None:
             _set_prompt(spec, request.prompt, tokenise)
-        where = f"workload.requests.{index}"
         _set_images(spec, request.image_tokens, request.image_ids, request.image_offsets, where)
+        think_ns = round(request.think_time_s * 1e9) or think_times[len(specs)]
+        links.append(None if session is None else Link(session, previous, think_ns))
+        if session is not None:
+            latest[session] = len(specs), history_len + spec.total_len
         specs.append(spec)
-    _set_hash_ids(specs, [request.hash_ids for _, request in entries], workload, "workload.requests")
+    if not latest:
+        draws.unused("no sessions", "think_time_s")
+    join_turns(specs, links)
+    _set_hash_ids(specs, [entry.request.hash_ids for entry in entries], workload, "workload.requests")
     return specs
 
 
-def as_listed(spec: RequestSpec) -> ListedRequest:
-    """The entry of `workload.requests` that gives this request again."""
-    before = np.cumsum([0, *(image.tokens for image in spec.images)]).tolist()
-    return ListedRequest(
-        id=spec.id,
-        arrival_s=spec.arrival_ns / 1e9,
-        input_len=spec.input_len,
-        output_len=spec.output_len,
-        shared_prefix_len=spec.shared_prefix_len,
-        hash_ids=list(spec.hash_ids),
-        image_tokens=[
-            image.tokens
-            if image_grid(image.tokens)[1] == image.columns
-            else f"{28 * image.columns}x{28 * image.tokens // image.columns}"
-            for image in spec.images
-        ],
-        image_ids=[image.name for image in spec.images],
-        image_offsets=[image.start - tokens for image, tokens in zip(spec.images, before)],
-        prompt=spec.prompt,
-        priority=spec.priority,
-    )
+class _Entry(NamedTuple):
+    place: int
+    arrival_ns: int
+    request: ListedRequest
+
+
+def _with_arrivals(requests: Sequence[ListedRequest]) -> Iterator[_Entry]:
+    """A turn arrives no earlier than the one before it, so sorting keeps a session's order."""
+    latest_ns: dict[str, int] = {}
+    for place, request in enumerate(requests):
+        arrival_ns = round(request.arrival_s * 1e9)
+        if request.session is not None:
+            session = str(request.session)
+            arrival_ns = latest_ns[session] = max(arrival_ns, latest_ns.get(session, 0))
+        yield _Entry(place, arrival_ns, request)

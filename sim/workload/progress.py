@@ -3,18 +3,23 @@
 from sim.workload.spec import RequestSpec
 
 NOT_YET = -1
+_NOTHING = range(0)
 
 
 class RequestProgress:
     """The front end and the observers fill this in. No scheduler sees it."""
 
     __slots__ = (
+        "aborted",
         "cached_tokens",
         "finished",
         "first_token_ns",
         "generated",
         "index",
         "last_token_ns",
+        "left_ns",
+        "load_ns",
+        "loaded",
         "preemptions",
         "prefilled",
         "queued_ns",
@@ -35,8 +40,12 @@ class RequestProgress:
         self.cached_tokens = 0  # hit at its first admission
         self.preemptions = 0
         self.prefilled = 0  # where its latest prefill chunk ended, or 0 if that was the last one
-        self.finished = False
-        self.reason = ""  # why it was rejected
+        self.loaded = _NOTHING  # the positions that came from host memory before its first admission
+        self.load_ns = 0  # that it waited for them
+        self.finished = False  # a scheduler said so. The tokens of a later step then do not count.
+        self.aborted = False  # its client left
+        self.left_ns = 0
+        self.reason = ""  # why it was rejected or aborted
         self.sent_ns = spec.arrival_ns
         self.queued_ns = 0
         self.scheduled_ns = NOT_YET  # of its first admission
@@ -46,3 +55,18 @@ class RequestProgress:
     @property
     def completed(self) -> bool:
         return self.finished and not self.reason
+
+    def follow_failed(self, earlier: "RequestProgress") -> None:
+        """It is never sent, since an earlier turn did not complete."""
+        self.aborted = earlier.aborted
+        self.reason = f"an earlier turn of its session was {'aborted' if earlier.aborted else 'rejected'}"
+        self.sent_ns = self.left_ns = max(self.sent_ns, earlier.sent_ns, earlier.left_ns)
+
+    @property
+    def ended(self) -> bool:
+        return self.finished or bool(self.reason)
+
+    @property
+    def cpu_cached_tokens(self) -> int:
+        """Of `cached_tokens`."""
+        return max(0, min(self.cached_tokens, self.loaded.stop) - self.loaded.start)

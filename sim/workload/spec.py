@@ -1,7 +1,7 @@
 """What a request asks for, and how its prompt is laid out as content that others may share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from sim.core.records import Image, Segment
@@ -24,6 +24,23 @@ def content_id(kind: ContentKind, name: int) -> int:
     return name * _KINDS + kind
 
 
+def content_parts(content: int) -> tuple[int, int]:
+    """The kind and the name."""
+    return content % _KINDS, content // _KINDS
+
+
+@dataclass(slots=True)
+class Turn:
+    """A request's place in its session."""
+
+    session: str
+    number: int = 0
+    previous: int | None = None  # the place in the workload of the turn that it waits for
+    think_ns: int = 0
+    history_len: int = 0  # its prompt begins with so many tokens of that turn: none, its prompt, or its output too
+    earlier: "RequestSpec | None" = field(default=None, compare=False, repr=False)  # that turn, if they share any
+
+
 @dataclass(slots=True)
 class RequestSpec:
     id: int  # keys the request's own text and its noise
@@ -35,8 +52,15 @@ class RequestSpec:
     hash_block_size: int = 0
     images: tuple[Image, ...] = ()
     prompt: str | None = None
-    token_ids: tuple[int, ...] = ()  # of `prompt`
+    token_ids: tuple[int, ...] = ()  # of `prompt`, which in a later turn is only the new text
     priority: int = 0
+    turn: Turn | None = None
+    abort_after_ns: int | None = None
+    temperature: float | None = None  # None is the scenario's
+
+    @property
+    def history_len(self) -> int:
+        return self.turn.history_len if self.turn else 0
 
     @property
     def total_len(self) -> int:
@@ -48,16 +72,42 @@ class RequestSpec:
 
     @property
     def may_share(self) -> bool:
-        return bool(self.shared_prefix_len or self.hash_ids or self.images or self.token_ids)
+        return bool(self.shared_prefix_len or self.hash_ids or self.images or self.token_ids or self.turn)
 
 
 def text_segments(spec: RequestSpec) -> list[Segment]:
     """The prompt without its images."""
-    left = spec.text_len
+    later_turns = []
+    while spec.turn and spec.turn.earlier:
+        later_turns.append((spec, spec.turn))
+        spec = spec.turn.earlier
+    segments = _own_segments(spec, 0)
+    for later, turn in reversed(later_turns):
+        assert turn.previous is not None
+        if answer_len := turn.history_len - spec.input_len:
+            segments.append(output_segment(turn.previous, answer_len))
+        segments += _own_segments(later, spec.text_len + answer_len)
+        spec = later
+    return segments
+
+
+def output_segment(index: int, output_len: int) -> Segment:
+    """A request's output. A later prompt that holds this segment hits the output's blocks."""
+    return content_id(ContentKind.OUTPUT, index), output_len
+
+
+def _own_segments(spec: RequestSpec, start: int) -> list[Segment]:
+    """Its text from `start` on, which no earlier turn gave it."""
     if spec.token_ids:
         return [(content_id(ContentKind.TOKEN, token), 1) for token in spec.token_ids]
-    shared = [(content_id(ContentKind.HASHED, name), spec.hash_block_size) for name in spec.hash_ids]
-    shared = shared or [(content_id(ContentKind.PREFIX, 0), spec.shared_prefix_len)]
+    shared = []
+    if spec.hash_ids:
+        first, skipped = divmod(start, spec.hash_block_size)
+        shared = [(content_id(ContentKind.HASHED, name), spec.hash_block_size) for name in spec.hash_ids[first:]]
+        shared[:1] = [(name, length - skipped) for name, length in shared[:1]]
+    elif not start:
+        shared = [(content_id(ContentKind.PREFIX, 0), spec.shared_prefix_len)]
+    left = spec.text_len - start
     segments = []
     for name, length in [*shared, (content_id(ContentKind.OWN, spec.id), left)]:
         if length := min(length, left):

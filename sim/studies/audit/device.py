@@ -9,8 +9,9 @@ import numpy as np
 
 from sim.checks.reference import DenseReference
 from sim.core.evidence import Forward, Piece, Transcript
+from sim.executors.layout import Layout, Pass, table_width
 from sim.executors.parts import NumericParts
-from sim.executors.runner import Layout, Pass, Runner, block_table
+from sim.executors.runner import Runner
 from sim.models.embedded import load_embedded
 from sim.studies.audit.ledger import Access
 from sim.studies.audit.requests import Keys, Request, scramble
@@ -36,7 +37,9 @@ class Device:
     def __init__(self, num_blocks: int, block_size: int) -> None:
         self._model = model = load_embedded()
         self._runner = Runner(model, NumericParts(), 0, self, itertools.count())
-        self._cache = KvCache([model.kv_heads(layer) for layer in model.layers], num_blocks, block_size, model.head_dim)
+        self._cache = KvCache(
+            [model.kv_heads(layer) for layer in model.attention_layers], num_blocks, block_size, model.head_dim
+        )
         self._cache.hold(num_blocks)
 
     def on_forward(self, forward: Forward) -> None:
@@ -60,7 +63,10 @@ class Device:
         # The decode kernels take only a batch's last rows, and the recorded order must hold.
         prefill = any(seq.start < len(request.prompt) for request, seq, *_ in accesses)
         pieces = [Piece(a.request.index, a.seq.start, len(a.written), prefill, a.table) for a in accesses]
-        layout = Layout(pieces, block_table(pieces, self._cache.block_size, 0))
+        table = np.full((len(pieces), table_width(pieces, self._cache.block_size, 0)), -1, np.int32)
+        for row, piece in zip(table, pieces):
+            row[: len(piece.table)] = piece.table
+        layout = Layout(pieces, table)
         x = self._embed(np.concatenate([access.seq.token_ids for access in accesses]))
         given = Pass(
             step=step,

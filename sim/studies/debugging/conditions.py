@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sim.assembly.setup import Setup
+from sim.faults.catalogue import Fault
 from sim.io.documents import Overrides
 
 _K = "engine.speculative_config.num_speculative_tokens"
@@ -40,15 +41,37 @@ CHANGES: dict[str, Change] = {
     "resample_reuses_noise": lambda *_: {"engine.speculative_config.verify_strategy": "target_match"},
     "encoder_cache_starves": _no_preemption,
     "priority_preemption_stale_cache": lambda *_: {"engine.enable_prefix_caching": False},
+    "accepted_counts_stale": lambda *_: {"engine.async_scheduling": False},
+    "sampling_settings_cut": lambda *_: {"engine.async_scheduling": False},
+    "moved_row_keeps_blocks": lambda *_: {"engine.cudagraph_capture_sizes": []},
+    "placeholders_in_state": lambda *_: {_K: 0},
+    "dummy_run_uses_stale_row": lambda *_: {"engine.cudagraph_capture_sizes": []},
+    "block_reused_before_store": lambda *_: {"engine.kv_offloading_size": None, "engine.kv_offloading_ratio": None},
+    "prefill_not_told_of_abort": lambda *_: {"cluster.prefill_replicas": 0},
+    "window_mask_left_out": lambda *_: {"numerics.model": "embedded"},
+    "kv_scales_inconsistent": lambda *_: {"engine.kv_cache_dtype": "bf16", "numerics.kv_cache_dtype": None},
 }
 
 
-def can_act(part: str, setup: Setup, images: bool) -> bool:
+def can_act(fault: Fault, setup: Setup, images: bool) -> bool:
     """Whether the scenario ever calls the part that a fault replaces."""
     engine, k = setup.scenario.engine, setup.deployment.draft_tokens
     mtp = setup.deployment.has_draft_layer
     chooses_victims = engine.scheduling_policy == "priority" or engine.policy is not None
-    return {
+    numerics = setup.scenario.numerics
+    hybrid = numerics.model == "embedded-hybrid"
+    by_name = {
+        "accepted_counts_stale": hybrid and k > 0 and bool(engine.async_scheduling),
+        "sampling_settings_cut": bool(engine.async_scheduling),
+        "moved_row_keeps_blocks": bool(engine.cudagraph_capture_sizes),
+        "dummy_run_uses_stale_row": hybrid and bool(engine.cudagraph_capture_sizes),
+    }
+    by_part = {
+        "state_after_prefill": hybrid and k > 0 and engine.scheduler == "vllm",
+        "prefill_window_attention": hybrid,
+        "quantiser": numerics.kv_cache_dtype is not None,
+        "kv_mover": setup.settings("prefill").host_blocks > 0,
+        "split": setup.scenario.cluster.prefill_replicas > 0,
         "resize_caches": mtp,
         "first_draft_slots": mtp,
         "later_draft_owners": mtp and k > 1,
@@ -58,4 +81,5 @@ def can_act(part: str, setup: Setup, images: bool) -> bool:
         "resample_stream": engine.speculation is not None and engine.speculation.verify_strategy == "rejection",
         **dict.fromkeys(("write_paths", "pool"), k > 0),
         **dict.fromkeys(("join_features", "prefix_content", "chunk_positions", "encoder_cache"), images),
-    }.get(part, True)
+    }
+    return by_name.get(fault.name, by_part.get(fault.part, True))

@@ -8,8 +8,9 @@ from sim.assembly.setup import Setup
 from sim.assembly.simulation import Simulation
 from sim.io.documents import Document
 from sim.models.loading import load_model
-from sim.workload.build import as_listed
-from sim.workload.spec import RequestSpec, place_images
+from sim.scenario.schema import ListedRequest
+from sim.workload.listing import as_listed
+from sim.workload.spec import image_grid
 
 _RUN_SECONDS = 3.0
 _MOST_REQUESTS = 192
@@ -21,26 +22,43 @@ class CutDown(NamedTuple):
     longest: int  # the tokens of the longest request, before the cut
 
 
-def _scaled(spec: RequestSpec, factor: int, origin_ns: int) -> Document:
+def _scaled(listed: list[ListedRequest], factor: int) -> list[Document]:
     def part(tokens: int) -> int:
         return -(-tokens // factor)
 
-    listed = as_listed(spec)
-    grids = [(part(image.tokens), max(1, round(part(image.tokens) ** 0.5 + 0.49))) for image in spec.images]
-    text = len(spec.token_ids) or part(spec.text_len)
-    images = place_images(grids, listed.image_ids, [min(text, offset // factor) for offset in listed.image_offsets])
-    small = RequestSpec(
-        spec.id,
-        (spec.arrival_ns - origin_ns) // factor,
-        text + sum(image.tokens for image in images),
-        max(part(spec.output_len), min(spec.output_len, 12)),
-        spec.shared_prefix_len // factor,
-        spec.hash_ids,
-        images=images,
-        prompt=spec.prompt,
-        priority=spec.priority,
-    )
-    return as_listed(small).model_dump(exclude_defaults=True)
+    scaled = []
+    history: dict[object, tuple[int, int]] = {}  # by session: its length so far, as given and as scaled
+    for request in listed:
+        given, kept = history.get(request.session, (0, 0))
+        sizes = [image_grid(size)[0] for size in request.image_tokens]
+        text = request.input_len - given - sum(sizes)
+        text = part(text) if request.prompt is None else text
+        changes = {
+            "arrival_s": (request.arrival_s - listed[0].arrival_s) / factor,
+            "input_len": kept + text + sum(map(part, sizes)),
+            "output_len": max(part(request.output_len), min(request.output_len, 12)),
+            "shared_prefix_len": request.shared_prefix_len // factor,
+            "image_tokens": list(map(part, sizes)),
+            "image_offsets": [min(text, offset // factor) for offset in request.image_offsets],
+            "think_time_s": request.think_time_s / factor,
+            "abort_after_s": request.abort_after_s and request.abort_after_s / factor,
+        }
+        small = request.model_copy(update=changes)
+        if request.session is not None:
+            history[request.session] = request.input_len + request.output_len, small.input_len + small.output_len
+        scaled.append(small.model_dump(exclude_defaults=True))
+    return scaled
+
+
+def _numerics(setup: Setup) -> Document:
+    """The numeric model that is most like the served one."""
+    kept = setup.deployment.kept
+    dtype = setup.deployment.kv_cache_dtype
+    return {
+        "model": "embedded-hybrid" if kept.windows or kept.state else "embedded",
+        "temperature": setup.scenario.numerics.temperature,
+        "kv_cache_dtype": None if setup.deployment.kv_bytes > 1 else "int8" if dtype.startswith("int") else "fp8",
+    }
 
 
 def cut_down(setup: Setup) -> CutDown:
@@ -50,35 +68,42 @@ def cut_down(setup: Setup) -> CutDown:
     """
     engine, timing = setup.scenario.engine, Simulation(setup).run()
     assert engine.block_size and engine.max_num_seqs and engine.max_num_batched_tokens
-    requests = [request for request in timing.requests if request.completed] or timing.requests
+    requests = [request for request in timing.requests if request.completed or request.aborted] or timing.requests
+    requests = sorted(requests, key=lambda request: request.sent_ns)
     series = timing.engines[0].log.series()
     peak_ns = max(zip(series["blocks"], (-end for end in series["end_ns"])), default=(0, 0))[1]
     count = min(
         len(requests), _MOST_REQUESTS, max(32, 3 * max(series["running"], default=0) * len(timing.engines) // 2)
     )
     end = max(count, bisect_right([request.sent_ns for request in requests], -peak_ns))
-    specs, model, factor = [request.spec for request in requests[end - count : end]], load_model("embedded"), 1
+    chosen = requests[end - count : end]
+    model = load_model("embedded")
+    factor = 1
 
     def seconds() -> float:
-        return estimate_seconds(model, [(s.input_len // factor, s.output_len // factor) for s in specs])
+        return estimate_seconds(model, [(r.spec.input_len // factor, r.spec.output_len // factor) for r in chosen])
 
     while seconds() > _RUN_SECONDS and engine.block_size % (2 * factor) == 0:
         factor *= 2
-    while seconds() > 5 * _RUN_SECONDS and len(specs) > 2:
-        specs = specs[len(specs) // 4 + 1 :]
+    while seconds() > 5 * _RUN_SECONDS and len(chosen) > 2:
+        chosen = chosen[len(chosen) // 4 + 1 :]
+    specs = dict(sorted((request.index, request.spec) for request in chosen))
     data = setup.scenario.model_dump(exclude={"sweep", "plan", "workload", "numerics"})
     data["mode"] = "numeric"
-    data["numerics"] = {"temperature": setup.scenario.numerics.temperature}
+    data["numerics"] = _numerics(setup)
     data["engine"] |= {"num_gpu_blocks_override": setup.blocks, "max_model_len": None}
+    if host_blocks := setup.settings("both").host_blocks:
+        data["engine"] |= {"kv_offloading_size": None, "kv_offloading_ratio": min(1e4, host_blocks / setup.blocks)}
     for name in ("block_size", "max_num_batched_tokens", "encoder_cache_size", "long_prefill_token_threshold"):
         data["engine"][name] = data["engine"][name] and -(-data["engine"][name] // factor)
     data["engine"]["prealloc_dec_block_slot_num_threshold"] //= factor
     if setup.deployment.draft_method == "eagle3":
         data["engine"]["speculative_config"]["method"] = "mtp"
     data["workload"] = {
-        "requests": [_scaled(spec, factor, specs[0].arrival_ns) for spec in specs],
+        "requests": _scaled(as_listed(specs), factor),
+        "abort_share": setup.scenario.workload.abort_share,
         "max_concurrency": timing.workload.max_concurrency,
-        "hash_block_size": -(-specs[0].hash_block_size // factor) or None,
+        "hash_block_size": -(-chosen[0].spec.hash_block_size // factor) or None,
     }
     how = f"{len(specs)} of {len(timing.requests)} requests"
     how += f", with lengths, block size and budget divided by {factor}" * (factor > 1)

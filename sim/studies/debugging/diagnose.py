@@ -104,7 +104,7 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> Diagnosis:
     small = resolve(Scenario.model_validate(data))
     small_longest = max(request["input_len"] + request["output_len"] for request in requests)
     images = any("image_tokens" in request for request in requests)
-    names = [name for name, fault in FAULTS.items() if can_act(fault.part, small, images)]
+    names = [name for name, fault in FAULTS.items() if can_act(fault, small, images)]
     with Workers(jobs) as workers:
         log.info(f"Running {how}, healthy and with each of {len(names)} faults.")
         control, *outcomes = workers.run([Task(data, {"faults": faults}) for faults in [[], *([n] for n in names)]])

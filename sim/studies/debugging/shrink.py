@@ -13,7 +13,7 @@ from sim.io.documents import Document
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.studies.parallel.tasks import Task, findings_in, run_task
-from sim.workload.build import as_listed
+from sim.workload.listing import as_listed
 from sim.workload.spec import image_grid
 
 Listed = Document
@@ -23,8 +23,12 @@ Listed = Document
 def listed_workload(scenario: Scenario) -> Document:
     """The scenario's workload with every request written out, so that it needs no file."""
     workload = build_workload(scenario)
-    requests = [as_listed(spec).model_dump(exclude_defaults=True) for spec in workload.specs]
-    sizes = {"hash_block_size": workload.specs[0].hash_block_size or None, "max_concurrency": workload.max_concurrency}
+    requests = [entry.model_dump(exclude_defaults=True) for entry in as_listed(dict(enumerate(workload.specs)))]
+    sizes: Document = {
+        "hash_block_size": workload.specs[0].hash_block_size or None,
+        "max_concurrency": workload.max_concurrency,
+    }
+    sizes["abort_share"] = scenario.workload.abort_share
     return {name: value for name, value in sizes.items() if value} | {"requests": requests}
 
 
@@ -165,6 +169,10 @@ _MOVES: tuple[tuple[Callable[[Listed], Listed], *tuple[str, ...]], ...] = (
     (_dropping("image_tokens", "image_ids", "image_offsets"), "images_per_request", "input_len"),
     (_dropping("id"),),
     (_dropping("priority"),),
+    (_dropping("session", "think_time_s"), "turns"),
+    (_dropping("think_time_s"), "think_time_s"),
+    (_dropping("abort_after_s"),),
+    (_dropping("temperature"),),
 )
 
 

@@ -20,7 +20,7 @@ from sim.scenario.engine_file import read_engine
 from sim.studies.debugging.shrink import Shrinker
 from sim.studies.fuzz.cases import draw_case
 from sim.studies.fuzz.known_bugs import bugs_to_avoid
-from sim.studies.fuzz.situations import Situation, Situations
+from sim.studies.fuzz.situations import Situation, Situations, reached_elsewhere
 from sim.studies.fuzz.space import Space
 from sim.studies.parallel.tasks import captured_log
 from sim.studies.parallel.workers import Workers
@@ -64,7 +64,8 @@ def run_case(case: Document) -> tuple[Result, set[Situation]]:
         replica.parts = replace(
             parts, observers=[*parts.observers, observer], batch_observers=[*parts.batch_observers, observer]
         )
-    return Result(simulation.run()), reached
+    result = Result(simulation.run())
+    return result, reached.union(reached_elsewhere(simulation, reached))
 
 
 def _known_bugs_in(space: Space, case: Document) -> set[str]:

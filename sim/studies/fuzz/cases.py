@@ -6,12 +6,12 @@ from typing import Any
 
 from sim.io.documents import Document, Overrides
 from sim.scenario import loading
+from sim.studies.fuzz.features import Features
 from sim.studies.fuzz.requests import Edges, RequestDraws, Shape
 from sim.studies.fuzz.space import Space
 
 _SPECULATION = "engine.speculative_config"
 _POLICY = "engine.scheduling_policy"
-_LONGEST = 320  # tokens of a request, however large the blocks that the user fixes
 
 
 class _Case:
@@ -40,9 +40,12 @@ class _Case:
             rules = self._pick("engine.scheduler", ["vllm", "vllm", "fastdeploy", "fastdeploy", "sglang", "trtllm"])
             self._built_in_keys(rules)
         edges = self._edges(rules)
+        features = Features(self._rng, space, self._pick)
+        features.draw_keys(edges)
         lengths = [(spec.input_len, spec.output_len) for spec in space.requests]
         if not lengths:
             workload = RequestDraws(self._rng, space, self._shape, edges).workload()
+            workload["requests"] = features.add_to(workload["requests"], edges)
             self.drawn |= {f"workload.{name}": value for name, value in workload.items()}
             lengths = [(request["input_len"], request["output_len"]) for request in workload["requests"]]
             if sizes := [size for request in workload["requests"] for size in request.get("image_tokens", ())]:
@@ -117,7 +120,7 @@ class _Case:
         if blocks := fixed.get("engine.num_gpu_blocks_override"):
             spare = rng.choice([0, 1, 2]) * (blocks > 5)
             longest = (blocks - 1 - spare) * block - 2 * drafts
-        longest = max(2, min(longest, fixed.get("engine.max_model_len") or longest, _LONGEST))
+        longest = max(2, min(longest, self._space.longest(block, drafts)))
         fewest = max(1 + drafts, fixed.get("engine.max_num_seqs", 1))
         chunk = budget = self._pick("engine.max_num_batched_tokens", [max(fewest, size) for size in budgets])
         self._pick("engine.max_num_seqs", [min(budget, count) for count in slots])

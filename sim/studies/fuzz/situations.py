@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from sim.assembly.simulation import Simulation
 from sim.core.records import Batch, BlockTable, Chunk, Step, Usage, images_in
 from sim.core.settings import EngineSettings
 from sim.workload.spec import RequestSpec
@@ -40,6 +41,21 @@ class Situation(Enum):
     IMAGE_REUSED = "an image taken from the encoder cache"
     IMAGE_EVICTED = "an image evicted from the encoder cache"
     IMAGE_PREEMPTED = "a request with images preempted"
+    OUTPUT_HIT = "a later turn that hits the blocks of an answer"
+    HOST_STORE = "blocks copied to host memory"
+    HOST_LOAD = "blocks loaded from host memory"
+    KV_TRANSFER = "KV received from a prefill replica"
+    ABORTED_WAITING = "a request aborted while it waits"
+    ABORTED_PREFILL = "a request aborted between its chunks"
+    ABORTED_DECODER = "a decoder aborted"
+    ABORTED_IN_FLIGHT = "a request aborted while its step runs"
+    ABORTED_LOADING = "a request aborted while its KV loads from host memory"
+    ABORTED_TRANSFER = "a request aborted while its KV is on another replica or a link"
+    ROW_MOVED = "a persistent row moved"
+    MIXED_TEMPERATURES = "requests with different temperatures in one step"
+    PAST_WINDOW = "a request longer than the sliding window"
+    STATE_FROM_CACHE = "recurrent state taken from a cached block"
+    QUANTISED_KV = "a quantised KV cache"
 
 
 @dataclass(slots=True)
@@ -69,12 +85,26 @@ class Situations:
     def on_add(self, request: int) -> None:
         self._requests[request] = _Seen(self._specs[request])
 
+    def on_abort(self, number: int, request: int) -> None:
+        seen = self._requests.pop(request, None)
+        if seen is None:
+            self._reached.add(Situation.ABORTED_TRANSFER)
+        elif seen.last is None:
+            self._reached.add(Situation.ABORTED_WAITING)
+        else:
+            self._running.remove(request)
+            self._reached.add(Situation.ABORTED_DECODER if seen.last.samples else Situation.ABORTED_PREFILL)
+        if seen and seen.in_flight:
+            self._reached.add(Situation.ABORTED_IN_FLIGHT)
+
     def on_schedule(self, number: int, batch: Batch, usage: Usage) -> None:
         for receipt in batch.received:
             self.on_add(receipt.request)
-        for request in batch.preempted:
+            self._requests[receipt.request].generated = 1
+        preempted = [request for request in batch.preempted if request in self._running]  # not as soon as it came
+        for request in preempted:
             self._note(self._preemption(request, batch))
-        for request in batch.preempted:
+        for request in preempted:
             self._running.remove(request)
             self._requests[request].last = None
         self._note(self._whole_step(batch, usage))
@@ -105,6 +135,10 @@ class Situations:
         yield Situation.DRAFTS_CUT, any(chunk.draft_rows < settings.num_speculative_tokens for chunk in batch.decodes)
         yield Situation.IMAGES_TOGETHER, len(with_images) > 1
         yield Situation.IMAGE_EVICTED, batch.evicted_images
+        yield Situation.HOST_STORE, any(copy.to_host for copy in batch.copies)
+        yield Situation.HOST_LOAD, any(not copy.to_host for copy in batch.copies)
+        yield Situation.KV_TRANSFER, batch.received
+        yield Situation.MIXED_TEMPERATURES, len({self._specs[c.request].temperature for c in chunks if c.samples}) > 1
 
     def _prefill(self, chunk: Chunk, batch: Batch) -> Iterator[tuple[Situation, object]]:
         size = self._settings.block_size
@@ -130,6 +164,8 @@ class Situations:
             hit = set(chunk.block_tables[0][: chunk.start // size])
             others = (other for other in batch.prefills if other is not chunk)
             yield Situation.RESUMED_FROM_CACHE if seen.preemptions else Situation.PREFIX_HIT, True
+            earlier = spec.turn and spec.turn.earlier
+            yield Situation.OUTPUT_HIT, earlier and not seen.preemptions and chunk.start > earlier.input_len
             yield Situation.WHOLE_PROMPT_HIT, not seen.preemptions and chunk.start + size >= spec.input_len
             yield Situation.HIT_IN_SAME_STEP, any(hit & set(o.block_tables[0][o.start // size :]) for o in others)
 
@@ -181,3 +217,22 @@ class Situations:
         yield Situation.DRAFTS_ACCEPTED, drafts and accepted == drafts
         yield Situation.DRAFTS_REJECTED, accepted < drafts
         yield Situation.DRAFTS_PAST_END, accepted and seen.generated > seen.spec.output_len
+
+
+def reached_elsewhere(run: Simulation, reached: set[Situation]) -> Iterator[Situation]:
+    """Those that the batches do not show."""
+    if any(r.aborted and r.queued_ns < r.left_ns < r.queued_ns + r.load_ns for r in run.requests):
+        yield Situation.ABORTED_LOADING
+    if not run.numeric:
+        return
+    model = run.numeric.model
+    forwards = run.numeric.checker.forwards
+    longest = max((piece.start + piece.rows for forward in forwards for piece in forward.pieces), default=0)
+    if any(forward.prelude.moved_rows for forward in forwards):
+        yield Situation.ROW_MOVED
+    if any(layer.window and longest > layer.window for layer in model.attention_layers):
+        yield Situation.PAST_WINDOW
+    if model.recurrent_layers and reached & {Situation.PREFIX_HIT, Situation.RESUMED_FROM_CACHE}:
+        yield Situation.STATE_FROM_CACHE
+    if model.kv_format:
+        yield Situation.QUANTISED_KV

@@ -24,9 +24,10 @@ class EarlyStop:
     def __call__(self, ended: int, total: int) -> None:
         if ended % max(1, total // _LOOKS):
             return
-        newly_ended = [request for request in self._unseen if request.finished or request.reason]
-        self._unseen = [request for request in self._unseen if not (request.finished or request.reason)]
-        met = meet_slo(Latencies(newly_ended, self._slo), self._slo, self._slowdown)
+        newly_ended = [request for request in self._unseen if request.ended]
+        self._unseen = [request for request in self._unseen if not request.ended]
+        latencies = Latencies(newly_ended, self._slo)
+        met = meet_slo(latencies, self._slo, self._slowdown)[latencies.judged]
         self._missed += len(met) - int(met.sum())
         if (total - self._missed) / total < self._slo.attainment:
             # Raised here, it would count as a crash of the engine that called.

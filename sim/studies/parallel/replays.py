@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sim.workload.build import Requests
-from sim.workload.spec import RequestSpec
+from sim.workload.spec import RequestSpec, Turn
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,22 @@ class Replay:
     clients: int | None = None
     replicas: int = 1  # the requests are dealt to this many, and one replica that stands for all gets every share
     prefill_only: bool = False
+    thinking: bool = True  # between a session's turns
 
     def __call__(self, workload: Requests) -> Requests:
         given = workload.specs
-        specs = []
+        specs: list[RequestSpec] = []
+        copies: list[int] = []
         for index, arrival_ns in enumerate(self._arrivals_ns(given)):
             repeat, place = divmod(index, len(given))
-            spec = _with_own_content(given[place], repeat * self.replicas + index % self.replicas)
+            if turn := given[place].turn:
+                turn = _repeated(turn, repeat, specs, index - place)
+                turn.think_ns *= self.thinking
+            previous = turn.previous if turn else None
+            copies.append(repeat * self.replicas + index % self.replicas if previous is None else copies[previous])
+            spec = _with_own_content(given[place], copies[-1])
             output_len = min(1, spec.output_len) if self.prefill_only else spec.output_len
-            specs.append(replace(spec, id=index, arrival_ns=arrival_ns, output_len=output_len))
+            specs.append(replace(spec, id=index, arrival_ns=arrival_ns, output_len=output_len, turn=turn))
         return Requests(specs, self.clients)
 
     def _arrivals_ns(self, given: list[RequestSpec]) -> list[int]:
@@ -48,11 +55,18 @@ class Alone:
     whole: frozenset[int]
 
     def __call__(self, workload: Requests) -> Requests:
-        specs = [
-            replace(spec, arrival_ns=0, output_len=spec.output_len if index in self.whole else min(1, spec.output_len))
-            for index, spec in enumerate(workload.specs)
-        ]
+        specs = []
+        for index, spec in enumerate(workload.specs):
+            output_len = spec.output_len if index in self.whole or spec.turn else min(1, spec.output_len)
+            specs.append(replace(spec, arrival_ns=0, output_len=output_len))
         return Requests(specs, 1)
+
+
+def _repeated(turn: Turn, repeat: int, specs: list[RequestSpec], first: int) -> Turn:
+    """In the pass that begins at `first` of `specs`."""
+    previous = None if turn.previous is None else first + turn.previous
+    earlier = specs[previous] if turn.earlier and previous is not None else None
+    return replace(turn, session=f"{repeat} {turn.session}", previous=previous, earlier=earlier)
 
 
 def _with_own_content(spec: RequestSpec, copy: int) -> RequestSpec:

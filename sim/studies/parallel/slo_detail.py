@@ -58,15 +58,16 @@ def slo_detail(result: Result) -> SloDetail:
     slo = result.scenario.slo
     bad_end = _interval_end(result.summary, 1)
     minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)
-    misses = np.bincount(inverse, ~latencies.meets_slo)
+    missed = latencies.judged & ~latencies.meets_slo
+    misses = np.bincount(inverse, missed)
     strain = np.nan_to_num(np.fmax.reduce([latencies.ms[name] / ms for name, ms in slo.bounds.items()]))
     worst = np.lexsort((np.bincount(inverse, strain) / sent, misses))[-1]
     at_risk = latencies.meets_slo & ~meet_slo(latencies, slo, Slowdown(ttft=bad_end.ttft))
     return {
-        "requests": len(latencies.meets_slo),
-        "missed": np.flatnonzero(~latencies.meets_slo).tolist(),
+        "requests": int(latencies.judged.sum()),
+        "missed": np.flatnonzero(missed).tolist(),
         "late": np.flatnonzero(latencies.completed & ~latencies.meets_slo).tolist(),
-        "by_bound": {name: float(within.mean()) for name, within in latencies.within.items()},
+        "by_bound": {name: _share(within, latencies) for name, within in latencies.within.items()},
         "bad_end": bad_end,
         "if_slower": _attainment(latencies, slo, bad_end),
         "if_faster": _attainment(latencies, slo, _interval_end(result.summary, 0)),
@@ -99,7 +100,11 @@ def meet_slo(latencies: Latencies, slo: Slo, slowdown: Slowdown) -> NDArray[np.b
 
 
 def _attainment(latencies: Latencies, slo: Slo, slowdown: Slowdown) -> float:
-    return float(meet_slo(latencies, slo, slowdown).mean())
+    return _share(meet_slo(latencies, slo, slowdown), latencies)
+
+
+def _share(met: NDArray[np.bool_], latencies: Latencies) -> float:
+    return int(met.sum()) / max(1, int(latencies.judged.sum()))
 
 
 def _interval_end(summary: Summary, end: int) -> Slowdown:

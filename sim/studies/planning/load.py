@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from sim.studies.parallel.replays import Replay
 from sim.studies.parallel.slo_detail import Slowdown
@@ -39,6 +40,8 @@ def capacity(trials: Trials, choice: Choice) -> float:
     shares_prefixes = any(spec.hash_ids or spec.images for spec in traffic.specs)
     is_dealt = shares_prefixes and choice.setting.scenario.cluster.router != "prefix_aware"
     burst = Replay(count, math.inf, replicas=copies if is_dealt else 1)
+    if traffic.has_sessions:  # with all begun at once, each would have lost its cache by its next turn
+        burst = replace(burst, clients=2 * unit.replicas * concurrency(trials, unit), thinking=False)
     outcome = trials.one(Trial(unit, traffic.drawn(count), burst))
     return copies * outcome["slo"]["service_rate"] if "slo" in outcome else 0.0
 
@@ -76,7 +79,8 @@ def _hold(trials: Trials, choice: Choice, loads: Sequence[float]) -> list[bool]:
     longer = {}
     for load, outcome in zip(loads, trials.run([_at(trials, choice, load, len(traffic.specs)) for load in loads])):
         if trials.meets(outcome):
-            in_system = load if traffic.clients else load * (outcome["summary"]["mean_e2el_ms"] or 0) / 1e3
+            seconds = (outcome["summary"]["mean_e2el_ms"] or 0) / 1e3 + traffic.mean_think_s
+            in_system = load if traffic.clients else load * seconds
             longer[load] = _at(trials, choice, load, _long(in_system, len(traffic.specs)))
     outcomes = dict(zip(longer, trials.run(list(longer.values()))))
     return [

@@ -8,7 +8,7 @@ from sim.assembly.simulation import build_workload
 from sim.io.documents import Overrides
 from sim.scenario.schema import Scenario
 from sim.studies.parallel.tasks import captured_log
-from sim.workload.spec import text_segments
+from sim.workload.spec import output_segment, text_segments
 
 
 class Traffic:
@@ -19,7 +19,10 @@ class Traffic:
         self.clients = requests.max_concurrency
         self.mean_input_len = statistics.fmean(spec.input_len for spec in self.specs)
         self.mean_output_len = statistics.fmean(spec.output_len for spec in self.specs)
+        self.has_sessions = any(spec.turn for spec in self.specs)
+        self.mean_think_s = statistics.fmean(spec.turn.think_ns if spec.turn else 0 for spec in self.specs) / 1e9
         workload = scenario.workload
+        self._mean_turns = statistics.fmean(workload.turns) if isinstance(workload.turns, tuple) else workload.turns
         self._is_synthetic = not (workload.trace or workload.prompts or workload.requests)
 
     @property
@@ -28,7 +31,7 @@ class Traffic:
         workload = self._scenario.workload
         if not self._is_synthetic or self.clients or math.isinf(workload.request_rate) or not workload.time_scale:
             return None
-        return workload.request_rate / workload.time_scale
+        return workload.request_rate * self._mean_turns / workload.time_scale
 
     @property
     def rate(self) -> float | None:
@@ -38,7 +41,11 @@ class Traffic:
 
     def drawn(self, count: int) -> Overrides:
         """Overrides that draw this many requests. A workload that cannot be drawn again needs none: it is repeated."""
-        return {"workload.num_prompts": count, "workload.limit": None} if self._is_synthetic else {}
+        return (
+            {"workload.num_prompts": math.ceil(count / self._mean_turns), "workload.limit": None}
+            if self._is_synthetic
+            else {}
+        )
 
     @functools.cached_property
     def depends_on_seed(self) -> bool:
@@ -51,12 +58,14 @@ class Traffic:
         """For each request, the text that no earlier prompt began with. Even a perfect cache must compute it."""
         prefixes: dict[tuple[int, int], int] = {}  # a number for each, by its parent's number and its last segment
         counts = []
-        for spec in self.specs:
+        for index, spec in enumerate(self.specs):
             parent = 0
             new = 0
             for name, length in text_segments(spec) if spec.may_share else ():
                 new += 0 if (parent, name) in prefixes else length
                 parent = prefixes.setdefault((parent, name), len(prefixes) + 1)
+            if spec.turn:
+                prefixes.setdefault((parent, output_segment(index, 0)[0]), len(prefixes) + 1)
             counts.append(new if spec.may_share else spec.input_len)
         return counts
 

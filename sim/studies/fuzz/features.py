@@ -1,0 +1,93 @@
+"""What a case may have beyond one engine and plain requests. Half of the cases have none of it."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sim.io.documents import Document
+from sim.studies.fuzz.requests import Edges
+from sim.studies.fuzz.space import Space
+
+Pick = Callable[[str, Sequence[Any]], Any]
+_FIXES_REQUESTS = ("num_prompts", "limit", "input_len", "images_per_request")
+
+
+class Features:
+    def __init__(self, rng: random.Random, space: Space, pick: Pick) -> None:
+        """`pick` gives the user's value for a key, or else draws one of the choices."""
+        self._rng = rng
+        self._space = space
+        self._pick = pick
+        self._has_any = rng.random() < 0.5
+        self._is_numeric = space.fixed.get("mode") != "timing"
+        self._has_tier = self._is_split = False
+
+    def _has(self, share: float) -> bool:
+        return self._has_any and self._rng.random() < share
+
+    def _now_and_then(self, share: float, key: str, choices: Sequence[Any]) -> Any:
+        return self._pick(key, choices) if self._has(share) else self._space.fixed.get(key)
+
+    def draw_keys(self, edges: Edges) -> None:
+        space = self._space
+        if self._is_numeric:
+            self._now_and_then(0.5, "numerics.model", ["embedded-hybrid"])
+            self._now_and_then(0.2, "numerics.kv_cache_dtype", ["fp8", "int8"])
+        if self._has(0.1):
+            self._pick("cluster.replicas", [2])
+            self._pick("cluster.router", ["session_aware", "least_loaded", "prefix_aware"])
+        if not space.is_built_in:
+            return
+        # A copy of a few blocks takes from a tenth of a step to several steps.
+        speeds = [float(f"{edges.block * space.token_gb / space.step_s * n:.3g}") for n in (1, 4, 30)]
+        self._has_tier = bool(space.fixed.get("engine.kv_offloading_size"))
+        if "engine.kv_offloading_size" not in space.fixed:
+            self._has_tier = bool(self._now_and_then(0.4, "engine.kv_offloading_ratio", [0.5, 1, 4, 4]))
+        if self._has_tier:
+            self._pick("cluster.host_link_gb_s", speeds)
+        self._is_split = bool(self._now_and_then(0.3, "cluster.prefill_replicas", [1, 2]))
+        if self._is_split:
+            self._pick("cluster.cards_per_node", [1])
+            self._pick("cluster.network_gb_s", speeds)
+
+    def add_to(self, requests: list[Document], edges: Edges) -> list[Document]:
+        """Later turns, temperatures and aborts."""
+        rng = self._rng
+        fixed = self._space.fixed
+        may_add_turns = not any(f"workload.{name}" in fixed for name in _FIXES_REQUESTS)
+        if "workload.turns" in fixed or (may_add_turns and self._has(0.8 if self._has_tier else 0.3)):
+            requests = [turn for place, first in enumerate(requests) for turn in self._session(place, first, edges)]
+        if self._is_numeric and "numerics.temperature" not in fixed and self._has(0.4):
+            for request in requests:
+                request["temperature"] = rng.choice([0, 0.3, 1.0, 2.0])
+        if self._space.can_abort and "workload.abort_share" not in fixed and self._has(0.7 if self._is_split else 0.3):
+            for request in requests:
+                if rng.random() < 0.35:
+                    steps = rng.uniform(
+                        0, rng.choice([1, 3, request["input_len"] / edges.chunk + request["output_len"]])
+                    )
+                    request["abort_after_s"] = self._seconds(steps)
+        return requests
+
+    def _session(self, name: int, first: Document, edges: Edges) -> list[Document]:
+        rng = self._rng
+        fixed = self._space.fixed
+        count = fixed.get("workload.turns", rng.choice([1, 2, 2, 3]) if name < 4 else 1)
+        turns = [first | {"session": name}]
+        for _ in range(1, rng.randint(*count) if isinstance(count, tuple) else count):
+            history = turns[-1]["input_len"] + turns[-1]["output_len"]
+            new = rng.choice([0, 1, 2, edges.block, -history % edges.block + 1])
+            output = fixed.get("workload.output_len", rng.randint(1, 4 + 2 * edges.drafts))
+            turn = {
+                "input_len": history + new,
+                "output_len": rng.randint(*output) if isinstance(output, tuple) else output,
+            }
+            if turn["input_len"] + turn["output_len"] > self._space.longest(edges.block, edges.drafts):
+                break
+            if "workload.think_time_s" not in fixed:
+                turn["think_time_s"] = self._seconds(rng.choice([0, 0.5, 3, 20]))
+            turns.append(turn | {"session": name, "priority": first["priority"]})
+        return turns if len(turns) > 1 else [first]
+
+    def _seconds(self, steps: float) -> float:
+        return float(f"{steps * self._space.step_s:.3g}")
