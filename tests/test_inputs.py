@@ -121,7 +121,7 @@ def test_sample_engine_configs_run(cli, data):
         )
         done = cli("s.yaml", "--json", "--no-dashboard", "--set", "workload.num_prompts=4")
         assert done.status == 0 and (done.json["spec_decode_acceptance_rate"] is not None) == ("mtp" in path.name)
-        assert ("swap_space" in done.err) == ("fp8" in path.name)
+        assert "swap_space" not in done.err
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ _LAYOUT = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size
 _ALTERNATIVES = (
     ("enable_expert_parallel", "expert_parallel_size"),
     ("num_gpu_blocks_override", "kv_cache_memory_bytes"),
+    ("kv_offloading_size", "kv_offloading_ratio"),
 )
 
 

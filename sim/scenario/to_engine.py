@@ -6,7 +6,7 @@ import shlex
 from typing import Any
 
 from sim.io.documents import Document
-from sim.scenario.dialects import fastdeploy, flags, trtllm, vllm
+from sim.scenario.dialects import fastdeploy, flags, trtllm, vllm, vllm_connectors
 from sim.scenario.dialects.reading import DIALECTS
 from sim.scenario.dialects.table import table_of
 from sim.scenario.schema import Engine
@@ -25,6 +25,8 @@ def engine_config(engine: Engine, more: Document | None = None) -> Document:
     config = DIALECTS[engine.scheduler].write(engine)
     for name, value in (more or {}).items():
         config[name] = config.get(name, {}) | value if isinstance(value, dict) else value
+    if "kv_transfer_config" in config and (size := config.pop("kv_offloading_size", None)):
+        config["kv_transfer_config"] = vllm_connectors.beside_tier(config["kv_transfer_config"], size)
     return config
 
 

@@ -5,6 +5,8 @@ from sim.core.errors import InputError, brief
 from sim.io.documents import Document
 from sim.scenario.schema import Engine
 
+GIB = 2**30
+
 
 def count(settings: Document, name: str, default: int, source: str) -> int:
     """A whole number that another setting is worked out from."""
@@ -20,6 +22,38 @@ def take_count(settings: Document, name: str, default: int, source: str) -> int:
     value = count(settings, name, default, source)
     settings.pop(name, None)
     return value
+
+
+def amount(value: object, name: str, source: str) -> float:
+    """A size that another setting is worked out from. None is 0."""
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**63:
+        raise InputError(f"{source}: {name} is {brief(value)}. Give a number, 0 or more.")
+    return value
+
+
+def in_gib(size_bytes: float) -> float:
+    """Rounded, so that a size reads back the same after it was divided among GPUs."""
+    return round(size_bytes / GIB, 6)
+
+
+def engine_gpus(settings: Document, source: str) -> int:
+    return count(settings, "tensor_parallel_size", 1, source) * count(settings, "pipeline_parallel_size", 1, source)
+
+
+def tier_bytes_per_gpu(engine: Engine) -> float:
+    return (engine.kv_offloading_size or 0) * GIB / (engine.tensor_parallel_size * engine.pipeline_parallel_size)
+
+
+def tier_ratio(engine: Engine) -> float | None:
+    """The ratio, if it is what sizes the CPU tier."""
+    return engine.kv_offloading_ratio if engine.kv_offloading_size is None else None
+
+
+def tier_keys(engine: Engine) -> list[str]:
+    """Those that an engine carries if it takes only a size."""
+    return ["kv_offloading_size"] if tier_ratio(engine) else ["kv_offloading_size", "kv_offloading_ratio"]
 
 
 def switch(settings: Document, name: str, source: str) -> bool:

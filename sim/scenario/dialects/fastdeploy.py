@@ -1,7 +1,7 @@
 """FastDeploy's arguments and variables, which mostly have our names."""
 
 from sim.io.documents import Document
-from sim.scenario.dialects.common import spreads_over_every_gpu
+from sim.scenario.dialects.common import spreads_over_every_gpu, tier_keys
 from sim.scenario.dialects.vllm import ALWAYS_WRITTEN
 from sim.scenario.schema import Engine
 
@@ -42,6 +42,8 @@ def write(engine: Engine) -> Document:
     config = {name: getattr(engine, name) for name in (*ALWAYS_WRITTEN, *engine.changed(*_WRITTEN_IF_SET))}
     if spreads_over_every_gpu(engine):
         config["enable_expert_parallel"] = True
+    if engine.kv_offloading_size:
+        config["swap_space"] = engine.kv_offloading_size
     if engine.async_scheduling:
         config["enable_overlap_schedule"] = True
     if engine.quantization:
@@ -64,7 +66,7 @@ def variables(engine: Engine) -> list[str]:
 
 
 def carried(engine: Engine) -> list[str]:
-    keys = [*_WRITTEN_IF_SET, "max_prefill_batch", "enc_dec_block_num", "truncate_outputs"]
+    keys = [*_WRITTEN_IF_SET, "max_prefill_batch", "enc_dec_block_num", "truncate_outputs", *tier_keys(engine)]
     keys.append("speculative_config.num_model_steps")
     if engine.quantization:
         keys.append("kv_cache_dtype")

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from sim.core.errors import InputError, brief
 from sim.io.documents import Document
-from sim.scenario.dialects import fastdeploy, sglang, trtllm, vllm
+from sim.scenario.dialects import fastdeploy, sglang, trtllm, vllm, vllm_connectors
 from sim.scenario.dialects.table import FILE_KEYS, SPECULATION_KEYS, Flag, table_of
 from sim.scenario.schema import Engine
 
@@ -45,6 +45,8 @@ class Reading:
 def read(settings: Document, dialect: str, is_sure: bool, own: Document, source: str) -> Reading:
     """`settings` are flat, under the table's names. `own` are the scenario's keys, which replace the file's."""
     table = table_of(dialect)
+    if dialect == "vllm":
+        settings = vllm_connectors.with_tier_as_flag(settings, source)
     reading = Reading()
     flags: dict[str, Flag] = {}  # by our key
     for name, value in settings.items():

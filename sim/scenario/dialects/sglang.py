@@ -1,7 +1,18 @@
 """SGLang's server arguments, to and from our keys."""
 
 from sim.io.documents import Document
-from sim.scenario.dialects.common import count, expert_gpus, spread_experts, switch, take_count
+from sim.scenario.dialects.common import (
+    amount,
+    count,
+    engine_gpus,
+    expert_gpus,
+    in_gib,
+    spread_experts,
+    switch,
+    take_count,
+    tier_bytes_per_gpu,
+    tier_ratio,
+)
 from sim.scenario.schema import Engine
 
 _SWITCHES = {"disable_radix_cache": "enable_prefix_caching", "disable_overlap_schedule": "async_scheduling"}
@@ -14,6 +25,8 @@ _SPANNING_BACKENDS = (
     *("flashinfer", "flashinfer_megamoe", "megamoe"),
 )
 _UNCHUNKED_BUDGET, _DRAFT_STEPS, _NGRAM_ROWS = 16_384, 3, 12
+_HICACHE_RATIO = 2.0
+_GB = 10**9  # `--hicache-size` is a whole number of these for each GPU
 
 
 def read(settings: Document, source: str) -> None:
@@ -30,7 +43,32 @@ def read(settings: Document, source: str) -> None:
         settings["chunked_prefill_size"] = settings["max_num_batched_tokens"]
         settings["max_num_batched_tokens"] = settings.pop("max_prefill_tokens", _UNCHUNKED_BUDGET)
     _read_parallelism(settings, source)
+    _read_tier(settings, source)
     _read_speculation(settings, source)
+
+
+def _read_tier(settings: Document, source: str) -> None:
+    """In `buffer_only` mode, host memory only passes KV on to a storage backend."""
+    is_on = switch(settings, "enable_hierarchical_cache", source)
+    if not is_on or settings.get("hicache_host_memory_mode") == "buffer_only":
+        return
+    per_gpu = amount(settings.pop("hicache_size", None), "hicache_size", source)
+    ratio = settings.pop("hicache_ratio", None)
+    if per_gpu:
+        settings["kv_offloading_size"] = in_gib(per_gpu * _GB * engine_gpus(settings, source))
+    elif ratio is None:
+        settings.setdefault("kv_offloading_ratio", _HICACHE_RATIO)
+    else:
+        settings["kv_offloading_ratio"] = amount(ratio, "hicache_ratio", source)
+
+
+def nearest_tier_size(engine: Engine) -> float:
+    """The GiB that its launch line gives."""
+    return in_gib(_hicache_size(engine) * _GB * engine.tensor_parallel_size * engine.pipeline_parallel_size)
+
+
+def _hicache_size(engine: Engine) -> int:
+    return max(1, round(tier_bytes_per_gpu(engine) / _GB)) if engine.kv_offloading_size else 0
 
 
 def _read_parallelism(settings: Document, source: str) -> None:
@@ -90,6 +128,9 @@ def write(engine: Engine) -> Document:
         "pp_size": engine.pipeline_parallel_size > 1 and engine.pipeline_parallel_size,
         "dtype": engine.dtype != "auto" and engine.dtype,
         "max_total_tokens": (engine.num_gpu_blocks_override or 0) * engine.block_size,
+        "enable_hierarchical_cache": bool(engine.kv_offloading_size or tier_ratio(engine)),
+        "hicache_size": _hicache_size(engine),
+        "hicache_ratio": tier_ratio(engine),
         "prefill_max_requests": engine.max_prefills_per_step,
         "scheduler_recv_interval": engine.scheduler_recv_interval > 1 and engine.scheduler_recv_interval,
         "disable_cuda_graph": engine.enforce_eager,
@@ -113,4 +154,5 @@ def carried(engine: Engine) -> list[str]:
         *("num_gpu_blocks_override", "enable_prefix_caching", "scheduling_policy", "max_prefills_per_step"),
         *("pipeline_parallel_size", "data_parallel_size", "expert_parallel_size"),
         *("dtype", "quantization", "kv_cache_dtype", "enforce_eager", "scheduler_recv_interval"),
+        *("kv_offloading_size", "kv_offloading_ratio"),
     ]

@@ -1,7 +1,18 @@
 """The options of `trtllm-serve` and of its YAML file, to and from our keys."""
 
 from sim.io.documents import Document
-from sim.scenario.dialects.common import count, expert_gpus, spread_experts, switch, take_count
+from sim.scenario.dialects.common import (
+    amount,
+    count,
+    engine_gpus,
+    expert_gpus,
+    in_gib,
+    spread_experts,
+    switch,
+    take_count,
+    tier_bytes_per_gpu,
+    tier_keys,
+)
 from sim.scenario.schema import BLOCK_SIZES, Engine
 
 # The other options have no flag, and are given with --set or in the file.
@@ -11,12 +22,15 @@ FLAGS = (
 )
 _METHODS = {"mtp": "mtp", "eagle": "eagle3", "eagle3": "eagle3", "ngram": "ngram"}
 _DECODING_TYPES = {"mtp": "MTP", "eagle3": "Eagle3", "ngram": "NGram"}
+_HOST_CACHE = "kv_cache_config.host_cache_size"  # bytes for each GPU
 
 
 def read(settings: Document, source: str) -> None:
     if "disable_overlap_scheduler" in settings:
         settings["async_scheduling"] = not switch(settings, "disable_overlap_scheduler", source)
     _read_parallelism(settings, source)
+    if per_gpu := amount(settings.pop(_HOST_CACHE, None), _HOST_CACHE, source):
+        settings["kv_offloading_size"] = in_gib(per_gpu * engine_gpus(settings, source))
     if method := _METHODS.get(str(settings.get("speculative_config.decoding_type")).lower()):
         del settings["speculative_config.decoding_type"]
         layers = take_count(settings, "speculative_config.num_nextn_predict_layers", 1, source)
@@ -53,6 +67,8 @@ def write(engine: Engine) -> Document:
         cache["tokens_per_block"] = engine.block_size
     if engine.num_gpu_blocks_override:
         cache["max_tokens"] = engine.num_gpu_blocks_override * engine.block_size
+    if engine.kv_offloading_size:
+        cache["host_cache_size"] = round(tier_bytes_per_gpu(engine))
     if not engine.enable_prefix_caching:
         cache["enable_block_reuse"] = False
     if engine.kv_cache_dtype != "auto":
@@ -78,7 +94,7 @@ def write(engine: Engine) -> Document:
 
 def carried(engine: Engine) -> list[str]:
     keys = ["num_gpu_blocks_override", "enable_prefix_caching", "enable_chunked_prefill", "pipeline_parallel_size"]
-    keys += ["dtype", "kv_cache_dtype"]
+    keys += ["dtype", "kv_cache_dtype", *tier_keys(engine)]
     if engine.data_parallel_size == 1 or (engine.attention_ranks > 1 and engine.tensor_parallel_size == 1):
         keys += ["data_parallel_size", "expert_parallel_size"]
     return keys

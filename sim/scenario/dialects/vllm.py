@@ -1,13 +1,11 @@
 """vLLM's arguments, which mostly have our names."""
 
-import re
-
 from sim.io.documents import Document
-from sim.scenario.dialects.common import spreads_over_every_gpu
+from sim.scenario.dialects.common import spreads_over_every_gpu, tier_keys
+from sim.scenario.dialects.vllm_connectors import expanded
 from sim.scenario.schema import Engine
 
 _SIZES = ("max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes")
-_MULTIPLIERS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 # These are written even at their defaults, which differ between engines and between their releases.
 ALWAYS_WRITTEN = (
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size", "tensor_parallel_size"),
@@ -22,8 +20,8 @@ _WRITTEN_IF_SET = (
 
 def read(settings: Document, source: str) -> None:
     for name in _SIZES:
-        if size := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)([kmgtKMGT])\s*", str(settings.get(name))):
-            settings[name] = int(float(size[1]) * _MULTIPLIERS[size[2]])
+        if name in settings:
+            settings[name] = expanded(settings[name])
     if settings.get("quantization") == "":
         settings["quantization"] = None
     if settings.get("dtype") == "float":
@@ -44,6 +42,8 @@ def write(engine: Engine) -> Document:
     config = {name: getattr(engine, name) for name in (*ALWAYS_WRITTEN, *engine.changed(*_WRITTEN_IF_SET))}
     if spreads_over_every_gpu(engine):
         config["enable_expert_parallel"] = True
+    if engine.kv_offloading_size:
+        config["kv_offloading_size"] = engine.kv_offloading_size
     config["async_scheduling"] = engine.async_scheduling
     if draft := engine.speculation:
         config["speculative_config"] = {"method": draft.method, "num_speculative_tokens": draft.num_speculative_tokens}
@@ -53,4 +53,4 @@ def write(engine: Engine) -> Document:
 def carried(engine: Engine) -> list[str]:
     """Without expert parallelism, vLLM splits each expert over all GPUs: that is a width of 1."""
     widths = ["expert_parallel_size"] if engine.expert_parallel_size == 1 or spreads_over_every_gpu(engine) else []
-    return [*_WRITTEN_IF_SET, *widths]
+    return [*_WRITTEN_IF_SET, *widths, *tier_keys(engine)]

@@ -13,6 +13,7 @@ _FLAGS = (
     *("moe_a2a_backend", "speculative_algorithm", "speculative_num_steps", "speculative_eagle_topk"),
     "speculative_num_draft_tokens",
 )
+_TIER_FLAGS = ("enable_hierarchical_cache", "hicache_ratio", "hicache_size", "hicache_host_memory_mode")
 _DESCRIBE = "Describe both sides in the scenario, with cluster.prefill_replicas and cluster.prefill."
 
 
@@ -50,7 +51,7 @@ def _launch_line(info: Document) -> str:
     words = ["python", "-m", "sglang.launch_server"]
     ranks = (info.get("dp_size") if info.get("enable_dp_attention") else None) or 1
     ranks = max(ranks, info.get("attn_dp_size") or 1)
-    for name in _FLAGS:
+    for name in _FLAGS + (_TIER_FLAGS if info.get("enable_hierarchical_cache") else ()):
         value = info.get(name)
         if value is None or value is False:
             continue

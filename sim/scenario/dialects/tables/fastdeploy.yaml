@@ -8,7 +8,7 @@ modelled:
     speculative_config.max_candidate_len, speculative_config.max_ngram_size, speculative_config.method,
     speculative_config.model, speculative_config.mtp_strategy, speculative_config.num_model_steps,
     speculative_config.num_speculative_tokens, speculative_config.verify_strategy, tensor_parallel_size,
-    nnodes]
+    nnodes, swap_space]
   switch: [
     disable_chunked_mm_input, enable_expert_parallel, enable_output_caching, enable_overlap_schedule,
     enable_prefix_caching]
@@ -39,7 +39,7 @@ not_modelled:
     scheduler_release_load_expire_period, scheduler_sync_period, scheduler_ttl, scheduler_writer_batch_size,
     scheduler_writer_parallel, speculative_config.benchmark_mode, speculative_config.enable_draft_logprob,
     speculative_config.min_ngram_size, speculative_config.num_gpu_block_expand_ratio, speculative_config.quantization,
-    speculative_config.verify_window, splitwise_role, swap_space, task, tokenizer_base_url, workers, write_policy]
+    speculative_config.verify_window, splitwise_role, task, tokenizer_base_url, workers, write_policy]
   switch: [
     disable_custom_all_reduce, disable_sequence_parallel_moe, dynamic_load_weight, enable_chunked_moe,
     enable_early_stop, enable_entropy, enable_eplb, enable_flashinfer_allreduce_fusion, enable_keep_sampling_mask,
@@ -60,10 +60,10 @@ as_simulated: {
   ENABLE_V1_KVCACHE_SCHEDULER: [1], FD_DISABLE_CHUNKED_PREFILL: [0], convert: [auto, none],
   guided_decoding_backend: ['off'], logprobs_mode: [raw_logprobs], max_concurrency: [512], max_waiting_time: [-1],
   model_config_name: [config.json], model_impl: [auto, fastdeploy], runner: [auto, generate],
-  scheduler_name: [local], splitwise_role: [mixed], swap_space: [0], task: [generate], workers: [1]}
+  scheduler_name: [local], splitwise_role: [mixed], task: [generate], workers: [1]}
 keys: {
   max_encoder_cache: encoder_cache_size, enable_overlap_schedule: async_scheduling,
   graph_optimization_config.cudagraph_capture_sizes: cudagraph_capture_sizes, MAX_PREFILL_NUM: max_prefill_batch,
-  FD_ENC_DEC_BLOCK_NUM: enc_dec_block_num}
+  FD_ENC_DEC_BLOCK_NUM: enc_dec_block_num, swap_space: kv_offloading_size}
 sections: [speculative_config, graph_optimization_config]
 prefixes: [FD_, FLAGS_]

@@ -6,10 +6,10 @@ modelled:
     max_prefill_tokens, max_running_requests, max_total_tokens, mem_fraction_static, model_path, moe_a2a_backend,
     page_size, pp_size, prefill_max_requests, quantization, speculative_algorithm, speculative_draft_model_path,
     speculative_eagle_topk, speculative_num_draft_tokens, speculative_num_steps, tp_size,
-    nnodes, scheduler_recv_interval]
+    nnodes, scheduler_recv_interval, hicache_host_memory_mode, hicache_ratio, hicache_size]
   switch: [
     disable_overlap_schedule, disable_radix_cache, enable_deepep_moe, enable_dp_attention, enable_ep_moe,
-    enable_priority_scheduling, schedule_low_priority_values_first, disable_cuda_graph]
+    enable_priority_scheduling, schedule_low_priority_values_first, disable_cuda_graph, enable_hierarchical_cache]
 
 irrelevant:
   value: [
@@ -70,7 +70,7 @@ not_modelled:
     expert_distribution_recorder_buffer_size, expert_distribution_recorder_mode, flashinfer_a2a_dispatch_type,
     flashinfer_allreduce_fusion_backend, flashinfer_mxfp4_moe_precision, flexkv_config_file, forward_hooks,
     fp4_gemm_runner_backend, fp8_gemm_runner_backend, fuseep_mode, grammar_backend, hicache_host_memory_fraction,
-    hicache_host_memory_mode, hicache_io_backend, hicache_mem_layout, hicache_ratio, hicache_size,
+    hicache_io_backend, hicache_mem_layout,
     hicache_storage_backend, hicache_storage_backend_extra_config, hicache_storage_prefetch_policy,
     hicache_storage_prefetch_retry_max_attempts, hicache_storage_prefetch_retry_poll_interval, hicache_write_policy,
     hisparse_config, http2_initial_connection_window_size, http2_max_concurrent_streams, hybrid_kvcache_ratio,
@@ -128,7 +128,7 @@ not_modelled:
     enable_elastic_expert_backup, enable_encoder_swa_bounded_replay, enable_eplb, enable_flashinfer_allreduce_fusion,
     enable_flashinfer_cutlass_moe, enable_flashinfer_mla, enable_flashinfer_trtllm_moe, enable_flashmla,
     enable_flexkv, enable_fp32_lm_head, enable_fused_moe_sum_all_reduce, enable_fused_qk_norm_rope,
-    enable_hierarchical_cache, enable_hisparse, enable_http2, enable_http_worker_reuseport,
+    enable_hisparse, enable_http2, enable_http_worker_reuseport,
     enable_int8_mamba_checkpoint, enable_kv_cache_sharding, enable_layernorm_sp, enable_layerwise_nvtx_marker,
     enable_lean_attention, enable_linear_replayssm, enable_linear_replayssm_spec, enable_linker_mla_dedup,
     enable_lmcache, enable_lora, enable_lora_overlap_loading, enable_mamba_cache_stochastic_rounding,

@@ -8,7 +8,7 @@ modelled:
     pipeline_parallel_size, scheduler_config, set, speculative_config, speculative_config.decoding_type,
     speculative_config.max_draft_len, speculative_config.max_matching_ngram_size,
     speculative_config.num_nextn_predict_layers, speculative_config.speculative_model,
-    speculative_config.speculative_model_dir, tensor_parallel_size]
+    speculative_config.speculative_model_dir, tensor_parallel_size, kv_cache_config.host_cache_size]
   switch: [disable_overlap_scheduler, enable_attention_dp, enable_chunked_prefill]
 
 irrelevant:
@@ -33,7 +33,7 @@ not_modelled:
     cuda_graph_max_batch_size, custom_module_dirs, decoding_config, env_overrides, garbage_collection_gen0_threshold,
     generation_config, gpus_per_node, guided_decoding_backend, kv_cache_config.attention_dp_events_gather_period_ms,
     kv_cache_config.copy_on_partial_reuse, kv_cache_config.cross_kv_cache_fraction,
-    kv_cache_config.enable_partial_reuse, kv_cache_config.host_cache_size, kv_cache_config.mamba_ssm_cache_dtype,
+    kv_cache_config.enable_partial_reuse, kv_cache_config.mamba_ssm_cache_dtype,
     kv_cache_config.max_attention_window, kv_cache_config.max_gpu_total_bytes, kv_cache_config.onboard_blocks,
     kv_cache_config.secondary_offload_min_priority, kv_cache_config.sink_token_length,
     kv_cache_config.use_kv_cache_manager_v2, kv_cache_config.use_uvm, kv_connector_config,
@@ -73,7 +73,7 @@ as_simulated: {
   agent_percentage: [0], allreduce_strategy: [AUTO], attn_backend: [TRTLLM], backend: [pytorch],
   batch_wait_max_tokens_ratio: [0], batch_wait_timeout_iters: [0], batch_wait_timeout_ms: [0],
   context_parallel_size: [1], enable_autotuner: [true], garbage_collection_gen0_threshold: [20000],
-  generation_config: [auto, trtllm], kv_cache_config.host_cache_size: [0], max_beam_width: [1],
+  generation_config: [auto, trtllm], max_beam_width: [1],
   moe_cluster_parallel_size: [1, -1], num_input_processor_workers: [8], num_media_load_workers: [8],
   num_postprocess_workers: [0], num_serve_frontends: [1], sampler_type: [auto],
   scheduler_config.capacity_scheduler_policy: [GUARANTEED_NO_EVICT], stream_interval: [1], use_cuda_graph: [true]}

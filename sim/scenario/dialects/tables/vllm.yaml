@@ -10,12 +10,13 @@ modelled:
     spec_tokens, speculative_config, speculative_config.method, speculative_config.model,
     speculative_config.num_speculative_tokens, speculative_config.prompt_lookup_max, speculative_model,
     tensor_parallel_size,
-    nnodes, data_parallel_size_local]
+    nnodes, data_parallel_size_local, kv_offloading_size]
   switch: [async_scheduling, disable_chunked_mm_input, enable_expert_parallel, enable_prefix_caching, enforce_eager]
   list: [cuda_graph_sizes, cudagraph_capture_sizes]
 
 irrelevant:
   value: [
+    swap_space,  # only the V0 engine swapped
     allowed_headers, allowed_local_media_path, allowed_methods, allowed_origins, anthropic_disabled_thinking_effort,
     chat_template, chat_template_content_format, code_revision, cohere_format, compilation_config.cache_dir,
     compilation_config.compile_cache_save_format, compilation_config.debug_dump_path, config_format,
@@ -81,7 +82,7 @@ not_modelled:
     ec_manager_config, ec_transfer_config, elastic_ep_max_dp_size, engram_config, eplb_config, eplb_step_interval,
     eplb_window_size, expert_placement_strategy, fault_tolerance_config, gdn_prefill_backend, generation_config,
     guided_decoding_backend, hf_config_path, hf_overrides, io_processor_plugin, ir_op_priority, kda_decode_backend,
-    kda_prefill_backend, kernel_config, kv_offloading_backend, kv_offloading_size, kv_transfer_config,
+    kda_prefill_backend, kernel_config, kv_offloading_backend, kv_transfer_config,
     limit_mm_per_prompt, linear_backend, load_format, logits_processor_pattern, logprobs_mode,
     long_lora_scaling_factors, lora_dtype, lora_extra_vocab_size, lora_split_k_reduction, mamba_backend,
     mamba_block_size, mamba_cache_dtype, mamba_cache_mode, mamba_cache_philox_rounds, mamba_prefill_backend,
@@ -119,7 +120,7 @@ not_modelled:
     speculative_config.synthetic_acceptance_length, speculative_config.synthetic_acceptance_rates,
     speculative_config.use_local_argmax_reduction, speculative_config.xpress_topc, speculative_disable_by_batch_size,
     speculative_draft_tensor_parallel_size, speculative_max_model_len, speculative_model_quantization,
-    stream_interval, structured_outputs_config, swap_space, tokenizer_pool_size,
+    stream_interval, structured_outputs_config, tokenizer_pool_size,
     typical_acceptance_sampler_posterior_alpha, typical_acceptance_sampler_posterior_threshold, ubatch_size,
     video_pruning_method, video_pruning_rate, watermark, watermark_config, weight_transfer_config, worker_cls,
     worker_extension_cls]
@@ -263,7 +264,7 @@ as_simulated: {
   prefill_schedule_interval: [1], prefix_cache_retention_interval: [0], prefix_caching_hash_algo: [sha256],
   replayssm_buffer_len: [16], runner: [auto, generate], scheduler_reserve_full_isl: [true],
   sleep_mode_backend: [cumem], sparse_indexer_topk_backend: [auto], stream_interval: [1], swa_bounded_replay: [true],
-  swap_space: [0, 4], task: [auto, generate], ubatch_size: [0], video_pruning_method: [evs], watermark: [0.0],
+  task: [auto, generate], ubatch_size: [0], video_pruning_method: [evs], watermark: [0.0],
   worker_cls: [auto]}
 aliases: {
   h: help, asc: api_server_count, q: quantization, pp: pipeline_parallel_size, n: nnodes, r: node_rank,

@@ -15,6 +15,7 @@ _OWN_PORTS = {"vllm": 8000, "sglang": 30_000, "trtllm": 8000, "fastdeploy": 8000
 _PORTS_BEHIND_ROUTER = {"prefill": 8100, "decode": 8200, "both": 8200}
 _LARGEST_HOST, _GPUS_PER_TRAY = 16, 4  # a node with more GPUs is an NVLink rack, whose hosts are its trays
 _POLICIES = {"round_robin": "round_robin", "least_loaded": "power_of_two", "prefix_aware": "cache_aware"}
+_POLICIES |= {"session_aware": "cache_aware"}  # it keeps a session on the replica that has its earlier turns
 _ROLE_WORDS = {"both": "replica", "prefill": "prefill replica", "decode": "decode replica"}
 
 

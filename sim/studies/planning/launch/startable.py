@@ -6,6 +6,8 @@ from sim.assembly.pool_size import longest_accepted
 from sim.assembly.refusals import FASTDEPLOY_DRAFTS, FASTDEPLOY_SEQS, refusals
 from sim.assembly.setup import Setup
 from sim.io.documents import Overrides
+from sim.scenario.dialects import sglang
+from sim.scenario.dialects.common import GIB, tier_ratio
 from sim.scenario.schema import ENGINE_NAMES
 from sim.scenario.to_engine import left_out
 from sim.studies.planning.launch.names import kv_cache_name
@@ -66,10 +68,29 @@ def _role_changes(setup: Setup) -> Overrides:
         wanted["max_num_batched_tokens"] = max(1, budget // page) * page
         if deployment.pp > 1:
             wanted["async_scheduling"] = False
+    wanted |= _tier(setup, wanted.get("enable_prefix_caching", engine.enable_prefix_caching))
     changes = {name: value for name, value in wanted.items() if value != getattr(engine, name)}
     if engine.scheduler == "fastdeploy" and deployment.draft_tokens > FASTDEPLOY_DRAFTS:
         changes["speculative_config.num_speculative_tokens"] = FASTDEPLOY_DRAFTS
     return changes
+
+
+def _tier(setup: Setup, caches_prefixes: bool) -> Overrides:
+    """Only SGLang takes a ratio, and its size is a whole number of GB for each GPU."""
+    engine = setup.scenario.engine
+    ratio = tier_ratio(engine)
+    if not ratio and not engine.kv_offloading_size:
+        return {}
+    if not caches_prefixes:  # the tier is a part of the prefix cache
+        return {"kv_offloading_size": None, "kv_offloading_ratio": None}
+    if engine.scheduler == "sglang":
+        return {} if ratio else {"kv_offloading_size": sglang.nearest_tier_size(engine), "kv_offloading_ratio": None}
+    if not ratio:
+        return {"kv_offloading_ratio": None}
+    assert engine.block_size
+    pool_bytes = setup.pool.blocks * engine.block_size * setup.pool.kv_bytes_per_token
+    size = ratio * pool_bytes * setup.deployment.cards_per_engine / GIB
+    return {"kv_offloading_size": round(size, 2), "kv_offloading_ratio": None}
 
 
 def _role_obstacles(setup: Setup) -> Iterator[str]:
