@@ -12,6 +12,7 @@ from typing import IO, Any
 from sim.core import limits
 from sim.core.errors import InputError, brief
 from sim.io import files, values
+from sim.io.bad_rows import BadRows
 from sim.io.documents import Document
 
 _HEADER_WITHIN_LINES = 50
@@ -26,10 +27,11 @@ def plain(name: object) -> str:
 
 @dataclass
 class Table:
-    names: list[str]  # as the file spells them
+    names: list[str]  # as the file spells them; more join as lines of JSON are read
     rows: Iterator[Row]
     delimiter: str = ","
-    document: Document | None = None  # the file, if it is one JSON object
+    document: Document | None = None  # the file's first JSON object
+    is_json_lines: bool = False
 
 
 def number_column(path: Path, rows: list[Row], name: str) -> list[float]:
@@ -40,42 +42,52 @@ def number_column(path: Path, rows: list[Row], name: str) -> list[float]:
         raise InputError(f"{path}, line {rows[error.row][0]}: {name} {error}.") from None
 
 
-def read_table(path: Path, stream: IO[str], is_header: Callable[[set[str]], bool]) -> Table:
+def read_table(
+    path: Path, stream: IO[str], is_header: Callable[[set[str]], bool], bad_rows: BadRows | None = None
+) -> Table:
     """The table in `stream`. Lines above the first that `is_header` accepts are a title."""
-    lines = _lines(path, stream)
+    bad_rows = bad_rows or BadRows(path)
+    lines = _lines(path, stream, bad_rows)
     head = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
     if not head:
+        bad_rows.report(any_good=False)
         raise InputError(f"{path}: the file is empty. Give one with a row for each request.")
     for skipped, (_, line) in enumerate(head):
         rest = itertools.chain(head[skipped:], lines)
         if re.match(r"\s*(\{|\[\s*(\{|$))", line):
-            return _json_table(path, line, rest)
+            first_lines = [text for _, text in head[skipped : skipped + 2]]
+            return _json_table(path, rest if _is_json_lines(first_lines) else None, bad_rows)
         for delimiter in ",;\t|":
             if is_header({plain(name) for name in line.split(delimiter)}):
-                return _csv_table(path, rest, delimiter)
+                return _csv_table(path, rest, delimiter, bad_rows)
     widest = max(head[:5], key=lambda entry: len(re.findall(r"[,;\t|]", entry[1])))[1]
     return Table([name.strip(' "\n') for name in re.split(r"[,;\t|]", widest)], iter(()))
 
 
-def _lines(path: Path, stream: IO[str]) -> Iterator[tuple[int, str]]:
+def _lines(path: Path, stream: IO[str], bad_rows: BadRows) -> Iterator[tuple[int, str]]:
     size = 0
     for number, line in enumerate(iter(lambda: stream.readline(limits.JSON_BYTES), ""), 1):
         size += len(line)
         if size > limits.TRACE_BYTES:
             raise InputError(f"{path}: over the limit of {limits.TRACE_BYTES >> 30} GiB. Set workload.limit.")
         if "\0" in line or (len(line) > limits.LINE_CHARS and line[0] not in "{["):
-            raise InputError(f"{path}, line {number}: this is not a text table. Save it as CSV in UTF-8.")
-        if line.strip(' \t\n,;"\x1a') and not line.startswith(("# ", "```")):  # but #DIV/0! is a value
+            problem = "this is not a text table. Save it as CSV in UTF-8"
+            if number == 1:
+                raise InputError(f"{path}, line 1: {problem}.")
+            bad_rows.add(number, problem)
+        elif line.strip(' \t\n,;"\x1a') and not line.startswith(("# ", "```")):  # but #DIV/0! is a value
             yield number, line
 
 
-def _csv_table(path: Path, lines: Iterable[tuple[int, str]], delimiter: str) -> Table:
+def _csv_table(path: Path, lines: Iterable[tuple[int, str]], delimiter: str, bad_rows: BadRows) -> Table:
     number = 0
+    has_ended = False
 
     def texts() -> Iterator[str]:
-        nonlocal number
+        nonlocal number, has_ended
         for number, line in lines:  # noqa: B007 - `rows` reads it
             yield line
+        has_ended = True
 
     def records() -> Iterator[list[str]]:
         try:
@@ -85,12 +97,12 @@ def _csv_table(path: Path, lines: Iterable[tuple[int, str]], delimiter: str) -> 
 
     def rows() -> Iterator[Row]:
         for cells in reader:
+            if has_ended and bad_rows.skip and cells[-1].count("\n") > 1:  # or many rows would be skipped as one
+                raise InputError(f"{path}: a quote is never closed, before {brief(cells[-1])}. Close or remove it.")
             if len(cells) > width and any(cell.strip() for cell in cells[width:]):
-                raise InputError(
-                    f"{path}, line {number}: {len(cells)} values under {width} column names. "
-                    f"Quote any value that holds '{delimiter}'."
-                )
-            if cells != names:  # files joined end to end repeat their header
+                problem = f"{len(cells)} values under {width} column names. Quote any value that holds '{delimiter}'"
+                bad_rows.add(number, problem)
+            elif cells != names:  # files joined end to end repeat their header
                 yield number, dict(zip(keys, cells))
 
     reader = records()
@@ -101,40 +113,75 @@ def _csv_table(path: Path, lines: Iterable[tuple[int, str]], delimiter: str) -> 
     return Table([name.strip() for name in names], rows(), delimiter)
 
 
-def _json_table(path: Path, first: str, lines: Iterator[tuple[int, str]]) -> Table:
-    whole_object = first.lstrip().startswith("{") and first.rstrip().rstrip(",").endswith("}")
-    if whole_object:
-        entries = ((number, _json(path, number, line.rstrip().rstrip(","))) for number, line in lines)
-    else:
-        whole = _json(path, 0, files.read_text(path, limits.JSON_BYTES))
-        entries = (entry for entry in enumerate(whole if isinstance(whole, list) else [whole], 1))
+def _is_json_lines(first_lines: list[str]) -> bool:
+    """The first line is a whole object, or is cut short above one."""
+    first = first_lines[0].strip().rstrip(",")
+    if first.startswith("{") and first.endswith("}"):
+        return True
+    return (
+        first.startswith('{"')
+        and not first.endswith(("[", ":"))
+        and first_lines[-1].startswith('{"')
+        and len(first_lines) > 1
+    )
+
+
+def _json_table(path: Path, lines: Iterator[tuple[int, str]] | None, bad_rows: BadRows) -> Table:
+    """Without `lines`, the file is one JSON value."""
+    entries = _json_document(path) if lines is None else _json_lines(lines, bad_rows)
+    names: list[str] = []
     spellings: dict[str, str] = {}
 
-    def rows(entries: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    def objects() -> Iterator[Row]:
         for number, value in entries:
-            if not isinstance(value, dict):
-                raise InputError(f"{path}, line {number}: expected an object, found {brief(value)}. Fix it.")
-            value = _flat(value) if nested else value
-            if not value.keys() <= spellings.keys():
-                spellings.update({name: plain(name) for name in value})
-            yield number, {spellings[name]: item for name, item in value.items()}
+            if isinstance(value, dict):
+                yield number, value
+            else:
+                bad_rows.add(number, f"expected an object, found {brief(value)}. Fix it")
 
-    head = list(itertools.islice(entries, 1))
-    document = head[0][1] if head and isinstance(head[0][1], dict) else None
-    nested = any(isinstance(item, dict) for item in (document or {}).values())
-    return Table(list(_flat(document or {})), rows(itertools.chain(head, entries)), document=document)
+    def row(number: int, record: Document) -> Row:
+        record = flat(record)
+        if not record.keys() <= spellings.keys():
+            new = [name for name in record if name not in spellings]
+            names.extend(new)
+            spellings.update({name: plain(name) for name in new})
+        return number, {spellings[name]: item for name, item in record.items()}
+
+    rest = objects()
+    first = next(rest, None)
+    if first is None:
+        return Table([], iter(()))
+    rows = itertools.chain([row(*first)], itertools.starmap(row, rest))
+    return Table(names, rows, document=first[1], is_json_lines=lines is not None)
 
 
-def _flat(record: Document) -> Document:
-    """With the fields of inner objects too, as in `usage.prompt_tokens`."""
-    groups = ((name, group) for name, group in record.items() if isinstance(group, dict))
-    return record | {f"{name}.{key}": item for name, group in groups for key, item in group.items()}
+def _json_lines(lines: Iterator[tuple[int, str]], bad_rows: BadRows) -> Iterator[tuple[int, Any]]:
+    for number, line in lines:
+        try:
+            yield number, json.loads(line.rstrip().rstrip(","))
+        except json.JSONDecodeError as error:
+            bad_rows.add(number, f"{error.msg}. Fix the JSON")
+        except (RecursionError, ValueError):
+            bad_rows.add(number, "the JSON is too deep or too long. Fix it")
 
 
-def _json(path: Path, number: int, text: str) -> Any:
+def _json_document(path: Path) -> Iterator[tuple[int, Any]]:
+    text = files.read_text(path, limits.JSON_BYTES)
     try:
-        return json.loads(text)
+        whole = json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {number or error.lineno}: {error.msg}. Fix the JSON.") from None
+        raise InputError(f"{path}, line {error.lineno}: {error.msg}. Fix the JSON.") from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path}, line {number or 1}: the JSON is too deep or too long. Fix it.") from None
+        raise InputError(f"{path}, line 1: the JSON is too deep or too long. Fix it.") from None
+    return enumerate(whole if isinstance(whole, list) else [whole], 1)
+
+
+def flat(record: Document, depth: int = limits.CONFIG_DEPTH) -> Document:
+    """With the fields of inner objects too, as in `usage.prompt_tokens`."""
+    if depth == 0 or dict not in map(type, record.values()):
+        return record
+    result = dict(record)
+    for name, group in record.items():
+        if isinstance(group, dict):
+            result |= {f"{name}.{key}": item for key, item in flat(group, depth - 1).items()}
+    return result

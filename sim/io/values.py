@@ -31,6 +31,10 @@ class BadValue(ValueError):
         self.row = row
 
 
+class Ambiguous(BadValue):
+    """A value that can be read in two ways."""
+
+
 def count(value: Any, delimiter: str = ",") -> int:
     """A whole number that is not negative."""
     if isinstance(value, str):
@@ -40,7 +44,7 @@ def count(value: Any, delimiter: str = ",") -> int:
         if match := _GROUPED.fullmatch(text):
             decimal_marks = ".," if delimiter == ";" else "."
             if match[1] in decimal_marks and not match[2] and text.endswith("000"):
-                raise BadValue(f"{brief(value)} may be a thousand times off. Save it without separators")
+                raise Ambiguous(f"{brief(value)} may be a thousand times off. Save it without separators")
             return int(text.replace(match[1], ""))
         value = _decimal(text, ",") if _NUMBER.fullmatch(text) and "." not in text else _decimal(text, ".")
     if type(value) in (int, float, Decimal) and 0 <= value < 2**63 and value == int(value):
@@ -70,11 +74,12 @@ def numbers(column: Sequence[Any]) -> list[Decimal]:
             mark = "," if telling[0].rfind(",") > telling[0].rfind(".") else "."
         elif not any("." in text or text.count(",") > 1 for text in texts):
             problem = f"{brief(texts[commas[0]])} may have a decimal comma or a thousands separator"
-            raise BadValue(f"{problem}. Save it with a decimal point and no separators", commas[0])
+            raise Ambiguous(f"{problem}. Save it with a decimal point and no separators", commas[0])
     result = []
     for row, text in enumerate(texts):
         if isinstance(value := _decimal(text, mark), str) or not math.isfinite(value):
-            raise BadValue(f"is {brief(column[row])}. Give a finite number", row)
+            found = "missing" if column[row] is None else brief(column[row])
+            raise BadValue(f"is {found}. Give a finite number", row)
         result.append(value)
     return result
 
@@ -90,7 +95,7 @@ def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
     if all(map(_TIME_OF_DAY.match, texts)):
         times = _parse_dates(texts, False)
         if back := [row for row in range(1, len(times)) if abs(times[row] - times[row - 1]) > _HALF_DAY_NS]:
-            raise BadValue(f"{brief(texts[back[0]])} may be on another day than the row above. Add dates", back[0])
+            raise Ambiguous(f"{brief(texts[back[0]])} may be on another day than the row above. Add dates", back[0])
         return times
     if date_order is not None:
         return _parse_dates(texts, date_order == "day_first")
@@ -99,7 +104,7 @@ def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
     if len(pairs) > 1 and all(max(pair) <= 12 for pair in pairs):
         row = min(pairs.values())
         problem = f"{brief(texts[row])} may have the day or the month first"
-        raise BadValue(f"{problem}. Set workload.date_order to day_first or month_first", row)
+        raise Ambiguous(f"{problem}. Set workload.date_order to day_first or month_first", row)
     return _parse_dates(texts, day_first)
 
 
@@ -124,5 +129,5 @@ def _parse_dates(texts: list[str], day_first: bool) -> list[int]:
         except (ValueError, ArithmeticError, TypeError):
             raise BadValue(f"is {brief(text)}. Give a time such as 2024-01-31 18:15:46.68", row) from None
         if len(zones) > 1:
-            raise BadValue(f"{brief(text)} is in another time zone than the rows above. Give offsets", row)
+            raise Ambiguous(f"{brief(text)} is in another time zone than the rows above. Give offsets", row)
     return result

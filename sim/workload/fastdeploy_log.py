@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from sim.core.errors import InputError, brief, log
 from sim.io import files
+from sim.io.bad_rows import BadRows
+from sim.io.values import BadValue
 
 _HEAD_CHARS = 2**16
 _OWN_LINE = re.compile(r"\d\d:\d\d:\d\d,\d{3}\s+\d+\s+\S+\.py\[line:\d+\]|\bInputToken=\d")
@@ -35,7 +37,7 @@ def is_fastdeploy_log(path: Path) -> bool:
     return not is_other_json and bool(_OWN_LINE.search(head))
 
 
-def logged_requests(path: Path) -> Iterator[LoggedRequest]:
+def logged_requests(path: Path, bad_rows: BadRows) -> Iterator[LoggedRequest]:
     """In the order in which they finished."""
     found = False
     with files.open_text(path) as stream:
@@ -45,8 +47,14 @@ def logged_requests(path: Path) -> Iterator[LoggedRequest]:
             if not line.endswith("\n") and "IsPrefill=" not in line:
                 log.info(f"{path}, line {number}: is cut short, so that request is left out.")
                 continue
+            try:
+                request = _request(path, number, line)
+            except BadValue as error:
+                bad_rows.add(number, str(error))
+                continue
             found = True
-            yield _request(f"{path}, line {number}", number, line)
+            yield request
+    bad_rows.report(any_good=found)
     if not found:
         raise InputError(
             f"{path}: has no finished request (a line with InputToken=). Give the fastdeploy.log of a server that "
@@ -54,15 +62,17 @@ def logged_requests(path: Path) -> Iterator[LoggedRequest]:
         )
 
 
-def _request(where: str, number: int, line: str) -> LoggedRequest:
+def _request(path: Path, number: int, line: str) -> LoggedRequest:
     fields = dict(_FIELD.findall(line))
     if fields.get("IsPrefill") == "True":
-        raise InputError(f"{where}: is a prefill instance's, which sees no outputs. Give a mixed instance's log.")
+        raise InputError(
+            f"{path}, line {number}: is a prefill instance's, which sees no outputs. Give a mixed instance's log."
+        )
 
     def value(name: str) -> float:
         if not _NUMBER.fullmatch(fields.get(name, "")):
             found = brief(fields[name]) if name in fields else "missing"
-            raise InputError(f"{where}: {name} is {found}. Give the line as FastDeploy wrote it, or remove it.")
+            raise BadValue(f"{name} is {found}. Give the line as FastDeploy wrote it, or remove it")
         return float(fields[name])
 
     ttft_s = value("TTFT")
@@ -71,7 +81,7 @@ def _request(where: str, number: int, line: str) -> LoggedRequest:
     cached = _CACHED.search(line)
     return LoggedRequest(
         line=number,
-        arrival_s=_logged_at(where, line) - e2e_s - queue_s,
+        arrival_s=_logged_at(line) - e2e_s - queue_s,
         input_len=int(value("InputToken")),
         cached_tokens=int(cached[1]) if cached else 0,
         output_len=int(value("OutputToken")),
@@ -81,11 +91,11 @@ def _request(where: str, number: int, line: str) -> LoggedRequest:
     )
 
 
-def _logged_at(where: str, line: str) -> float:
+def _logged_at(line: str) -> float:
     """A container's runtime may put its own time first, so the last one before the message counts."""
     try:
         day, time, fraction = _TIME.findall(line.partition("Request=")[0])[-1]
         moment = datetime.fromisoformat(f"{day}T{time}").replace(tzinfo=UTC)
     except (IndexError, ValueError):
-        raise InputError(f"{where}: has no time such as 2026-05-01 09:00:01,250. Keep each line's start.") from None
+        raise BadValue("has no time such as 2026-05-01 09:00:01,250. Keep each line's start") from None
     return moment.timestamp() + float(f"0.{fraction or 0}")

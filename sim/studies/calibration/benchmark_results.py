@@ -22,7 +22,7 @@ _FASTDEPLOY_KEYS = ("infer_input_lens", "reasoning_lens", "mean_s_ttft_ms")
 _SGLANG_BACKENDS = {"vllm": "vllm", "trt": "trtllm"}  # its client measures these too
 _INFINITE = (math.inf, "inf", "Inf", "INF", "Infinity")
 _EVEN_GAPS = 1e9  # the largest `workload.burstiness`
-_UNKNOWN_SPREAD = 1 / 9  # of lengths around their mean: the usual scripts draw from 80% to 100% of a length
+UNKNOWN_SPREAD = 1 / 9  # of lengths around their mean: the usual scripts draw from 80% to 100% of a length
 
 
 def benchmark_results(scenario: Scenario, path: Path) -> list[Measurement]:
@@ -34,7 +34,7 @@ def benchmark_results(scenario: Scenario, path: Path) -> list[Measurement]:
         try:
             figures = _figures(result, where)
             workload = _load(result, where) | _requests(result, where, path if is_alone else None)
-            overrides = {"workload": workload} | _deployment(scenario, result, where)
+            overrides = {"workload": workload} | deployment_of(scenario, result, where)
             ttfts = [1e3 * seconds for seconds in result.get("ttfts") or [] if _is_positive(seconds)]
         except InputError:
             raise
@@ -137,7 +137,7 @@ def _mean_lengths(result: Document, where: str) -> Document:
     for side in ("input", "output"):
         total = positive(result.get(f"total_{side}_tokens"), f"{where}: total_{side}_tokens")
         mean = max(1, round(total / count))
-        spread = 0 if total % count == 0 else int(_UNKNOWN_SPREAD * mean)
+        spread = 0 if total % count == 0 else int(UNKNOWN_SPREAD * mean)
         if str(result.get("dataset_name")).startswith("random") and result.get("random_range_ratio") is not None:
             longest = positive(result.get(f"random_{side}_len"), f"{where}: random_{side}_len")
             ratio = result["random_range_ratio"]  # SGLang draws from this share of that length, up to all of it
@@ -147,7 +147,7 @@ def _mean_lengths(result: Document, where: str) -> Document:
     return workload
 
 
-def _deployment(scenario: Scenario, result: Document, where: str) -> Overrides:
+def deployment_of(scenario: Scenario, result: Document, where: str) -> Overrides:
     """What the result says of the server. It yields to the scenario."""
     given = keys_set(scenario)
     suggested: Overrides = {"engine.scheduler": _scheduler(scenario, result)}

@@ -10,6 +10,7 @@ import numpy as np
 from sim.core.errors import InputError, log
 from sim.cost.model_config import preset_name
 from sim.io import files
+from sim.io.bad_rows import BadRows
 from sim.io.documents import Overrides
 from sim.io.table import Table
 from sim.scenario.engine_file import FILE_KEYS
@@ -44,8 +45,8 @@ def vllm_request_log(scenario: Scenario, path: Path, table: Table) -> Measuremen
     return _measurement(path.absolute().parent.name, unless_set(keys_set(scenario), suggested), timings, path)
 
 
-def fastdeploy_log(scenario: Scenario, path: Path) -> Measurement:
-    requests = sorted(logged_requests(path), key=lambda request: request.arrival_s)
+def fastdeploy_log(scenario: Scenario, path: Path, bad_rows: BadRows) -> Measurement:
+    requests = sorted(logged_requests(path, bad_rows), key=lambda request: request.arrival_s)
     timings = [_Timing(each.queue_s + each.ttft_s, each.queue_s + each.e2e_s, each.output_len) for each in requests]
     suggested: Overrides = {"engine.scheduler": "fastdeploy", "frontend.latency_ms": 0}
     blocks, ratios = _reported(path)
@@ -55,7 +56,10 @@ def fastdeploy_log(scenario: Scenario, path: Path) -> Measurement:
         suggested |= acceptance_keys(scenario, "accept_ratio_per_head", ratios, str(path))
     if not _has_queue_times(path):
         log.warning(f"{path}: has no TTFT_S, so its TTFT leaves out the time in the queue.")
-    overrides = {"workload": {"trace": str(path.absolute())}} | unless_set(keys_set(scenario), suggested)
+    workload: Overrides = {"trace": str(path.absolute())}
+    if bad_rows.skip:
+        workload["skip_bad_rows"] = True
+    overrides = {"workload": workload} | unless_set(keys_set(scenario), suggested)
     return _measurement(path.stem, overrides, timings, path)
 
 
