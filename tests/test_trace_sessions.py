@@ -78,6 +78,15 @@ def test_ids_from_a_data_frame_still_match():
     assert trace.previous == [None, 0]
 
 
+def test_whole_numbers_with_a_point_are_ids():
+    trace = read(lines(turn(9, session_id=1.0, hash_ids=[1.0, 2.0]), turn(30, session_id=1, hash_ids=[1, 2])))
+    assert (trace.hash_ids, trace.previous) == ([[1, 2], [1, 2]], [None, 0])
+
+
+def test_one_json_value_may_stand_below_a_title_in_a_fence():
+    assert read(f"Our requests\n```json\n{json.dumps([turn(1), turn(2)], indent=1)}\n```\n").input_len == [1, 2]
+
+
 def test_a_cycle_is_refused_at_one_of_its_rows():
     with pytest.raises(InputError, match="line 2: parent_chat_id leads back"):
         read(lines(chat(3, 1, 0), chat(1, 2, 0), chat(2, 1, 1)))
@@ -138,6 +147,7 @@ BAD_FILES = [
     *((lines(row, *GOOD), 1) for row in ('{"timestamp": 1, "inp', {"run": "a"}, turn(5))),
     (lines(GOOD[0], turn(5, timestamp=1, hash_ids=[None]), GOOD[1]), 2),
     (lines(GOOD[0] | {"session_id": 1}, turn(50, session_id=1, delay=-4), GOOD[1]), 2),
+    ("session,arrival_s,input_len,output_len\na,0,1,5\nb,2,2,5\nTotal,2,3,10\n", 4),
     (LOG.format(1, 1) + LOG.format(2, "x") + LOG.format(3, 2), 2),
 ]
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ from sim.io.bad_rows import BadRows
 from sim.io.documents import Document
 
 _HEADER_WITHIN_LINES = 50
+_TOTALS = {"Total", "TOTAL", "Totals", "Grand Total", "Grand total", "Sum"}  # as spreadsheets label such a row
 Row = tuple[int, Document]
 """A line number, and the line's values by plain column name."""
 
@@ -52,11 +53,13 @@ def read_table(
     if not head:
         bad_rows.report(any_good=False)
         raise InputError(f"{path}: the file is empty. Give one with a row for each request.")
-    for skipped, (_, line) in enumerate(head):
+    for skipped, (number, line) in enumerate(head):
         rest = itertools.chain(head[skipped:], lines)
         if re.match(r"\s*(\{|\[\s*(\{|$))", line):
             first_lines = [text for _, text in head[skipped : skipped + 2]]
-            return _json_table(path, rest if _is_json_lines(first_lines) else None, bad_rows)
+            if _is_json_lines(first_lines):
+                return replace(_json_table(_json_lines(rest, bad_rows), bad_rows), is_json_lines=True)
+            return _json_table(_json_document(path, number), bad_rows)
         for delimiter in ",;\t|":
             if is_header({plain(name) for name in line.split(delimiter)}):
                 return _csv_table(path, rest, delimiter, bad_rows)
@@ -102,6 +105,8 @@ def _csv_table(path: Path, lines: Iterable[tuple[int, str]], delimiter: str, bad
             if len(cells) > width and any(cell.strip() for cell in cells[width:]):
                 problem = f"{len(cells)} values under {width} column names. Quote any value that holds '{delimiter}'"
                 bad_rows.add(number, problem)
+            elif cells[0] in _TOTALS and bad_rows.option:
+                bad_rows.add(number, "is a total of other rows. Remove it")
             elif cells != names:  # files joined end to end repeat their header
                 yield number, dict(zip(keys, cells))
 
@@ -126,9 +131,7 @@ def _is_json_lines(first_lines: list[str]) -> bool:
     )
 
 
-def _json_table(path: Path, lines: Iterator[tuple[int, str]] | None, bad_rows: BadRows) -> Table:
-    """Without `lines`, the file is one JSON value."""
-    entries = _json_document(path) if lines is None else _json_lines(lines, bad_rows)
+def _json_table(entries: Iterator[tuple[int, Any]], bad_rows: BadRows) -> Table:
     names: list[str] = []
     spellings: dict[str, str] = {}
 
@@ -152,7 +155,7 @@ def _json_table(path: Path, lines: Iterator[tuple[int, str]] | None, bad_rows: B
     if first is None:
         return Table([], iter(()))
     rows = itertools.chain([row(*first)], itertools.starmap(row, rest))
-    return Table(names, rows, document=first[1], is_json_lines=lines is not None)
+    return Table(names, rows, document=first[1])
 
 
 def _json_lines(lines: Iterator[tuple[int, str]], bad_rows: BadRows) -> Iterator[tuple[int, Any]]:
@@ -165,14 +168,16 @@ def _json_lines(lines: Iterator[tuple[int, str]], bad_rows: BadRows) -> Iterator
             bad_rows.add(number, "the JSON is too deep or too long. Fix it")
 
 
-def _json_document(path: Path) -> Iterator[tuple[int, Any]]:
-    text = files.read_text(path, limits.JSON_BYTES)
+def _json_document(path: Path, first_line: int) -> Iterator[tuple[int, Any]]:
+    """The one value that starts on `first_line`, below any title, or its items."""
+    title_lines = first_line - 1
+    text = files.read_text(path, limits.JSON_BYTES).split("\n", title_lines)[-1].rstrip().removesuffix("```")
     try:
         whole = json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: {error.msg}. Fix the JSON.") from None
+        raise InputError(f"{path}, line {title_lines + error.lineno}: {error.msg}. Fix the JSON.") from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path}, line 1: the JSON is too deep or too long. Fix it.") from None
+        raise InputError(f"{path}, line {first_line}: the JSON is too deep or too long. Fix it.") from None
     return enumerate(whole if isinstance(whole, list) else [whole], 1)
 
 

@@ -48,7 +48,7 @@ def tier_bytes_per_gpu(engine: Engine) -> float:
 
 def tier_ratio(engine: Engine) -> float | None:
     """The ratio, if it is what sizes the CPU tier."""
-    return engine.kv_offloading_ratio if engine.kv_offloading_size is None else None
+    return None if engine.kv_offloading_size else engine.kv_offloading_ratio
 
 
 def tier_keys(engine: Engine) -> list[str]:

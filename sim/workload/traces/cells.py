@@ -22,7 +22,9 @@ def is_empty(value: Any) -> bool:
     return value is None or value != value
 
 
-def length(value: Any, delimiter: str) -> int:
+def length(delimiter: str, value: Any) -> int:
+    if type(value) is int and 0 <= value <= limits.TOKENS:
+        return value
     if type(value) is str and len(value) < 8 and value.isdecimal():
         return int(value)
     if (number := values.count(value, delimiter)) > limits.TOKENS:
@@ -66,6 +68,8 @@ def _list(value: Any, convert: Callable[[Any], T]) -> list[T]:
 def _identifier(value: Any) -> int:
     if type(value) is int:
         return value
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:  # a larger one has lost digits
+        return int(value)
     if isinstance(value, str) and value:
         return int(value) if re.fullmatch(r"-?\d{1,40}", value) else int.from_bytes(value.encode(errors="replace"))
     raise values.BadValue(f"holds {brief(json.dumps(value))}. Give a list of whole numbers or names")

@@ -21,7 +21,7 @@ from sim.workload.traces.trace import Trace
 _COLUMNS = {
     "input_len": "the input length",
     "output_len": "the output length",
-    "arrival": "sent_ns",
+    "arrival": "the start time",
     "session": "the session",
     "delay": "the think time",
 }

@@ -34,7 +34,7 @@ class Reader:
         self._workload = workload
         self._bad_rows = bad_rows
         self._known = known
-        self._length = partial(cells.length, delimiter=table.delimiter)
+        self._length = partial(cells.length, table.delimiter)
         self._spelling: dict[str, str] = {}
         self._columns: dict[str, str] = {}
         self._names_seen = 0

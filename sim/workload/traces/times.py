@@ -11,7 +11,7 @@ from sim.io import values
 from sim.io.table import Row
 from sim.scenario.schema import Workload
 
-EXPORTED = "sentns"  # the column that the reader of an export fills, whose unit no setting changes
+EXPORTED = "thestarttime"  # the column that the reader of an export fills, whose unit no setting changes
 _UNIT_BY_NAME = {"queuedts": "s", "arrivedat": "s", "arrivals": "s", "timestamps": "s"}
 _UNIT_BY_NAME |= {"arrivalms": "ms", "timestampms": "ms"}
 _RECENT_NS = (1.5e18, 2.5e18)  # from 2017 to 2049
