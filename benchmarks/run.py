@@ -96,6 +96,15 @@ class Bench:
         )
         print(f"  block 16 takes {small.cpu_s / large.cpu_s:.2f} times as long")
 
+    def tier(self) -> None:
+        scenario = {"mode": "timing", "workload": {"trace": str(self.traces / "mooncake_conversation.jsonl")}}
+        scenario["cluster"] = {"replicas": 8, "router": "prefix_aware"}
+        (self.scratch / "s.json").write_text(json.dumps(scenario | {"engine": {"scheduler": "vllm"}}))
+        run = [sys.executable, "-m", "sim", "s.json", "--force", "--no-dashboard", "--out"]
+        with_tier = [*run, "tier", "--set", "engine.kv_offloading_size=1000"]
+        cpu, _ = side_by_side(with_tier, [*run, "no tier"], self.scratch, self.args.repeats)
+        print(f"mooncake with a CPU tier takes {cpu:.2f} times the CPU")
+
     def reasoning(self) -> None:
         """Release 1 runs out of memory on this, so the baseline is taking every step."""
         workload = {"num_prompts": 1000, "input_len": [100, 500], "output_len": [1000, 4000]}
@@ -152,7 +161,7 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(os.environ.get("MIXSTEP_DATA", HERE / "../../shared/data")))
-    parser.add_argument("--only", default="azure,mooncake,reasoning,scaling,numeric,sweep,plan,kernels,attention")
+    parser.add_argument("--only", default="azure,mooncake,tier,reasoning,scaling,numeric,sweep,plan,kernels,attention")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--release1", type=Path, help="a venv that has commit 1cc9959 installed")
     parser.add_argument("--aisimulate", type=Path, help="a venv that has aisimulate installed")

@@ -2,11 +2,11 @@
 
 from sim.core.records import Request, StepOutput
 from sim.core.settings import EngineSettings
-from sim.kv.content import output_content, prompt_content
+from sim.kv.content import prompt_content
 from sim.scheduling.builtin import BuiltinScheduler
 from sim.scheduling.parts import SchedulerParts
 from sim.scheduling.user import ordering_for
-from sim.workload.spec import RequestSpec
+from sim.workload.spec import RequestSpec, output_segment
 
 
 class Bench:
@@ -24,7 +24,7 @@ class Bench:
         self.scheduler = BuiltinScheduler(settings, SchedulerParts(), ordering_for(policy, None), numbered=True)
         for index, lengths in enumerate(specs):
             spec = RequestSpec(index, 0, *lengths)
-            content = (*prompt_content(spec), output_content(index, spec.output_len))
+            content = (*prompt_content(spec), output_segment(index, spec.output_len))
             self.scheduler.add(Request(index, 0, spec.input_len, spec.output_len, 0, spec.images, content))
 
     def step(self):

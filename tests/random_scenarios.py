@@ -38,6 +38,52 @@ def random_workload(rng, size=1):
     return {"requests": requests, "hash_block_size": 12, "max_concurrency": rng.choice([None, None, 1, 3, 9])}
 
 
+def with_sessions(rng, workload):
+    """Later turns for some requests, and a temperature of their own for some."""
+    requests = list(workload["requests"])
+    for name, first in enumerate(workload["requests"][:5]):
+        requests[name] = turn = first | {"session": name, "temperature": rng.choice([None, 0, 1.5])}
+        for _ in range(rng.choice([0, 1, 3])):
+            image = rng.choice([[], [], [6]])
+            length = turn["input_len"] + turn["output_len"] + rng.choice([0, 1, 5, 16]) + sum(image)
+            turn = {
+                "session": name,
+                "input_len": length,
+                "output_len": rng.choice([1, 3, 9, 20]),
+                "image_tokens": image,
+            }
+            turn |= {
+                "think_time_s": rng.choice([0, 0.02, 0.3]),
+                "history": rng.choice(["all"] * 4 + ["prompt", "none"]),
+            }
+            requests.append(turn)
+    return workload | {"requests": requests}
+
+
+def with_cpu_tier(rng, scenario):
+    engine = scenario["engine"] | {"kv_offloading_ratio": rng.choice([None, 0.3, 1, 5, 5])}
+    cluster = scenario["cluster"] | {"host_link_gb_s": rng.choice([0.02, 0.3, 50]), "cards_per_node": 1}
+    cluster |= {"router": rng.choice([cluster["router"], "session_aware"]), "network_gb_s": rng.choice([0.1, 100])}
+    return scenario | {"engine": engine, "cluster": cluster}
+
+
+def with_aborts(rng, scenario):
+    """About 30% of the requests, half of them at fixed times."""
+    workload = scenario["workload"]
+    requests = [
+        r | {"abort_after_s": rng.random() ** 2 * 0.2} if rng.random() < 0.15 else r for r in workload["requests"]
+    ]
+    return scenario | {"workload": workload | {"requests": requests, "abort_share": 0.18}}
+
+
+def with_every_feature(rng, size=1, layouts=False):
+    scenario = random_setting(rng, with_sessions(rng, random_workload(rng, size)))
+    if layouts:
+        scenario = with_random_layout(rng, scenario)
+    scenario = with_cpu_tier(rng, scenario)
+    return with_aborts(rng, scenario) if rng.random() < 0.6 else scenario
+
+
 def random_setting(rng, workload, strategies=("target_match",)):
     k, block_size = rng.choice([0, 0, 1, 2, 3, 5]), rng.choice([1, 4, 8, 16, 16, 64])
     longest = max(request["input_len"] + request["output_len"] for request in workload["requests"])

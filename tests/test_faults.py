@@ -9,7 +9,7 @@ from conftest import CONFIGS, listed, mtp, write
 import sim
 from sim.executors.parts import NumericParts
 from sim.faults.catalogue import FAULTS
-from sim.kv.pool import BlockIds
+from sim.kv.block_ids import BlockIds
 from sim.scheduling.builtin import BuiltinScheduler
 from sim.scheduling.engines.fastdeploy import FastDeploy
 from sim_kernels import attention, cache_write, sampling
@@ -32,6 +32,15 @@ FIRST_FINDING = {
     "resample_reuses_noise": ("verify", "distribution"),
     "encoder_cache_starves": ("scheduler", "encoder_references"),
     "priority_preemption_stale_cache": ("scheduler", "skipped_token"),
+    "accepted_counts_stale": ("base", "logits"),
+    "sampling_settings_cut": ("verify", "tokens"),
+    "moved_row_keeps_blocks": ("base", "slot_mapping"),
+    "placeholders_in_state": ("base", "logits"),
+    "dummy_run_uses_stale_row": ("base", "logits"),
+    "block_reused_before_store": ("base", "logits"),
+    "prefill_not_told_of_abort": ("scheduler", "single_owner"),
+    "window_mask_left_out": ("base", "logits"),
+    "kv_scales_inconsistent": ("base", "logits"),
 }
 
 
@@ -58,6 +67,8 @@ def test_each_fault_is_caught_and_explained(cli, name):
         ("encoder_cache_starves", "progress"),
         ("padding_slot_wraps", "logits"),
         ("image_not_in_prefix_key", "logits"),
+        ("moved_row_keeps_blocks", "logits"),
+        ("prefill_not_told_of_abort", "logits"),
         ("last_draft_kv_unwritten", "draft_logits"),
         ("draft_slot_from_position", "draft_logits"),
     ],
@@ -66,6 +77,25 @@ def test_faults_do_their_harm_too(name, check):
     summary = sim.run(FAULTS[name].scenario).summary
     assert check in {finding["check"] for finding in summary["correctness"]["findings"]}
     assert (summary["rejected"] > 0) == (check == "progress")
+
+
+@pytest.mark.parametrize(
+    ("name", "layer", "kernel", "words"),
+    [
+        ("accepted_counts_stale", 1, "recurrent_state", "row in the worker has just moved"),
+        ("placeholders_in_state", 1, "recurrent_state", "the state that the row starts from"),
+        ("dummy_run_uses_stale_row", 1, "recurrent_state", "the state that the row starts from"),
+        ("block_reused_before_store", 0, "attention", "to host memory before step"),
+        ("prefill_not_told_of_abort", None, None, "after it was aborted at step 0"),
+        ("window_mask_left_out", 0, "attention", "at position 20"),
+        ("kv_scales_inconsistent", 0, "cache_write", "at position 0"),
+    ],
+)
+def test_faults_in_state_windows_and_moving_kv_are_located(cli, name, layer, kernel, words):
+    cli(FAULTS[name].scenario, "--out", "run", "--no-dashboard")
+    blame = cli("explain", "run", "--json").json
+    assert (blame["layer"], blame["kernel"]) == (layer, kernel)
+    assert words in json.dumps(blame)
 
 
 def test_stale_draft_cache(cli):

@@ -289,4 +289,6 @@ def test_odd_values_never_crash(key):
             summary = sim.run({"mode": "timing", "workload": {"num_prompts": 2, "output_len": 2}}, {key: value}).summary
         except sim.InputError:
             continue
-        assert json.loads(json.dumps(summary, allow_nan=False))["completed"] + summary["rejected"] > 0
+        assert (
+            json.loads(json.dumps(summary, allow_nan=False))["completed"] + summary["rejected"] + summary["aborted"] > 0
+        )

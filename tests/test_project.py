@@ -41,9 +41,9 @@ def test_the_reference_lists_every_key():
 @pytest.mark.parametrize(
     "page",
     [
-        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/audit.md", "docs/models.md"),
+        *("README.md", "docs/schedulers.md", "docs/porters.md", "docs/audit.md", "docs/models.md", "docs/sessions.md"),
         *(pytest.param(page, marks=pytest.mark.slow) for page in ("docs/fuzz.md", "docs/operators.md")),
-        pytest.param("docs/engine-developers.md", marks=pytest.mark.slow),
+        *(pytest.param(page, marks=pytest.mark.slow) for page in ("docs/engine-developers.md", "docs/numerics.md")),
         *(pytest.param(page, marks=pytest.mark.peers) for page in ("docs/vllm.md", "docs/vllm-bugs.md")),
     ],
 )

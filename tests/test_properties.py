@@ -5,11 +5,20 @@ import pytest
 from conftest import mtp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_scenarios import findings, random_setting, random_workload
+from random_scenarios import (
+    findings,
+    random_setting,
+    random_workload,
+    with_aborts,
+    with_cpu_tier,
+    with_every_feature,
+    with_sessions,
+)
 
 import sim
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
+from sim.core.records import Usage
 from sim.results.result import Result
 from sim.scenario.loading import from_mapping
 from sim.scheduling import cohort
@@ -50,6 +59,48 @@ def test_skipping_steps_equals_taking_them(seed, ledger_steps, card):
     assert stepped.summary["rejected"] == 0 and stepped.passed
     assert skipped.requests == stepped.requests
     assert skipped.summary == stepped.summary
+
+
+@settings(max_examples=120)
+@given(seeds, st.booleans())
+def test_skipping_equals_stepping_with_sessions_aborts_and_a_cpu_tier(seed, layouts):
+    stepped, skipped = both_ways(with_every_feature(random.Random(seed), 4, layouts) | {"mode": "timing"})
+    assert stepped.summary["rejected"] == 0 and stepped.passed
+    assert skipped.requests == stepped.requests
+    assert skipped.summary == stepped.summary
+
+
+@settings(max_examples=20)
+@given(seeds, st.sampled_from([None, None, "fp8", "int8"]))
+def test_the_hybrid_model_gives_one_text_under_any_schedule(seed, kv_cache_dtype):
+    rng = random.Random(seed)
+    workload = with_sessions(rng, random_workload(rng))
+    numerics = {"numerics": {"model": "embedded-hybrid", "kv_cache_dtype": kv_cache_dtype}}
+    alone = {"model": "Qwen2.5-VL-7B-Instruct", "engine": {"max_num_seqs": 1, "enable_prefix_caching": False}}
+    first = sim.run(alone | numerics | {"workload": workload}).summary["correctness"]
+    for _ in range(2):
+        other = sim.run(with_cpu_tier(rng, random_setting(rng, workload)) | numerics).summary["correctness"]
+        assert first["passed"] and other["passed"]
+        assert other["output_digest"] == first["output_digest"] or other["near_ties"]
+
+
+@settings(max_examples=30)
+@given(seeds, st.sampled_from(["embedded", "embedded-hybrid"]))
+def test_aborts_leak_nothing_and_change_no_other_text(seed, model):
+    rng = random.Random(seed)
+    scenario = with_cpu_tier(rng, random_setting(rng, with_sessions(rng, random_workload(rng))))
+    scenario["numerics"] = {"model": model}
+    whole, cut = sim.run(scenario), sim.run(with_aborts(rng, scenario))
+    statuses = Counter(row["status"] for row in cut.requests)
+    assert cut.passed and statuses["completed"] + statuses["aborted"] == len(whole.requests)
+    assert (cut.summary["completed"], cut.summary["aborted"]) == (statuses["completed"], statuses["aborted"])
+    for engine in cut.simulation.engines:
+        assert engine.replica.parts.scheduler.usage() == Usage(slots=0, waiting=0, blocks=0)
+        assert engine.replica.parts.executor._rows == {}
+    for row, output, right in zip(cut.requests, cut.outputs, whole.outputs):
+        tokens = output["token_ids"]
+        expected = right["token_ids"][: None if row["status"] == "completed" else len(tokens)]
+        assert tokens == expected or whole.summary["correctness"]["near_ties"]
 
 
 def test_skipping_takes_few_passes_and_holds_with_operator_tables(data, monkeypatch):

@@ -4,8 +4,7 @@ import pytest
 from bench import Bench
 
 from sim.core.records import Image, Request
-from sim.kv.content import output_content
-from sim.workload.spec import image_grid
+from sim.workload.spec import image_grid, output_segment
 
 
 def test_fastdeploy_takes_in_three_arrivals_at_a_time_while_prefills_run():
@@ -70,7 +69,7 @@ def test_prefix_hits():
 
 def test_a_later_prompt_hits_the_blocks_of_an_earlier_output():
     bench = Bench([])
-    question, answer = (1, 20), output_content(0, 45)
+    question, answer = (1, 20), output_segment(0, 45)
     bench.scheduler.add(Request(0, 0, 20, 45, content=(question, answer)))
     for _ in range(45):
         bench.step()

@@ -105,3 +105,16 @@ class Cuts(Scheduler):
     assert sim.run(scenario, {"engine.scheduler_cls": CLASSES[False]}).passed
     first = first_finding(scenario, {"engine.scheduler_cls": f"{write('cuts.py', source)}:Cuts"})
     assert (first["check"], first["request"], "its prompt is cut" in first["message"]) == ("budget", 1, True)
+
+
+@pytest.mark.parametrize("name", ["scheduler:Scheduler", "async_scheduler:AsyncScheduler"])
+def test_vllms_classes_serve_sessions_and_aborts_on_the_hybrid_model(name):
+    workload = {"num_prompts": 10, "turns": 3, "input_len": 40, "output_len": 30}
+    scenario = {"numerics": {"model": "embedded-hybrid"}, "workload": workload}
+    engine = {"scheduler_cls": f"vllm.v1.core.sched.{name}", "num_gpu_blocks_override": 90, "max_num_seqs": 8}
+    engine["speculative_config"] = {"num_speculative_tokens": 2}
+    theirs, ours = sim.run(scenario | {"engine": engine}, {"workload.abort_share": 0.2}), sim.run(scenario)
+    assert theirs.passed and theirs.summary["aborted"] and theirs.summary["completed"] > 10
+    assert any(row["turn"] == 1 and row["cached_tokens"] == 64 for row in theirs.requests)
+    for row, output, right in zip(theirs.requests, theirs.outputs, ours.outputs):
+        assert row["status"] == "aborted" or output == right

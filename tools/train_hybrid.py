@@ -1,4 +1,4 @@
-"""Train the hybrid model and write `sim/models/embedded-hybrid.npz`. Needs torch; about 10 minutes on one core.
+"""Train the hybrid model and write `sim/models/embedded-hybrid.npz`. Needs torch; about 6 minutes on one core.
 
 It starts from the embedded model. The first layer gets a sliding window, and a recurrent layer goes in after it.
 """

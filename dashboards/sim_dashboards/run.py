@@ -32,6 +32,7 @@ def blocks(run: Folder) -> Page:
         ),
         _over_time(run),
         inspector(run),
+        page.table("By turn", *run_words.turn_rows(summary)),
         _replicas(summary),
         *_latencies(run),
         *_time_spent(summary),

@@ -48,7 +48,7 @@ def verdict(summary: Summary) -> tuple[str, str]:
             "bad",
             f"FAILED: {diverged}the first finding is in the {failed[0]['stage']} stage at step {failed[0]['step']}",
         )
-    if not summary["completed"]:
+    if not summary["completed"] and not summary.get("aborted"):
         return "plain", "NOTHING RAN: every request was rejected"
     if checks is None:
         return "plain", "TIMING ONLY: no tokens were computed or checked"
@@ -92,10 +92,11 @@ def memory(summary: Summary) -> str:
 
 def facts(summary: Summary) -> list[str]:
     shares = sorted(summary["time_shares"].items(), key=lambda item: -item[1])
+    from_host = f" ({rate:.1%} from host memory)" if (rate := summary.get("cpu_cache_hit_rate")) else ""
     lines = [
         f"{summary['steps']:,} steps, {summary['mixed_steps']:,} mixed; {summary['preemptions']:,} preemptions; "
         f"{summary['peak_used_blocks']:,} of {summary['num_gpu_blocks']:,} blocks at the peak; "
-        f"prefix hits {summary['prefix_cache_hit_rate']:.1%}",
+        f"prefix hits {summary['prefix_cache_hit_rate']:.1%}{from_host}",
         f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
     ]
     intervals = [
@@ -105,6 +106,10 @@ def facts(summary: Summary) -> list[str]:
     ]
     if intervals:
         lines.insert(0, f"80% of real runs should give: {'; '.join(intervals)}")
+    if summary.get("aborted"):
+        lines.append(f"{summary['aborted']:,} aborted by their clients; latencies are those of the others")
+    if summary.get("peak_window_blocks"):
+        lines.append(f"The numeric model's window layer held {summary['peak_window_blocks']:,} blocks at the peak")
     if summary.get("memory_gb"):
         lines.append(memory(summary))
     if summary["slo_attainment"] is not None:
@@ -128,6 +133,28 @@ def facts(summary: Summary) -> list[str]:
 
 def notes(summary: Summary) -> list[str]:
     return [f"{count:,} rejected: {reason}." for reason, count in summary["rejections"].items()] + [*summary["notes"]]
+
+
+def turn_rows(summary: Summary) -> Rows:
+    columns = [
+        "Turn",
+        "Requests",
+        "Prompt",
+        "Hits (%)",
+        "From host (%)",
+        "Mean TTFT (ms)",
+        "P99 TTFT (ms)",
+        "TPOT (ms)",
+    ]
+    rows = [
+        [
+            *(turn["turn"], turn["completed"], round(turn["mean_input_len"])),
+            *(100 * turn["prefix_cache_hit_rate"], 100 * turn["cpu_cache_hit_rate"]),
+            *(turn["mean_ttft_ms"], turn["p99_ttft_ms"], turn["mean_tpot_ms"]),
+        ]
+        for turn in summary.get("turns") or ()
+    ]
+    return columns, rows
 
 
 def side_by_side(summaries: Mapping[str, Summary]) -> Rows:

@@ -74,10 +74,11 @@ class NumericRun:
     def _with_users_kernel(self, parts: NumericParts, target: str) -> NumericParts:
         log.warning(f"numerics.attention: loading and running Python code from {target}.")
         kernel = load_function(target)
-        keywords = ("cu_seqlens_q", "seq_lens", "block_table", "scale")
+        has_window = takes_keyword(kernel, "window")
+        keywords = ("cu_seqlens_q", "seq_lens", "block_table", "scale", *["window"] * has_window)
         check_signature(kernel, target, 3, keywords, "Only check-kernel has adapters, so wrap it.")
         guarded = functools.partial(self._guarded, kernel)
-        if takes_keyword(kernel, "window"):
+        if has_window:
             plain = functools.partial(guarded, window=None)
             return replace(parts, attention=plain, prefill_window_attention=guarded, decode_window_attention=guarded)
         if any(layer.window for layer in self.model.attention_layers):

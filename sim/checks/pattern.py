@@ -107,13 +107,13 @@ def _failing_and_clean(checker: "Checker", by_step: dict[StepId, list[Forward]])
     """Steps in which the first finding's kind of error began, and steps in which it could have and did not.
 
     A request that has already failed may hide a new error, so a step in which one is wrong is never clean. The step is
-    failing if the same kernel went wrong on right inputs. But attention also reads the cache, which may stay wrong.
+    failing if the same kernel went wrong on right inputs. But the cache and a recurrent state may stay wrong.
     """
     first = checker.findings[0]
     findings = checker.findings + checker.violations + [f for v in checker.verdicts.values() for f in v.findings]
     failing = {(f.replica, f.step) for f in findings if (f.check, f.kernel) == (first.check, first.kernel)}
     hits = _hits(checker)
-    if first.kernel != "attention" or _heals(hits, by_step):
+    if first.kernel not in ("attention", "recurrent_state") or _heals(hits, by_step):
         failing.update(step for steps in hits.values() for step, offset in steps.items() if offset == 0)
     unclean = {(f.replica, f.step) for f in findings}.union(*hits.values())
     failing &= by_step.keys()

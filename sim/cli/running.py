@@ -62,6 +62,9 @@ def _report(result: Result, path: Path, summary: Summary) -> None:
         ["ms", *statistics],
         ([label, *(figure_of(summary, f"{s}_{name}_ms") for s in statistics)] for label, name in names.items()),
     )
+    if summary["turns"]:
+        columns, rows = run_words.turn_rows(summary)
+        table(columns, rows if len(rows) <= 8 else [*rows[:7], rows[-1]])
     for line in run_words.facts(summary):
         say(line)
     for note in run_words.notes(summary):

@@ -37,13 +37,13 @@ class Sampler:
         """A token for each row of logits. A span has a request, its first position and its number of rows."""
         if not spans:
             return []
+        if not temperatures.any():
+            return list(logits.argmax(1).tolist())
         noise = np.concatenate([self._noise_at(*span, logits.shape[1]) for span in spans])
         return list(sampling.sample(logits, noise, temperatures).tolist())
 
     def _noise_at(self, row: Row, start: int, rows: int, vocab: int) -> Floats:
         """Base and draft share it."""
-        if not row.temperature:
-            return np.zeros((rows, vocab), np.float32)
         first, noise = self._noise.get(row.index, (0, _NO_NOISE))
         if not first <= start <= first + len(noise) - rows:
             first = min(start, row.known)

@@ -224,6 +224,7 @@ class ListedRequest(Section):
     priority: Annotated[int, Field(gt=-(10**18), lt=10**18), Number] = key(0, "Lower numbers go first.")
     session: Annotated[int, Number] | str | None = key(None, "Requests with one name are its turns, in this order.")
     think_time_s: Seconds = key(0.0, "From the answer of the turn before to this turn.")
+    history: Annotated[Literal["all", "prompt", "none"], Lower] = key("all", "What it holds of the turn before.")
     abort_after_s: Seconds | None = key(None, "Its client leaves this long after sending it.")
     temperature: Temperature | None = key(None, "Null: `numerics.temperature`.")
 

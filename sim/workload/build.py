@@ -9,7 +9,7 @@ from sim.core import limits
 from sim.core.errors import InputError, log
 from sim.scenario.schema import ListedRequest, Workload
 from sim.workload.draws import IMAGE_KEYS, Draws, Quantity, own_image_names
-from sim.workload.sessions import Link, join_turns, traced_link
+from sim.workload.sessions import Link, join_turns, kept_tokens, traced_history
 from sim.workload.spec import RequestSpec, image_grid, place_images
 from sim.workload.traces import Trace, read_prompts, read_trace
 
@@ -104,6 +104,12 @@ def _set_prompt(spec: RequestSpec, prompt: str, tokenise: Tokenise) -> None:
     spec.input_len = len(spec.token_ids)
 
 
+def specs_of(trace: Trace) -> list[RequestSpec]:
+    """Of a trace that has times, and that no scenario adds to."""
+    workload = Workload()
+    return _traced(trace, workload, Draws(workload, seed=0))
+
+
 def _traced(trace: Trace, workload: Workload, draws: Draws) -> list[RequestSpec]:
     draws.unused("a trace", "num_prompts", "input_len", "output_len", "turns")
     if trace.arrival_ns is not None:
@@ -151,21 +157,21 @@ def _traced_links(trace: Trace, specs: list[RequestSpec], draws: Draws, shares_t
     for place, (session, previous, (given_ns, drawn_ns)) in enumerate(zip(trace.session, trace.previous, think_times)):
         link = None
         if session is not None:
-            link = Link(session, previous, drawn_ns if given_ns is None else given_ns, keeps_prompt=False)
+            link = Link(session, previous, drawn_ns if given_ns is None else given_ns, "none")
         if link and previous is not None and shares_text:
             earlier = specs[previous]
-            link = traced_link(specs[place], earlier, link)
-            history_lens[place] = earlier.input_len * link.keeps_prompt + earlier.output_len * link.keeps_answer
+            link = link._replace(history=traced_history(specs[place], earlier))
+            history_lens[place] = kept_tokens(link.history, earlier.input_len, earlier.output_len)
         links.append(link)
     for spec, history_len in zip(specs, history_lens):
         if history_len:
             spec.input_len -= history_len
             spec.shared_prefix_len = 0
-    unshared = sum(bool(link and link.previous is not None and not link.keeps_answer) for link in links)
+    unshared = sum(bool(link and link.previous is not None and link.history != "all") for link in links)
     if unshared:
         log.info(
-            f"{draws.workload.trace}: {unshared:,} turns cannot hold the answer before them, by their lengths, hash "
-            "ids or images. They still wait for it."
+            f"{draws.workload.trace or 'workload'}: {unshared:,} turns cannot hold the answer before them, by their "
+            "lengths, hash ids or images. They still wait for it."
         )
     return links
 
@@ -226,21 +232,22 @@ def _listed(workload: Workload, draws: Draws, tokenise: Tokenise) -> list[Reques
     think_times = draws.think_times_ns(len(entries))
     specs: list[RequestSpec] = []
     links: list[Link | None] = []
-    latest: dict[str | None, tuple[int, int]] = {}  # by session: the place of its latest turn, and its whole length
+    latest: dict[str | None, tuple[int, int, int]] = {}  # by session: its latest turn's place, whole prompt and output
     for index, arrival_ns, request in entries:
         where = f"workload.requests.{index}"
         session = None if request.session is None else str(request.session)
-        previous, history_len = latest.get(session, (None, 0))
+        previous, earlier_input, earlier_output = latest.get(session, (None, 0, 0))
+        history_len = kept_tokens(request.history, earlier_input, earlier_output)
         if request.prompt is None and request.input_len < history_len:
             raise InputError(
                 f"{where}: input_len is {request.input_len}, and the earlier turns of its session have {history_len} "
-                "tokens with their outputs. Include them in input_len."
+                "tokens with their outputs. Include them in input_len, or set history: none."
             )
         if request.think_time_s and previous is None:
             log.warning(f"{where}: think_time_s not modelled in a request that follows no turn. Put it in the next.")
         name = index if request.id is None else request.id
         spec = RequestSpec(name, arrival_ns, request.input_len - history_len, request.output_len)
-        spec.shared_prefix_len = request.shared_prefix_len if previous is None else 0
+        spec.shared_prefix_len = request.shared_prefix_len if not history_len else 0
         spec.priority = request.priority
         spec.temperature = request.temperature
         spec.abort_after_ns = None if request.abort_after_s is None else round(request.abort_after_s * 1e9)
@@ -248,9 +255,9 @@ def _listed(workload: Workload, draws: Draws, tokenise: Tokenise) -> list[Reques
             _set_prompt(spec, request.prompt, tokenise)
         _set_images(spec, request.image_tokens, request.image_ids, request.image_offsets, where)
         think_ns = round(request.think_time_s * 1e9) or think_times[len(specs)]
-        links.append(None if session is None else Link(session, previous, think_ns))
+        links.append(None if session is None else Link(session, previous, think_ns, request.history))
         if session is not None:
-            latest[session] = len(specs), history_len + spec.total_len
+            latest[session] = len(specs), history_len + spec.input_len, spec.output_len
         specs.append(spec)
     if not latest:
         draws.unused("no sessions", "think_time_s")

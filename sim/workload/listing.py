@@ -4,29 +4,35 @@ from collections.abc import Mapping
 from itertools import accumulate
 
 from sim.scenario.schema import ListedRequest
-from sim.workload.spec import RequestSpec, image_grid
+from sim.workload.sessions import History
+from sim.workload.spec import RequestSpec, Turn, image_grid
 
 
 def as_listed(specs: Mapping[int, RequestSpec]) -> list[ListedRequest]:
     """`specs` are some of a workload's, by their place in it.
 
-    A list cannot say that a session branches, or that a turn drops the answer before it. Such a turn begins a session.
+    A list cannot say that a session branches, so a second branch begins a session of its own.
     """
     listed = []
     sessions: dict[int, str] = {}  # by the place of each one's latest turn
     for place, spec in specs.items():
         turn = spec.turn
-        history_len = 0
-        if turn and turn.earlier and turn.previous in sessions and turn.history_len == turn.earlier.total_len:
+        follows = False
+        if turn and turn.previous in sessions:
             sessions[place] = sessions.pop(turn.previous)
-            history_len = turn.history_len
+            follows = True
         elif turn:
             sessions[place] = turn.session if turn.previous is None else f"{turn.session} from request {place}"
-        listed.append(_entry(spec, sessions.get(place), history_len))
+        listed.append(_entry(spec, sessions.get(place), turn if follows else None))
     return listed
 
 
-def _entry(spec: RequestSpec, session: str | None, history_len: int) -> ListedRequest:
+def _entry(spec: RequestSpec, session: str | None, turn: Turn | None) -> ListedRequest:
+    """`turn` is None if the list does not have the turn before."""
+    history_len = turn.history_len if turn else 0
+    history: History = "all"
+    if turn and not (turn.earlier and history_len == turn.earlier.total_len):
+        history = "prompt" if history_len else "none"
     images = [image for image in spec.images if image.start >= history_len]
     before = accumulate((image.tokens for image in images), initial=history_len)
     return ListedRequest(
@@ -47,7 +53,8 @@ def _entry(spec: RequestSpec, session: str | None, history_len: int) -> ListedRe
         prompt=spec.prompt,
         priority=spec.priority,
         session=session,
-        think_time_s=spec.turn.think_ns / 1e9 if spec.turn and history_len else 0,
+        think_time_s=turn.think_ns / 1e9 if turn else 0,
+        history=history,
         abort_after_s=None if spec.abort_after_ns is None else spec.abort_after_ns / 1e9,
         temperature=spec.temperature,
     )

@@ -11,6 +11,8 @@ from sim.io.documents import Document
 from sim.scenario.schema import Scenario, Workload
 from sim.studies.calibration.benchmark_results import UNKNOWN_SPREAD, deployment_of
 from sim.studies.calibration.measurement import Measurement
+from sim.workload.build import specs_of
+from sim.workload.listing import as_listed
 from sim.workload.traces import Trace
 from sim.workload.traces.exports import trace_of_requests
 from sim.workload.traces.runs import Run, Sent, Totals
@@ -40,15 +42,10 @@ def exported_runs(scenario: Scenario, path: Path, runs: list[Run], bad_rows: Bad
 
 
 def _listed(trace: Trace) -> list[Document]:
-    assert trace.arrival_ns
-    listed: list[Document] = [
-        {"input_len": prompt, "output_len": output, "arrival_s": arrival_ns / 1e9}
-        for prompt, output, arrival_ns in zip(trace.input_len, trace.output_len, trace.arrival_ns)
+    listed = as_listed(dict(enumerate(specs_of(trace))))
+    return [
+        entry.model_dump(exclude_defaults=True, exclude={"id"}) | {"arrival_s": entry.arrival_s} for entry in listed
     ]
-    for request, session, think_ns in zip(listed, trace.session or [], trace.think_ns or []):
-        if session is not None:
-            request |= {"session": session, "think_time_s": (think_ns or 0) / 1e9}
-    return listed
 
 
 def _drawn(totals: Totals, clients: int | None) -> Document:

@@ -10,6 +10,7 @@ from sim.io.documents import Document
 from sim.models.loading import load_model
 from sim.scenario.schema import ListedRequest
 from sim.workload.listing import as_listed
+from sim.workload.sessions import kept_tokens
 from sim.workload.spec import image_grid
 
 _RUN_SECONDS = 3.0
@@ -27,9 +28,11 @@ def _scaled(listed: list[ListedRequest], factor: int) -> list[Document]:
         return -(-tokens // factor)
 
     scaled = []
-    history: dict[object, tuple[int, int]] = {}  # by session: its length so far, as given and as scaled
+    latest: dict[object, tuple[ListedRequest, ListedRequest]] = {}  # by session: a turn as given, and as scaled
     for request in listed:
-        given, kept = history.get(request.session, (0, 0))
+        given = kept = 0
+        if earlier := latest.get(request.session):
+            given, kept = (kept_tokens(request.history, turn.input_len, turn.output_len) for turn in earlier)
         sizes = [image_grid(size)[0] for size in request.image_tokens]
         text = request.input_len - given - sum(sizes)
         text = part(text) if request.prompt is None else text
@@ -45,7 +48,7 @@ def _scaled(listed: list[ListedRequest], factor: int) -> list[Document]:
         }
         small = request.model_copy(update=changes)
         if request.session is not None:
-            history[request.session] = request.input_len + request.output_len, small.input_len + small.output_len
+            latest[request.session] = request, small
         scaled.append(small.model_dump(exclude_defaults=True))
     return scaled
 

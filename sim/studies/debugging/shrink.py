@@ -169,7 +169,7 @@ _MOVES: tuple[tuple[Callable[[Listed], Listed], *tuple[str, ...]], ...] = (
     (_dropping("image_tokens", "image_ids", "image_offsets"), "images_per_request", "input_len"),
     (_dropping("id"),),
     (_dropping("priority"),),
-    (_dropping("session", "think_time_s"), "turns"),
+    (_dropping("session", "think_time_s", "history"), "turns"),
     (_dropping("think_time_s"), "think_time_s"),
     (_dropping("abort_after_s"),),
     (_dropping("temperature"),),

@@ -54,20 +54,32 @@ class Features:
         """Later turns, temperatures and aborts."""
         rng = self._rng
         fixed = self._space.fixed
-        may_add_turns = not any(f"workload.{name}" in fixed for name in _FIXES_REQUESTS)
-        if "workload.turns" in fixed or (may_add_turns and self._has(0.8 if self._has_tier else 0.3)):
+        may_add = not any(f"workload.{name}" in fixed for name in _FIXES_REQUESTS)
+        if edges.drafts and may_add and "workload.output_len" not in fixed and self._has(0.5):
+            output_len = min(3 + edges.drafts, edges.longest - 1)  # beside decoders, vLLM pads this prefill
+            requests.append({"input_len": 1, "output_len": output_len, "arrival_s": self._seconds(2.5), "priority": 0})
+        if "workload.turns" in fixed or (may_add and self._has(0.8 if self._has_tier else 0.3)):
             requests = [turn for place, first in enumerate(requests) for turn in self._session(place, first, edges)]
         if self._is_numeric and "numerics.temperature" not in fixed and self._has(0.4):
             for request in requests:
                 request["temperature"] = rng.choice([0, 0.3, 1.0, 2.0])
         if self._space.can_abort and "workload.abort_share" not in fixed and self._has(0.7 if self._is_split else 0.3):
-            for request in requests:
-                if rng.random() < 0.35:
-                    steps = rng.uniform(
-                        0, rng.choice([1, 3, request["input_len"] / edges.chunk + request["output_len"]])
-                    )
-                    request["abort_after_s"] = self._seconds(steps)
+            self._add_aborts(requests, edges)
         return requests
+
+    def _add_aborts(self, requests: list[Document], edges: Edges) -> None:
+        rng = self._rng
+        frontend_steps = (self._pick("frontend.latency_ms", [0]) or 0) / 1e3 / self._space.step_s
+        for request in requests:
+            if rng.random() < 0.35:
+                whole_life = request["input_len"] / edges.chunk + request["output_len"]
+                steps = rng.uniform(0, rng.choice([1, 3, whole_life]))
+                request["abort_after_s"] = self._seconds(frontend_steps + steps)
+        if self._is_split and rng.random() < 0.7:  # the longest prompt leaves its blocks to others that overtake it
+            first, *others = sorted((r for r in requests if "session" not in r), key=lambda r: -r["input_len"]) or [{}]
+            first |= {"arrival_s": 0, "abort_after_s": self._seconds(frontend_steps + 0.2)}
+            for request in others:
+                request["arrival_s"] = self._seconds(0.3)
 
     def _session(self, name: int, first: Document, edges: Edges) -> list[Document]:
         rng = self._rng
@@ -86,6 +98,8 @@ class Features:
                 break
             if "workload.think_time_s" not in fixed:
                 turn["think_time_s"] = self._seconds(rng.choice([0, 0.5, 3, 20]))
+            if rng.random() < 0.15:
+                turn["history"] = rng.choice(["prompt", "none"])
             turns.append(turn | {"session": name, "priority": first["priority"]})
         return turns if len(turns) > 1 else [first]
 

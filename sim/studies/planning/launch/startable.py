@@ -88,8 +88,8 @@ def _tier(setup: Setup, caches_prefixes: bool) -> Overrides:
     if not ratio:
         return {"kv_offloading_ratio": None}
     assert engine.block_size
-    pool_bytes = setup.pool.blocks * engine.block_size * setup.pool.kv_bytes_per_token
-    size = ratio * pool_bytes * setup.deployment.cards_per_engine / GIB
+    pool_bytes = setup.pool.blocks * engine.block_size * setup.deployment.stored_bytes_per_token
+    size = ratio * pool_bytes / GIB
     return {"kv_offloading_size": round(size, 2), "kv_offloading_ratio": None}
 
 
