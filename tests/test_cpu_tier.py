@@ -87,7 +87,7 @@ def test_an_abort_during_a_load_gives_back_its_blocks():
     scenario["workload"]["requests"][2]["abort_after_s"] = 0.1
     scenario["workload"]["requests"].append({"input_len": 9000, "output_len": 1, "arrival_s": 10.2})
     result = sim.run(scenario)
-    assert result.passed and result.requests[2]["status"] == "aborted" and result.requests[2]["kv_load_ms"] > 1000
+    assert result.passed and result.requests[2]["status"] == "aborted" and 50 < result.requests[2]["kv_load_ms"] < 100
     assert result.requests[3]["queue_ms"] == 0
 
 

@@ -186,3 +186,31 @@ def test_a_plan_for_sessions_counts_their_turns(cli):
     scenario |= {"cluster": {"router": "session_aware"}, "plan": {"search": {"cluster.replicas": [1, 2, 4]}}}
     plan = cli("plan", write("s.yaml", scenario), "--json", "--no-dashboard", "--jobs", 1).json
     assert plan["verdict"] != "misses" and plan["proposed"]["slo_attainment"] >= 0.9
+
+
+def test_a_client_can_leave_in_the_front_end_whatever_came_before():
+    requests = [{"input_len": 20, "output_len": 4, "abort_after_s": 0}] * 3
+    result = sim.run(TIMING | {"workload": {"requests": requests}, "slo": {"ttft_ms": 1}})
+    assert [(row["replica"], row["meets_slo"]) for row in result.requests] == [(None, None)] * 3
+    assert result.summary["slo_attainment"] is None
+
+
+def test_random_aborts_reach_the_engine():
+    workload = {"num_prompts": 50, "request_rate": 0.2, "input_len": 1000, "output_len": 4, "abort_share": 1}
+    assert {(row["status"], row["replica"]) for row in sim.run(TIMING | {"workload": workload}).requests} == {
+        ("aborted", 0)
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "workload", "words"),
+    [
+        ("plan", {"num_prompts": 4, "abort_share": 1}, "every request is aborted"),
+        ("run", {"num_prompts": 1, "turns": 100, "think_time_s": 3e8}, "think_time_s"),
+    ],
+)
+def test_workloads_that_give_no_answer_are_refused(cli, command, workload, words):
+    done = cli(
+        command, write("s.yaml", TIMING | {"workload": workload, "slo": {"ttft_ms": 500}, "plan": {"max_gpus": 1}})
+    )
+    assert done.status == 2 and words in done.err

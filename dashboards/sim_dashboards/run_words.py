@@ -50,6 +50,8 @@ def verdict(summary: Summary) -> tuple[str, str]:
         )
     if not summary["completed"] and not summary.get("aborted"):
         return "plain", "NOTHING RAN: every request was rejected"
+    if checks and not checks["checked_requests"]:
+        return "plain", "NOTHING CHECKED: every request was aborted before its first token"
     if checks is None:
         return "plain", "TIMING ONLY: no tokens were computed or checked"
     return "good", (

@@ -89,8 +89,9 @@ class EngineFactory:
         setup, settings, graph, _, _ = role
         indexes = range(len(self.engines), len(self.engines) + setup.deployment.dp)
         has_images = setup.deployment.model.vision is not None
+        keep_every_step = self.numeric is not None and not self.numeric.is_endless
         k = settings.num_speculative_tokens
-        logs = [StepLog(self.requests, k, has_images, keep_every_step=self.numeric is not None) for _ in indexes]
+        logs = [StepLog(self.requests, k, has_images, keep_every_step) for _ in indexes]
         checks = [ProgressCheck(n, settings, self.requests, functools.partial(self.report, n)) for n in indexes]
         parts = [self._parts(role, *own) for own in zip(indexes, logs, checks)]
         replicas: Sequence[ReplicaBase]

@@ -45,6 +45,9 @@ def workload_notes(scenario: Scenario, specs: Sequence[RequestSpec], classes: Us
     notes = _priority_notes(scenario, specs)
     if scenario.mode == "timing" and any(spec.temperature is not None for spec in specs):
         notes.append("Not modelled in timing mode: the requests' temperatures.")
+    draft = scenario.engine.speculation
+    if draft and draft.verify_strategy == "greedy" and any(spec.temperature for spec in specs):
+        notes.append("Not modelled with greedy verification: the requests' temperatures.")
     if scenario.cluster.router == "session_aware" and not any(spec.turn for spec in specs):
         notes.append("The workload has no sessions for the router to keep together. Set workload.turns.")
     if (cls := classes.scheduler) and not can_abort(cls) and has_aborts(scenario, specs):

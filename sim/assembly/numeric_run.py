@@ -39,12 +39,13 @@ _ROUNDING_TOLERANCE = 0.5
 
 class NumericRun:
     def __init__(
-        self,
-        setup: Setup,
-        parts: NumericParts,
-        requests: Sequence[RequestProgress],
-        spec_of: Callable[[int], RequestSpec],
+        self, setup: Setup, parts: NumericParts, requests: Sequence[RequestProgress], is_endless: bool
     ) -> None:
+        def spec_of(request: int) -> RequestSpec:
+            return requests[request].spec
+
+        self.is_endless = is_endless
+        self._requests = requests
         scenario = setup.scenario
         self._setup = setup
         _check_roles(setup)
@@ -56,7 +57,7 @@ class NumericRun:
         if model.tower is None and any(request.spec.images for request in requests):
             raise InputError(f"numerics.model: {model.name} has no vision tower. Use the embedded model for images.")
         lengths = [(request.spec.input_len, request.spec.output_len) for request in requests if not request.reason]
-        _check_size(setup, model, lengths)
+        _check_size(setup, model, lengths, is_endless)
         self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
         apart = self._small and estimate_seconds(model, lengths) > _APART_SECONDS and processes.has_spare_core()
         self.answers = Answers(spec_of)
@@ -64,9 +65,8 @@ class NumericRun:
         prompts = Prompts(model, scenario.seed, self.answers.of)
         if target := scenario.numerics.attention:
             parts = self._with_users_kernel(parts, target)
-        self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, apart)
+        self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, apart, is_endless)
         self.coverage = Coverage(scenario)
-        self._sampled = any(temperature_of(scenario, request.spec.temperature) for request in requests)
         caches_prefixes = any(setup.settings(role).enable_prefix_caching for role in ("both", "prefill"))
         self._shared = Shared(scenario, model, parts, self.checker, spec_of, prompts, caches_prefixes)
         self._executors: list[NumericExecutor] = []
@@ -128,7 +128,8 @@ class NumericRun:
             self.checker.close()
 
     def conclude(self, engine_findings: Sequence[Finding], completed: Collection[int]) -> Correctness:
-        not_covered = self.coverage.not_covered(self._setup.deployment.is_quantised, self._sampled)
+        sampled = any(temperature_of(self._setup.scenario, request.spec.temperature) for request in self._requests)
+        not_covered = self.coverage.not_covered(self._setup.deployment.is_quantised, sampled)
         return self.checker.conclude(engine_findings, completed, not_covered)
 
 
@@ -157,7 +158,7 @@ def _check_roles(setup: Setup) -> None:
             )
 
 
-def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) -> None:
+def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]], is_endless: bool) -> None:
     scenario, engine = setup.scenario, setup.scenario.engine
     assert engine.block_size and engine.max_num_seqs
     cure = "Set workload.limit to run fewer requests, or mode: timing"
@@ -174,6 +175,8 @@ def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]]) 
         blocks += replicas * role.deployment.dp * (role.blocks + role.settings("both").host_blocks)
     sizes = sorted((a + b + 3 * engine.block_size for a, b in lengths), reverse=True)
     slots = min(sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), blocks * engine.block_size)
+    if is_endless:
+        slots = blocks * engine.block_size
     logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size
     size = 4 * (slots * model.kv_values + logits)
     if size > limits.NUMERIC_BYTES:

@@ -82,10 +82,10 @@ class Setup:
             enable_output_caching=not built_in or engine.scheduler != "fastdeploy" or engine.enable_output_caching,
             max_model_len=engine.max_model_len or sys.maxsize,
             side_blocks=self.pool.side,
-            host_blocks=self._host_blocks() if built_in and engine.enable_prefix_caching else 0,
+            host_blocks=self.tier_blocks() if built_in and engine.enable_prefix_caching else 0,
         )
 
-    def _host_blocks(self) -> int:
+    def tier_blocks(self) -> int:
         engine = self.scenario.engine
         assert engine.block_size
         if engine.kv_offloading_size:

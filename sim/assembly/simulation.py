@@ -13,7 +13,7 @@ from sim.assembly.engines import EngineFactory
 from sim.assembly.notes import has_aborts, workload_notes
 from sim.assembly.screening import screen
 from sim.assembly.setup import Setup
-from sim.checks.findings import Finding
+from sim.checks.findings import KEPT_FINDINGS, Finding
 from sim.core.protocols import Observer
 from sim.core.records import Request, Segment
 from sim.core.violations import EngineStopped, Violation
@@ -29,7 +29,7 @@ from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
 from sim.workload.build import Requests, build
 from sim.workload.progress import NOT_YET, RequestProgress
-from sim.workload.spec import output_segment
+from sim.workload.spec import ContentKind, RequestSpec, content_id, output_segment
 from sim.workload.truncation import truncate_outputs
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def build_workload(scenario: Scenario) -> Requests:
 class Simulation:
     """`accepted` replays a numeric run's accepted counts in timing mode. `stepwise` turns off fast-forwarding."""
 
+    is_endless = False  # then nothing may keep something of every step or request in memory
+
     def __init__(
         self,
         setup: Setup,
@@ -59,24 +61,25 @@ class Simulation:
         self._parts, numeric_parts, cluster_parts = assemble(scenario.faults, scenario.mode == "numeric")
         self.workload = workload or build_workload(scenario)
         self.notes = setup.notes + workload_notes(scenario, self.workload.specs, setup.classes)
+        if (scenario.engine.kv_offloading_size or scenario.engine.kv_offloading_ratio) and not setup.tier_blocks():
+            self.notes.append("Not modelled: a CPU tier that is smaller than one block.")
         if scenario.engine.truncate_outputs and scenario.engine.max_model_len:
             self.workload = truncate_outputs(self.workload, scenario.engine.max_model_len, self.notes)
-        self.requests = [RequestProgress(index, spec) for index, spec in enumerate(self.workload.specs)]
-        self._spec_of = self.workload.specs.__getitem__
+        self.requests = self._track(self.workload.specs)
         screen(setup, self.requests)
 
         self.numeric = None
         if scenario.mode == "numeric":
             from sim.assembly.numeric_run import NumericRun  # slow to import, for threadpoolctl and multiprocessing
 
-            self.numeric = NumericRun(setup, numeric_parts, self.requests, self._spec_of)
+            self.numeric = NumericRun(setup, numeric_parts, self.requests, self.is_endless)
             self.notes += self.numeric.notes
         self.env = Environment()
         self.gaps = Gaps()
         self.findings: list[Finding] = []  # of the scheduler's checks; numeric mode's verdict adds to them
         self.correctness: Correctness | None = None
-        agenda = Agenda(self.env)
-        aborts = self._aborts(agenda)
+        self.agenda = Agenda(self.env)
+        aborts = self._aborts()
         factory = EngineFactory(
             self.env,
             self.requests,
@@ -94,7 +97,7 @@ class Simulation:
         self._caches_prefixes = any(engine.replica.settings.enable_prefix_caching for engine in self.engines)
         self.arrivals = Arrivals(
             self.env,
-            agenda,
+            self.agenda,
             self.requests,
             self.workload.max_concurrency,
             scenario.frontend,
@@ -104,23 +107,30 @@ class Simulation:
         self._progress: Progress | None = None
         self._ended = sum(bool(request.reason) for request in self.requests)
 
-    def _aborts(self, agenda: Agenda) -> Aborts | None:
+    def _track(self, specs: Sequence[RequestSpec]) -> Sequence[RequestProgress]:
+        return [RequestProgress(index, spec) for index, spec in enumerate(specs)]
+
+    def _aborts(self) -> Aborts | None:
         setup = self.setup
         share = setup.scenario.workload.abort_share
         if not has_aborts(setup.scenario, self.workload.specs):
             return None
         prefill_cost = StepPricer(setup.for_role("prefill").cost)
-        speeds = Speeds(prefill_cost, StepPricer(setup.cost), 1 + setup.deployment.draft_tokens)
-        return Aborts(agenda, self.requests, share, setup.scenario.seed, speeds, self._abort)
+        frontend_ns = round((setup.scenario.frontend.latency_ms or 0) * 1e6)
+        speeds = Speeds(prefill_cost, StepPricer(setup.cost), 1 + setup.deployment.draft_tokens, frontend_ns)
+        return Aborts(self.agenda, self.requests, share, setup.scenario.seed, speeds, self._abort)
 
     def _report(self, replica: int, step: int, violation: Violation) -> None:
-        self.findings.append(Finding.of(violation, replica, step))
+        if len(self.findings) < KEPT_FINDINGS or not self.is_endless:
+            self.findings.append(Finding.of(violation, replica, step))
 
     def _deliver(self, progress: RequestProgress) -> None:
         spec = progress.spec
         content: tuple[Segment, ...] = ()
         if spec.may_share and self._caches_prefixes:
             content = (*self._parts.prefix_content(spec), output_segment(progress.index, spec.output_len))
+            if spec.cache_salt:
+                content = ((content_id(ContentKind.SALT, spec.cache_salt), 0), *content)
         arrival_s = progress.sent_ns / 1e9
         session = spec.turn.session if spec.turn else None
         request = Request(
@@ -149,7 +159,9 @@ class Simulation:
         request.aborted = True
         request.reason = "its client left"
         request.left_ns = now_ns(self.env)
+        request.load_ns -= max(0, request.loaded_at_ns - request.left_ns) if request.load_ns else 0
         if request.replica != NOT_YET:
+            self.engines[request.replica].progress.on_abort(request.index)
             self._cluster.abort(self.engines[request.replica].replica, request.index)
         self._end(request)
 
@@ -161,34 +173,47 @@ class Simulation:
     def run(self, progress: Progress | None = None) -> "Simulation":
         self._progress = progress
         with self.numeric.running() if self.numeric else _collector_paused():
-            ending = self._run_events()
-            self.gaps.flush()
-            for engine in self.engines:
-                if fast_forward := engine.replica.parts.fast_forward:
-                    engine.log.count_rounds(fast_forward.unreported_departures())
-                engine.log.flush()
-            for request in self.requests if self._ended < len(self.requests) else ():
-                if not request.finished:
-                    request.reason = request.reason or f"the engine {ending} before it finished"
-            if self.numeric:
-                completed = [request.index for request in self.requests if request.completed]
-                self.correctness = self.numeric.conclude(self.findings, completed)
+            ending = "stalled"
+            try:
+                with self._guarded():
+                    self.env.run()
+            except EngineStopped as stop:
+                ending = self._note_stop(stop)
+            else:
+                self._check_rest()
+            self._conclude(ending)
         return self
 
-    def _run_events(self) -> str:
-        """Run until no event is left, or a part fails. Returns what became of the engine, if requests are left."""
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
         schedulers = [engine.replica.parts.scheduler for engine in self.engines]
-        try:
-            with watchdog.watching(schedulers), redirect_stdout(sys.stderr):  # a user's code may print
-                self.env.run()
-        except EngineStopped as stop:
-            self.findings.append(Finding.of(stop.violation, stop.replica, stop.step, stop.stage))
-            return "crashed" if stop.violation.check == "crash" else "was stopped"
+        with watchdog.watching(schedulers), redirect_stdout(sys.stderr):  # a user's code may print
+            yield
+
+    def _note_stop(self, stop: EngineStopped) -> str:
+        """Returns what became of the engine."""
+        self.findings.append(Finding.of(stop.violation, stop.replica, stop.step, stop.stage))
+        return "crashed" if stop.violation.check == "crash" else "was stopped"
+
+    def _check_rest(self) -> None:
         unfinished = [request for request in self.requests if not (request.finished or request.aborted)]
         for replica, _, progress in self.engines:
             for violation in progress.at_rest(replica.parts.scheduler.usage(), unfinished):
                 self._report(replica.index, replica.steps, violation)
-        return "stalled"
+
+    def _conclude(self, ending: str) -> None:
+        """`ending` says what became of the engine, for the requests that are left."""
+        self.gaps.flush()
+        for engine in self.engines:
+            if fast_forward := engine.replica.parts.fast_forward:
+                engine.log.count_rounds(fast_forward.unreported_departures())
+            engine.log.flush()
+        for request in self.requests if self._ended < len(self.requests) else ():
+            if not request.finished:
+                request.reason = request.reason or f"the engine {ending} before it finished"
+        if self.numeric:
+            completed = [request.index for request in self.requests if request.completed]
+            self.correctness = self.numeric.conclude(self.findings, completed)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +14,7 @@ import numpy as np
 from sim.checks import distribution
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
-from sim.checks.findings import LISTED_FINDINGS, Finding, ListedFinding, first_of_each
+from sim.checks.findings import KEPT_FINDINGS, LISTED_FINDINGS, Finding, ListedFinding, first_of_each
 from sim.checks.prompt import reference_prompt
 from sim.checks.slots import SlotHistory
 from sim.core.errors import InputError
@@ -28,6 +28,7 @@ from sim.workload.answers import Answers
 from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Ints
 
+_KEPT_FORWARDS = 10_000
 _BACKLOG = 16  # finished requests whose evidence may wait in memory
 
 
@@ -62,13 +63,24 @@ class Checker:
     """It takes prompts from the workload and tokens from the steps' outputs, never from the executor's buffers."""
 
     def __init__(
-        self, scenario: Scenario, spec_of: Callable[[int], RequestSpec], answers: Answers, prompts: Prompts, apart: bool
+        self,
+        scenario: Scenario,
+        spec_of: Callable[[int], RequestSpec],
+        answers: Answers,
+        prompts: Prompts,
+        apart: bool,
+        is_endless: bool,
     ) -> None:
-        """With `apart`, the reference runs in a process of its own while the simulation goes on."""
+        """With `apart`, the reference runs in a process of its own while the simulation goes on.
+
+        If the run `is_endless`, every request is checked, but only the first steps are kept to explain a finding.
+        """
+        self._most_forwards = _KEPT_FORWARDS if is_endless else math.inf
+        self._most_violations = KEPT_FINDINGS if is_endless else math.inf
         self._scenario = scenario.model_copy(update={"workload": None})  # it is sent with every request
         self._spec_of = spec_of
         self.forwards: list[Forward] = []
-        self.verdicts: dict[int, Verdict] = {}
+        self.verdicts: MutableMapping[int, Verdict] = {}
         self.findings: list[Finding] = []  # earliest first, after `conclude`
         self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
         self._steps: list[Step] = []
@@ -84,14 +96,18 @@ class Checker:
             self._pool.submit(int)
 
     def on_step(self, step: Step) -> None:
-        self._steps.append(step)
+        if len(self.forwards) < self._most_forwards:
+            self._steps.append(step)
 
     def kernel_failed(self, message: str) -> None:
         """A user's kernel raised, or returned something unusable, in the forward now running."""
         self._kernel_failure = self._kernel_failure or message
 
     def on_forward(self, forward: Forward) -> None:
-        self.forwards.append(forward)
+        if len(self.forwards) < self._most_forwards:
+            self.forwards.append(forward)
+        if len(self.violations) >= self._most_violations:
+            return
         if self._kernel_failure:
             self.violations.append(
                 Finding.in_forward(forward, "kernel", None, self._kernel_failure, kernel="attention")

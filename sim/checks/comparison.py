@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from sim_kernels.arrays import Floats, Ints
 
 _NEAR_TIE = 1e-4  # twice what float32 sums in another order can move a logit
 _TAP_TOLERANCE = 3e-4
+_LOCATABLE_ERROR = 0.02  # a smaller logit error can come from a kernel whose fingerprints pass
 _NOT_FINITE = 1e30
 _HEAD, _SAMPLING = 10_000, 10_001  # places after those of all fingerprints
 
@@ -257,7 +258,11 @@ class Comparison:
                     verdict.note_wrong(found.traces[row].forward, _HEAD)
                 forward = found.traces[over.argmax()].forward
                 message = f"{effect}; every layer is right, so see the choice of rows, the last norm and lm_head"
-                suspects.append(Finding.in_forward(forward, check, verdict.request, message, kernel="lm_head"))
+                finding = Finding.in_forward(forward, check, verdict.request, message, kernel="lm_head")
+                if worst < _LOCATABLE_ERROR:
+                    message = f"{effect}, which is too little for the fingerprints to show where"
+                    finding = replace(finding, message=message, kernel=None)
+                suspects.append(finding)
         earliest = min(suspects, key=lambda finding: finding.order)
         # Rows kept by a wrong verification differ from the reference too, through no fault of their own stage.
         if not any(f.check == "acceptance" and f.order <= earliest.order for f in verdict.findings):

@@ -26,8 +26,9 @@ class Coverage:
         for request in batch.preempted:
             self._computed.pop(request, None)
         for chunk in batch.prefills:
-            self._cache_hit |= chunk.start > self._computed.get(chunk.request, 0)
-            self._computed[chunk.request] = chunk.start + chunk.rows
+            self._cache_hit |= chunk.start > self._computed.pop(chunk.request, 0)
+            if not chunk.samples:
+                self._computed[chunk.request] = chunk.start + chunk.rows
         rows = step.cost.prefill_rows + step.cost.decode_rows
         self._padded |= rows < self._largest_graph and rows not in self._scenario.engine.cudagraph_capture_sizes
         self._drafts |= step.cost.decode_rows - step.cost.decoders > sum(step.output.unused_draft_rows.values())

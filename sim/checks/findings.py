@@ -10,6 +10,7 @@ from sim.core.violations import Violation
 
 STAGES = ("scheduler", "vision", "base", "verify", "draft")
 LISTED_FINDINGS = 200
+KEPT_FINDINGS = 10_000  # of one kind, by a server
 
 
 class ListedFinding(TypedDict):

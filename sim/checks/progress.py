@@ -33,10 +33,14 @@ class ProgressCheck:
             message = f"it was ended after {request.generated} of its {wanted} output tokens"
             self._report(step, Violation("output_length", request.index, message))
 
+    def on_abort(self, request: int) -> None:
+        self._latest_steps.pop(request, None)
+
     def on_step(self, step: Step) -> None:
         """Stops an engine that would never come to rest."""
         for chunk in step.batch.prefills + step.batch.decodes:
-            self._latest_steps[chunk.request] = step
+            if not self._requests[chunk.request].ended:
+                self._latest_steps[chunk.request] = step
         for index in step.finished:
             self._latest_steps.pop(index, None)
         for index in step.output.tokens:

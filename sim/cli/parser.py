@@ -64,6 +64,8 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the scenarios (default: 0)")
     sub = command("audit", "auditing:audit", _RESULTS, "replay an engine's recorded steps through the checks")
     sub.add_argument("steps", metavar="STEPS.jsonl")
+    _serve_flags(command("serve", "serving:serve", _RESULTS, "serve the simulated engine over the OpenAI API"))
+    _probe_flags(command("probe", "probing:probe", _RESULTS.removeprefix("--set "), "test and measure a live server"))
     _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json --jobs", "test your own kernel"))
     sub = command(
         "dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"
@@ -87,6 +89,34 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
         fitting.add_argument("scenario")
         fitting.add_argument("data", nargs="+", help="benchmark results, sweep CSVs or folders with requests.jsonl")
     return parser, dict(commands.choices)
+
+
+def _serve_flags(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("scenario", nargs="?", help="the engine to serve; its workload is not used")
+    sub.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    sub.add_argument("--port", type=int, default=8000, metavar="P", help="0 takes a free one (default: 8000)")
+    sub.add_argument("--api-key", metavar="KEY", help="require this key (default: $MIXSTEP_API_KEY, or none)")
+    sub.add_argument("--served-model-name", metavar="NAME", help="default: the scenario's model")
+    sub.add_argument("--tokenizer", metavar="NAME", help="timing mode: count tokens with this folder's or hub model's")
+    sub.add_argument("--metrics", choices=("vllm", "fastdeploy"), help="whose names to use (default: by the scheduler)")
+    sub.add_argument("--max-requests", type=int, default=4096, metavar="N", help="open at once (default: 4096)")
+
+
+def _probe_flags(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "url", metavar="URL", help="an OpenAI-compatible server of your own, such as http://127.0.0.1:8000"
+    )
+    sub.add_argument("--model", metavar="NAME", help="default: the first that the server lists")
+    sub.add_argument("--api-key", metavar="KEY", help="default: $OPENAI_API_KEY")
+    sub.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the prompts (default: 0)")
+    sub.add_argument("--max-concurrency", type=int, default=32, metavar="N", help="requests at once (default: 32)")
+    sub.add_argument("--max-requests", type=int, default=1500, metavar="N", help="in all (default: 1500)")
+    sub.add_argument("--max-tokens", type=int, default=400_000, metavar="N", help="in and out (default: 400000)")
+    sub.add_argument("--seconds", type=float, default=600, metavar="S", help="start nothing after this (default: 600)")
+    sub.add_argument("--timeout", type=float, default=60, metavar="S", help="for a token to come (default: 60)")
+    sub.add_argument("--max-model-len", type=int, metavar="N", help="the server's, if it does not say")
+    sub.add_argument("--only", choices=("tokens", "latency"), help="only test, or only measure")
+    sub.add_argument("--dry-run", action="store_true", help="say what would be sent, and stop")
 
 
 def _kernel_flags(sub: argparse.ArgumentParser) -> None:

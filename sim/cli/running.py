@@ -33,7 +33,7 @@ def run(args: Namespace) -> int:
         for name in scenario.faults:
             log.warning(f"faults: {name} left no trace. It needs {FAULTS[name].needs}.")
     result.save(path, force=args.force, dashboard=not args.no_dashboard)
-    show(args, result.summary, functools.partial(_report, result, path), path)
+    show(args, result.summary, functools.partial(report, result, path), path)
     return 0 if result.passed else 1
 
 
@@ -43,7 +43,7 @@ def _demo(overrides: Overrides) -> Scenario:
     return loading.load(None if own_file else files.configs_folder() / "demo.yaml", overrides)
 
 
-def _report(result: Result, path: Path, summary: Summary) -> None:
+def report(result: Result, path: Path, summary: Summary) -> None:
     state, verdict = run_words.verdict(summary)
     say(verdict, {"good": "bold green", "bad": "bold red", "plain": "bold"}[state])
     for finding in run_words.findings(summary)[:3]:

@@ -10,6 +10,7 @@ from sim.kv.radix_tree import Prefix, RadixTree
 
 # To `prefix_aware`, each unfinished request on a replica is as bad as computing this share of a mean prompt.
 _LOAD_WEIGHT = 0.5
+_REMEMBERED_NODES = 50_000  # for a replica; far more prompts than its cache holds
 # To `session_aware`, an engine is overloaded past this multiple of the mean load, plus these requests.
 _OVERLOAD_RATIO = 1.25
 _OVERLOAD_SLACK = 4
@@ -133,5 +134,7 @@ class Router:
 
         highest_useful_load = min(loads) + request.input_len / tokens_per_request
         best = min((index for index, load in enumerate(loads) if load <= highest_useful_load), key=cost)
+        if len(self._sent[best]) > _REMEMBERED_NODES:
+            self._sent[best] = RadixTree()
         self._sent[best].insert(prefix, blocks)
         return best

@@ -14,4 +14,5 @@ SECONDS = 10 * 365 * 86_400
 ENGINES = 4096
 GRID_RUNS = 100_000
 NUMERIC_BYTES = 8 * 2**30
+BODY_BYTES = 8 * 2**20  # of a request to `serve`
 SCHEDULER_SECONDS = 5  # for one call; past it, the scheduler is taken to loop for ever

@@ -140,6 +140,7 @@ class StepOutput(Record, frozen=True):
     tokens: Mapping[int, tuple[int, ...]]  # the accepted drafts and one more; they may run past `output_len`
     drafts: Mapping[int, tuple[int, ...]]  # proposed for the next step
     unused_draft_rows: Mapping[int, int] = MappingProxyType({})  # scheduled ahead, and then left without a proposal
+    logits: Mapping[int, NDArray[np.float32]] = MappingProxyType({})  # of its tokens, if a request asks for them
 
 
 class StepCost(Record, frozen=True):

@@ -20,11 +20,12 @@ class Speeds(NamedTuple):
     prefill: CostModel
     decode: CostModel
     tokens_per_step: int  # at most
+    frontend_ns: int
 
 
 class Aborts:
     """How long a request will take is not known. So a random moment is drawn within the least that it could take:
-    for its prompt, from when it is sent, or for its output, from its first token.
+    for its prompt, from when it reaches the engine, or for its output, from its first token.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Aborts:
         self._seed = seed
         self._prefill_cost = speeds.prefill
         self._token_ns = speeds.decode.price(Batch(decodes=(Chunk(0, 0, 1, 1, ((),)),))).gpu_ns / speeds.tokens_per_step
+        self._frontend_ns = speeds.frontend_ns
         self._leave = leave
         self._after_first_token_ns: dict[int, int] = {}  # by request
 
@@ -55,7 +57,7 @@ class Aborts:
         if spec.output_len > 1:  # for an early one too, in case a cache hit brings its first token sooner
             self._after_first_token_ns[request.index] = int(moment * (spec.output_len - 1) * self._token_ns)
         if spec.output_len == 1 or when < _EARLY_SHARE:
-            self._leave_at(request.sent_ns + int(moment * self._prefill_ns(spec)), request)
+            self._leave_at(request.sent_ns + self._frontend_ns + int(moment * self._prefill_ns(spec)), request)
 
     def _prefill_ns(self, spec: RequestSpec) -> int:
         rows = 1 if spec.may_share and spec.output_len == 1 else spec.input_len

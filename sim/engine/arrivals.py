@@ -71,8 +71,9 @@ class Arrivals:
                 continue
             if free_since is not None:
                 heapq.heappop(free_since)
-            if self._on_send:
-                self._on_send(request)
+            if self._on_send:  # its client may leave before it is through the front end
+                self.send(request)
+                continue
             if request.sent_ns + self._latency_ns > now:
                 now = request.sent_ns + self._latency_ns
                 yield at(self._env, now, ARRIVAL)
@@ -118,10 +119,14 @@ class Arrivals:
         for request in self._next_turns.pop(answered.index, ()):
             assert request.spec.turn
             request.sent_ns = max(request.sent_ns, now_ns(self._env) + request.spec.turn.think_ns)
-            if self._on_send:
-                self._on_send(request)
-            arrival_ns = request.sent_ns + self._latency_ns
-            self._agenda.add(arrival_ns, request.index, functools.partial(self._reach_frontend, request, arrival_ns))
+            self.send(request)
+
+    def send(self, request: RequestProgress) -> None:
+        """At its `sent_ns`, which has not passed."""
+        if self._on_send:
+            self._on_send(request)
+        arrival_ns = request.sent_ns + self._latency_ns
+        self._agenda.add(arrival_ns, request.index, functools.partial(self._reach_frontend, request, arrival_ns))
 
     def _drop_next_turns(self, ended: RequestProgress) -> int:
         dropped = self._next_turns.pop(ended.index, [])

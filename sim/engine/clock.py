@@ -5,6 +5,7 @@ within an instant has a fixed order. That order makes fast-forwarding equal to s
 """
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from itertools import count
@@ -22,6 +23,11 @@ Process = Generator[Event, Any, None]
 
 def now_ns(env: Environment) -> int:
     return int(env.now) >> _PHASE_BITS
+
+
+def peek_ns(env: Environment) -> int | None:
+    """When the next event is, if there is one."""
+    return None if (time := env.peek()) == math.inf else int(time) >> _PHASE_BITS
 
 
 def at(env: Environment, time_ns: int, phase: int) -> Event:

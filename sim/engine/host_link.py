@@ -42,6 +42,7 @@ class HostLink:
             earlier = request.loaded or range(load.start, load.end)  # it loads again what is evicted while it waits
             request.loaded = range(min(load.start, earlier.start), max(load.end, earlier.stop))
             request.load_ns += wait_ns
+            request.loaded_at_ns = self._free_at_ns
 
     def _carry(self, load: KvLoad, end_ns: int) -> Process:
         yield at(self._env, end_ns, ARRIVAL)

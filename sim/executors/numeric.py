@@ -87,6 +87,7 @@ class NumericExecutor:
         self._step = -1
         self._kept: list[Kept] = []
         self._emitted: dict[int, tuple[int, ...]] = {}
+        self._logits: dict[int, Floats] = {}
         self._unused_draft_rows: dict[int, int] = {}
 
     def start(self, profile_blocks: int, blocks: int) -> None:
@@ -287,6 +288,7 @@ class NumericExecutor:
         samples = self._sampler.sample(logits, spans, self._batch.temperatures(batch_rows, sampled))
         self._kept = []
         self._emitted = {}
+        self._logits = {}
         first_logit = 0
         for piece, row, states, sampling, first_row in zip(layout.pieces, request_rows, hidden, sampled, layout.firsts):
             kept = piece.rows
@@ -304,6 +306,8 @@ class NumericExecutor:
                 # Rollback changes lengths only. The KV of rejected drafts is overwritten later.
                 kept = piece.rows - sampling + len(emitted)
                 own_logits = logits[first_logit : first_logit + len(emitted)].copy()
+                if row.spec.wants_logits:
+                    self._logits[row.index] = own_logits
             own_taps = taps[first_row : first_row + kept]
             row.transcript.traces.append(RowTrace(forward, first_row, piece.start, own_taps, own_logits))
             if kept < piece.rows:
@@ -329,7 +333,7 @@ class NumericExecutor:
         for request in self._emitted:
             row = self._rows[request]
             drafts[request] = tuple(row.tokens[row.known : row.known + row.drafts].tolist())
-        return StepOutput(self._emitted, drafts, self._unused_draft_rows)
+        return StepOutput(self._emitted, drafts, self._unused_draft_rows, self._logits)
 
 
 def _slot(chunk: Chunk) -> int:

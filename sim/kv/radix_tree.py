@@ -69,6 +69,9 @@ class RadixTree:
     def __init__(self) -> None:
         self._nodes: dict[tuple[int, int], Node] = {}
 
+    def __len__(self) -> int:
+        return len(self._nodes)
+
     def path(self, prefix: Prefix, start: int, limit: int) -> list[tuple[Node, int]]:
         """The nodes that hold the prefix's blocks from `start` up to `limit`, each with where its match ends."""
         found = []

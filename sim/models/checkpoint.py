@@ -1,6 +1,7 @@
 """Llama- and Qwen-style safetensors checkpoints, from a folder or the Hugging Face hub. Needs no torch."""
 
 import functools
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,22 @@ def load_checkpoint(name: str) -> Model:
     if unused := [tensor for tensor in tensors.left if "rotary_emb" not in tensor]:
         raise InputError(f"numerics.model: {name} has weights that the kernels lack, such as {unused[0]}.")
     return model
+
+
+def load_tokenizer(name: str) -> Callable[[str], Sequence[int]]:
+    """Of a folder, a `tokenizer.json` or a model on the hub."""
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise InputError("--tokenizer needs the tokenizers package. Run: pip install tokenizers") from None
+    try:
+        path = Path(name) if Path(name).is_file() else _fetch(name, "tokenizer.json")
+        tokenizer = _for_whole_prompts(Tokenizer.from_file(str(path)))
+    except Exception:  # the library raises plain exceptions
+        raise InputError(
+            f"--tokenizer {brief(name)}: cannot be read. Give a tokenizer.json, its folder or a hub name."
+        ) from None
+    return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
 
 
 def _for_whole_prompts(tokenizer: Any) -> Any:

@@ -144,6 +144,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     duration = int(latencies.end_ns[done].max() - latencies.sent_ns.min()) / 1e9 if completed else 0.0
     rate = 1 / duration if duration else 0.0
     good = int(latencies.meets_slo.sum())
+    judged = int(latencies.judged.sum())
     has_slo = bool(scenario.slo.bounds)
     limit_ns = {limit.name.lower(): sum(log.limit_ns[limit] for log in logs) for limit in Limit}
     busy_ns = sum(limit_ns.values())
@@ -182,7 +183,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "output_throughput": output * rate,
         "total_token_throughput": (prompt + output) * rate,
         "request_goodput": good * rate if has_slo else None,
-        "slo_attainment": good / max(1, int(latencies.judged.sum())) if has_slo else None,
+        "slo_attainment": good / judged if has_slo and judged else None,
         **figures,
         **_acceptance(
             [log for log, role in zip(logs, roles) if role != "prefill"], scenario.engine.scheduler == "fastdeploy"

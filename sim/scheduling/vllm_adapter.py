@@ -69,6 +69,7 @@ class VllmScheduler:
             arrival_time=request.arrival_s + request.index * 1e-10,  # real arrivals never tie
             mm_features=features,
             priority=request.priority,
+            cache_salt=next((str(name) for name, length in request.content if not length), None),
             block_hasher=self._built.block_hasher,
         )
 

@@ -1,5 +1,6 @@
 """A scenario's requests: from a trace, prompts or a list, with draws for whatever those lack."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,15 +35,27 @@ def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
         concurrency = concurrency or trace.max_concurrency
     else:
         specs = _drawn(workload, draws, tokenise)
-    if max(spec.arrival_ns for spec in specs) * workload.time_scale > limits.SECONDS * 10**9:
+    if (
+        max(spec.arrival_ns for spec in specs) * workload.time_scale + _longest_thinking_ns(specs)
+        > limits.SECONDS * 10**9
+    ):
         raise InputError(
             f"{workload.trace or 'workload'}: arrivals span more than the limit of ten years. "
-            "Check time_unit, time_scale and request_rate."
+            "Check time_unit, time_scale, request_rate and think_time_s."
         )
     if workload.time_scale != 1:
         for spec in specs:
             spec.arrival_ns = round(spec.arrival_ns * workload.time_scale)
     return Requests(specs, concurrency)
+
+
+def _longest_thinking_ns(specs: Sequence[RequestSpec]) -> int:
+    """In one session."""
+    totals: Counter[str] = Counter()
+    for spec in specs:
+        if spec.turn:
+            totals[spec.turn.session] += spec.turn.think_ns
+    return max(totals.values(), default=0)
 
 
 _DRAWN_KEYS = ("num_prompts", "input_len", "output_len", "request_rate", "burstiness", "shared_prefix_len", "turns")
@@ -243,8 +256,10 @@ def _listed(workload: Workload, draws: Draws, tokenise: Tokenise) -> list[Reques
                 f"{where}: input_len is {request.input_len}, and the earlier turns of its session have {history_len} "
                 "tokens with their outputs. Include them in input_len, or set history: none."
             )
-        if request.think_time_s and previous is None:
-            log.warning(f"{where}: think_time_s not modelled in a request that follows no turn. Put it in the next.")
+        if previous is None and (idle := request.changed("think_time_s", "history")):
+            log.warning(f"workload.requests: {', '.join(idle)} not modelled in a request that follows no turn.")
+        if history_len and request.shared_prefix_len:
+            log.warning("workload.requests: shared_prefix_len not modelled in a turn that begins with its history.")
         name = index if request.id is None else request.id
         spec = RequestSpec(name, arrival_ns, request.input_len - history_len, request.output_len)
         spec.shared_prefix_len = request.shared_prefix_len if not history_len else 0

@@ -20,6 +20,7 @@ class RequestProgress:
         "left_ns",
         "load_ns",
         "loaded",
+        "loaded_at_ns",
         "preemptions",
         "prefilled",
         "queued_ns",
@@ -42,6 +43,7 @@ class RequestProgress:
         self.prefilled = 0  # where its latest prefill chunk ended, or 0 if that was the last one
         self.loaded = _NOTHING  # the positions that came from host memory before its first admission
         self.load_ns = 0  # that it waited for them
+        self.loaded_at_ns = 0
         self.finished = False  # a scheduler said so. The tokens of a later step then do not count.
         self.aborted = False  # its client left
         self.left_ns = 0

@@ -18,6 +18,7 @@ class ContentKind(IntEnum):
     TOKEN = 3
     IMAGE = 4
     OUTPUT = 5
+    SALT = 6
 
 
 def content_id(kind: ContentKind, name: int) -> int:
@@ -57,6 +58,8 @@ class RequestSpec:
     turn: Turn | None = None
     abort_after_ns: int | None = None
     temperature: float | None = None  # None is the scenario's
+    cache_salt: int = 0  # only requests of equal salt share a prefix
+    wants_logits: bool = False
 
     @property
     def history_len(self) -> int:

@@ -173,4 +173,4 @@ def _scheduler(scenario: Scenario, result: Document) -> str:
         return "fastdeploy"
     if "mean_e2e_latency_ms" in result:
         return _SGLANG_BACKENDS.get(str(result.get("backend")).partition("-")[0], "sglang")
-    return "sglang" if result.get("backend") == "sglang" else "vllm"
+    return str(result["backend"]) if result.get("backend") in ("sglang", "fastdeploy") else "vllm"

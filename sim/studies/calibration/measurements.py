@@ -16,7 +16,7 @@ from sim.workload.traces.formats import bad_rows_of
 
 _IN_A_FOLDER = (
     *("fastdeploy.log", "requests.jsonl", "profile_export.jsonl", "benchmarks.json"),
-    "per_request_lifecycle_metrics.json",
+    *("per_request_lifecycle_metrics.json", "measurements.json"),
 )
 
 

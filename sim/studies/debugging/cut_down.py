@@ -54,13 +54,15 @@ def _scaled(listed: list[ListedRequest], factor: int) -> list[Document]:
 
 
 def _numerics(setup: Setup) -> Document:
-    """The numeric model that is most like the served one."""
+    """The numeric model that is most like the served one, unless the scenario chooses."""
+    numerics = setup.scenario.numerics
     kept = setup.deployment.kept
     dtype = setup.deployment.kv_cache_dtype
+    like_served = None if setup.deployment.kv_bytes > 1 else "int8" if dtype.startswith("int") else "fp8"
     return {
-        "model": "embedded-hybrid" if kept.windows or kept.state else "embedded",
-        "temperature": setup.scenario.numerics.temperature,
-        "kv_cache_dtype": None if setup.deployment.kv_bytes > 1 else "int8" if dtype.startswith("int") else "fp8",
+        "model": "embedded-hybrid" if kept.windows or kept.state or numerics.model == "embedded-hybrid" else "embedded",
+        "temperature": numerics.temperature,
+        "kv_cache_dtype": numerics.kv_cache_dtype or like_served,
     }
 
 

@@ -221,7 +221,7 @@ class Situations:
 
 def reached_elsewhere(run: Simulation, reached: set[Situation]) -> Iterator[Situation]:
     """Those that the batches do not show."""
-    if any(r.aborted and r.queued_ns < r.left_ns < r.queued_ns + r.load_ns for r in run.requests):
+    if any(r.aborted and r.left_ns < r.loaded_at_ns for r in run.requests):
         yield Situation.ABORTED_LOADING
     if not run.numeric:
         return

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.core.errors import InputError
 from sim.results.latencies import Latencies
 from sim.results.result import Result
 from sim.results.summary import Summary
@@ -55,6 +56,8 @@ class SloDetail(TypedDict):
 
 def slo_detail(result: Result) -> SloDetail:
     latencies = result.latencies
+    if not latencies.judged.any():
+        raise InputError("workload: every request is aborted, so none shows whether the SLO is met. Abort fewer.")
     slo = result.scenario.slo
     bad_end = _interval_end(result.summary, 1)
     minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)

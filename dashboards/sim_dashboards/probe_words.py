@@ -1,0 +1,74 @@
+"""A probe's report in words and rows."""
+
+from statistics import fmean
+
+from sim_dashboards.words import Rows, Summary
+
+_LISTED_REQUESTS = 6
+
+
+def verdict(report: Summary) -> tuple[str, str]:
+    """good, bad or plain, and the sentence."""
+    kinds = {finding["kind"] for finding in report["findings"]}
+    if kinds:
+        problems = {"tokens": "wrong tokens", "acceptance": "acceptance that falls with load"}
+        return "bad", f"FAILED: {report['model']} gives {' and '.join(v for k, v in problems.items() if k in kinds)}"
+    if report["error"]:
+        return "bad", "UNFINISHED: the server failed during the probe"
+    if not report["covered"]:
+        return "plain", "MEASURED ONLY: no answer was compared"
+    answers = sum(row["compared"] for row in report["covered"])
+    return "good", f"PASSED: {answers:,} answers under {len(report['covered'])} conditions match those taken alone"
+
+
+def request(item: Summary) -> str:
+    words = f"{item['input_len']} + {item['max_tokens']} tokens"
+    if item["wave"] or item["delay_ms"]:
+        words += f" in wave {item['wave']}" * bool(item["wave"]) + f" at {item['delay_ms']:g} ms"
+    return words + (f", left after {item['leave_after_ms']:g} ms" if item["leave_after_ms"] else "")
+
+
+def finding(item: Summary) -> list[str]:
+    """A heading, and its lines."""
+    requests = item["requests"]
+    listed = "; ".join(map(request, requests[:_LISTED_REQUESTS])) + "; ..." * (len(requests) > _LISTED_REQUESTS)
+    count = f"{len(requests)} request{'s' * (len(requests) > 1)}"
+    lines = [f"{item['condition'].capitalize()}: {item['message']}."]
+    if item["text"] is not None:
+        lines += [f"Alone: {item['alone']!r}", f"Now:   {item['text']!r}"]
+    lines.append(f"{'Shown again by' if item['reproduced'] else 'Seen once, with'} {count}: {listed}")
+    return [*lines, f"Known faults that fit: {', '.join(item['faults']) or 'none'}"]
+
+
+def covered(report: Summary) -> Rows:
+    keys = ("condition", "compared", "tokens", "wrong", "largest_difference", "preemptions")
+    columns = ["Condition", "Answers", "Tokens", "Beyond noise", "Largest difference", "Preemptions"]
+    return columns, [[row[key] for key in keys] for row in report["covered"]]
+
+
+def latency(report: Summary) -> Rows:
+    rows = [
+        [row["max_concurrency"], round(fmean(row["input_lens"])), row["mean_ttft_ms"], row["mean_tpot_ms"]]
+        for row in report["latency"]
+    ]
+    return ["Clients", "Prompt tokens", "Mean TTFT (ms)", "Mean TPOT (ms)"], rows
+
+
+def facts(report: Summary) -> list[str]:
+    lines = [f"Sent {report['sent_requests']:,} requests and {report['sent_tokens']:,} tokens to {report['url']}."]
+    if report["threshold"] is not None:
+        lines.append(
+            f"Noise: a typical answer's log-probabilities move by up to {report['noise']:.2g}. "
+            f"A move above {report['threshold']:.2g} is beyond it."
+        )
+    if rows := report["acceptance"]:
+        worst = min(rows, key=lambda row: (round(row["rate"] - row["rate_alone"]), -row["requests"]))
+        lines.append(
+            f"Acceptance at its worst: {worst['rate']:.1f}% {worst['condition']} ({worst['requests']} at once), against "
+            f"{worst['rate_alone']:.1f}% for the same prompts alone."
+        )
+    return lines
+
+
+def caveats(report: Summary) -> list[str]:
+    return [*(f"Not covered: {name}, since {why}." for name, why in report["not_covered"].items()), *report["notes"]]

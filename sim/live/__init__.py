@@ -1,0 +1,1 @@
+"""A live server that needs no GPU, and a client that tests real ones."""

@@ -1,0 +1,1 @@
+"""`probe`: tests and measures a live server that speaks the OpenAI API."""

@@ -1,0 +1,118 @@
+"""How far an answer lies from the one taken alone, and how far is too far."""
+
+from collections.abc import Mapping, Sequence
+from operator import eq
+from statistics import median
+from typing import NamedTuple
+
+from scipy.special import bdtrc
+
+from sim.live.probe.conditions import AGAIN, BATCH, BESIDE_PREFILLS
+from sim.live.probe.shots import Answer, Shot, Token
+
+_NEGLIGIBLE_LOGPROB = -20
+_FLOAT32_NOISE = 1e-3
+_FLOAT32_THRESHOLD = 0.02
+_LEAST_THRESHOLD = 0.75  # a 16-bit logit of 20 moves in steps of 0.125
+_MOST_NOISE = 0.4  # a typical answer that differs by more than this is not rounding
+_NOISE_FACTOR = 6
+_LEAST_PARTING_RATE = 0.03  # of a token, without log-probabilities
+_MOST_PARTING_RATE = 0.08
+_FALSE_ALARM_RATE = 1e-5
+_SHOWN_CHARACTERS = 60
+
+
+class Difference(NamedTuple):
+    """Answers are compared up to the first token that differs, since after it they answer different texts."""
+
+    shot: Shot
+    logprob: float  # the largest difference
+    position: int  # of that, or of the first token that differs
+    tokens: int  # compared
+    parted: bool
+    alone: str  # each text around where they part
+    text: str
+
+
+def compare(shot: Shot, answer: Answer) -> Difference | None:
+    """None if the two cannot be compared."""
+    assert shot.subject
+    alone = shot.subject.alone
+    if alone.prompt_tokens + shot.skipped != answer.prompt_tokens and answer.prompt_tokens:
+        return None  # its own answer came back as other tokens
+    expected = alone.text[len(shot.prompt) - len(shot.subject.prompt) :]
+    same = [*map(eq, expected, answer.text), False].index(False)
+    parted = same < min(len(expected), len(answer.text))
+    shown = slice(max(0, same - _SHOWN_CHARACTERS // 3), same + _SHOWN_CHARACTERS)
+    gaps = []
+    for own, other in zip(alone.tokens[shot.skipped :], answer.tokens):
+        gaps.append(_gap(own, other))
+        if own.text != other.text:
+            break
+    if gaps:
+        position = gaps.index(max(gaps))
+        return Difference(
+            shot, gaps[position], shot.skipped + position, len(gaps), parted, expected[shown], answer.text[shown]
+        )
+    tokens = round(same * alone.output_tokens / max(1, len(alone.text))) + parted
+    return Difference(shot, 0.0, tokens - parted, tokens, parted, expected[shown], answer.text[shown])
+
+
+def _gap(own: Token, other: Token) -> float:
+    """The least by which some log-probability must have moved."""
+    gaps = [0.0]
+    for one, two in ((own, other), (other, own)):
+        odds = {two.text: two.logprob} | two.top
+        unlisted = min(two.top.values(), default=two.logprob)  # the most that any other token has
+        for text, logprob in ({one.text: one.logprob} | one.top).items():
+            if logprob > _NEGLIGIBLE_LOGPROB:
+                gaps.append(logprob - odds.get(text, unlisted))
+        if one.text != two.text:  # both are greedy, so the two tokens must have changed places
+            gaps.append((two.logprob - odds.get(one.text, unlisted)) / 2)
+    return max(gaps)
+
+
+class Noise(NamedTuple):
+    """What the server's rounding does to a typical answer."""
+
+    logprob: float | None  # None without log-probabilities
+    threshold: float | None
+    parting_rate: float  # of a token
+
+    @classmethod
+    def of(cls, by_condition: Mapping[str, Sequence[Difference]], has_logprobs: bool) -> "Noise":
+        by_condition = {name: found for name, found in by_condition.items() if found}
+        rates = [sum(d.parted for d in found) / max(1, sum(d.tokens for d in found)) for found in by_condition.values()]
+        rate = median(rates or [0.0])
+        if not has_logprobs:
+            return cls(None, None, rate)
+        typical = {name: median(d.logprob for d in found) for name, found in by_condition.items()}
+        by_batch = max(typical.get(name, 0) for name in (AGAIN, BATCH, BESIDE_PREFILLS))
+        # No difference at all does not show float32: kernels that ignore the batch may round in 16 bits elsewhere.
+        if 0 < by_batch < _FLOAT32_NOISE and BATCH in typical:
+            return cls(by_batch, _FLOAT32_THRESHOLD, rate)
+        level = max((value for value in typical.values() if value < 2 * _MOST_NOISE), default=0.0)
+        level = min(level, _MOST_NOISE)
+        return cls(level, max(_LEAST_THRESHOLD, _NOISE_FACTOR * level), rate)
+
+    def beyond(self, differences: Sequence[Difference]) -> list[Difference]:
+        """Those that noise does not explain, the worst first. Text alone is judged by how early all of them part."""
+        if self.threshold is not None:
+            return sorted((d for d in differences if d.logprob > self.threshold), key=lambda d: -d.logprob)
+        parted = sorted((d for d in differences if d.parted), key=lambda d: d.tokens)
+        rate = min(_MOST_PARTING_RATE, max(_LEAST_PARTING_RATE, 2 * self.parting_rate))
+        chance = bdtrc(len(parted) - 1, sum(d.tokens for d in differences), rate) if parted else 1
+        return parted if chance < _FALSE_ALARM_RATE else []
+
+    def is_decisive(self, wrong: Sequence[Difference]) -> bool:
+        """Rounding has rare large effects, as when it picks another expert. So one prompt alone must be far out."""
+        if self.threshold is None or self.threshold == _FLOAT32_THRESHOLD:
+            return bool(wrong)
+        return len({d.shot.subject for d in wrong}) > 1 or any(d.logprob > 2 * self.threshold for d in wrong)
+
+    def shows_in(self, differences: Sequence[Difference]) -> Difference | None:
+        """The worst of a few answers, if it is as bad as those of a finding."""
+        if self.threshold is None:
+            early = [d for d in differences if d.parted and d.tokens < 0.5 / _LEAST_PARTING_RATE]
+            return min(early, key=lambda d: d.tokens, default=None)
+        return next(iter(self.beyond(differences)), None)

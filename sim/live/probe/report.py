@@ -1,0 +1,85 @@
+"""A probe's `summary.json`."""
+
+from typing import Literal, TypedDict
+
+from sim.io.documents import Document
+from sim.live.probe.shots import Trial
+
+
+class Request(TypedDict):
+    wave: int  # each is sent when the one before has ended
+    delay_ms: float
+    prompt: str
+    input_len: int
+    max_tokens: int
+    cache: int | None  # requests with the same number may share a cached prefix
+    priority: int
+    leave_after_ms: float | None
+
+
+class Finding(TypedDict):
+    kind: Literal["tokens", "acceptance"]
+    condition: str
+    message: str
+    alone: str | None  # the two texts, around where they part
+    text: str | None
+    requests: list[Request]  # the smallest set found that shows it
+    reproduced: bool
+    faults: list[str]
+
+
+class Covered(TypedDict):
+    condition: str
+    requests: int
+    compared: int  # answers
+    tokens: int
+    wrong: int
+    largest_difference: float | None  # of a log-probability
+    preemptions: int | None
+    cached_tokens: int | None
+
+
+class AcceptanceRow(TypedDict):
+    condition: str
+    requests: int
+    rate: float  # in percent
+    rate_alone: float
+    drafted: int
+
+
+class Report(TypedDict):
+    format_version: int
+    kind: Literal["probe"]
+    passed: bool
+    url: str
+    model: str
+    seed: int
+    compared_by: Literal["logprobs", "text", "nothing"]
+    noise: float | None  # the largest difference of a log-probability in a typical answer
+    threshold: float | None
+    findings: list[Finding]
+    covered: list[Covered]
+    not_covered: dict[str, str]  # why, by condition
+    acceptance: list[AcceptanceRow]
+    latency: list[Document]
+    sent_requests: int
+    sent_tokens: int
+    error: str | None  # that ended it early
+    notes: list[str]
+
+
+def listed(trial: Trial) -> list[Request]:
+    return [
+        Request(
+            wave=number,
+            delay_ms=round(1e3 * shot.delay_s, 1),
+            prompt=shot.prompt,
+            input_len=shot.input_len,
+            max_tokens=shot.output_len,
+            cache=shot.cache,
+            priority=shot.priority,
+            leave_after_ms=shot.leave_after_s and round(1e3 * shot.leave_after_s, 1),
+        )
+        for number, wave in enumerate(trial)
+        for shot in wave
+    ]

@@ -1,0 +1,1 @@
+"""`serve`: the simulated engine behind the OpenAI API, paced by the clock."""
