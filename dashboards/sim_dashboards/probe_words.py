@@ -64,8 +64,8 @@ def facts(report: Summary) -> list[str]:
     if rows := report["acceptance"]:
         worst = min(rows, key=lambda row: (round(row["rate"] - row["rate_alone"]), -row["requests"]))
         lines.append(
-            f"Acceptance at its worst: {worst['rate']:.1f}% {worst['condition']} ({worst['requests']} at once), against "
-            f"{worst['rate_alone']:.1f}% for the same prompts alone."
+            f"Acceptance at its worst: {worst['rate']:.1f}% {worst['condition']} ({worst['requests']} at once), "
+            f"against {worst['rate_alone']:.1f}% for the same prompts alone."
         )
     return lines
 

@@ -1,6 +1,7 @@
 """The conditions that break engines, each as a few trials."""
 
 import random
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from statistics import median
@@ -91,7 +92,10 @@ class Conditions:
         return self._rng.sample(self._short, min(count, len(self._short), self._most))
 
     def _rising_batch(self) -> Iterator[Trial]:
-        for size in sorted({min(self._most, 2**power) for power in range(1, self._most.bit_length() + 1)}):
+        """Up to a batch that overfills the KV cache, as more would only queue."""
+        each = self._early[0].input_len + self._early[0].output_len
+        most = min(self._most, max(4, 2 * (self._server.pool_tokens or sys.maxsize) // each))
+        for size in sorted({min(most, 2**power) for power in range(1, most.bit_length() + 1)}):
             yield [self._batch(self._early, size)]
             yield [self._batch(self._some(size), size)]
 

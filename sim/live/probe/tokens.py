@@ -14,8 +14,9 @@ from sim.live.probe.report import AcceptanceRow, Covered, Finding, listed
 from sim.live.probe.server import OverBudget, Server
 from sim.live.probe.shots import Drafts, Shot, Subject, Trial, shots_in
 
+_SHORTEST_STEP_S = 0.008
 _SHRINK_RUNS = 12  # for one finding
-_SHRINK_SHARE = 1.0  # of the time that the conditions took, for all findings
+_SHRINK_STEPS = 2500  # all findings together take at most so many of the server's steps
 
 
 class Outcome(NamedTuple):
@@ -31,7 +32,7 @@ class TokenTest:
         self._server = server
         self.outcomes: dict[str, list[Outcome]] = {}  # by condition
         self.speculates: bool | None = None
-        self._spent_s = 0.0
+        self._step_s = _SHORTEST_STEP_S
 
     async def take_alone(self, subject: Subject) -> None:
         before = await self._server.counters()
@@ -39,15 +40,14 @@ class TokenTest:
         counters = (await self._server.counters()).since(before)
         assert answer
         subject.alone = answer
+        self._step_s = max(_SHORTEST_STEP_S, answer.tpot_s)
         subject.drafts_alone = counters.drafts or Drafts()
         if counters.drafts or counters.preemptions is not None:
             self.speculates = bool(self.speculates or subject.drafts_alone.drafted)
 
     async def run(self, condition: Condition) -> None:
         for trial in condition.trials:
-            start_s = time.monotonic()
             outcome = await self._try(trial)
-            self._spent_s += time.monotonic() - start_s
             self.outcomes.setdefault(condition.name, []).append(outcome)
 
     async def _try(self, trial: Trial) -> Outcome:
@@ -75,7 +75,7 @@ class TokenTest:
         wrong = {name: noise.beyond(self._differences(name)) for name in self.outcomes}
         if not noise.is_decisive([difference for found in wrong.values() for difference in found]):
             wrong = {}
-        deadline_s = time.monotonic() + _SHRINK_SHARE * self._spent_s * may_send
+        deadline_s = time.monotonic() + _SHRINK_STEPS * self._step_s * may_send
         findings = [await self._wrong_tokens(name, found, noise, deadline_s) for name, found in wrong.items() if found]
         falling = [
             (name, outcome)
