@@ -53,9 +53,8 @@ def main(folder: Path) -> None:
         server.communicate()
     workload = {"num_prompts": len(times), "max_concurrency": STREAMS, "input_len": INPUT_LEN, "output_len": OUTPUT_LEN}
     predicted = sim.run(folder / "s.json", {"workload": workload}).summary
-    print(
-        f"{STREAMS} streams: {len(times) * OUTPUT_LEN / seconds:,.0f} tokens/s, of {predicted['output_throughput']:,.0f}"
-    )
+    tokens_per_s = len(times) * OUTPUT_LEN / seconds
+    print(f"{STREAMS} streams: {tokens_per_s:,.0f} tokens/s, of {predicted['output_throughput']:,.0f}")
     for name, measured in zip(("mean_ttft_ms", "mean_tpot_ms"), zip(*times)):
         print(f"{name}: {fmean(measured):.1f}, which is {fmean(measured) / predicted[name]:.2f} times the run's")
 

@@ -98,3 +98,20 @@ def mtp(k, **more):
 
 def listed(*lengths):
     return {"requests": [{"input_len": prompt, "output_len": output} for prompt, output in lengths]}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from browsers import chromium
+
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a folder's page. An error in the page, or a request to the network, fails the test."""
+    from browsers import visiting
+
+    with visiting(browser) as open_page:
+        yield open_page

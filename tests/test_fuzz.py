@@ -19,11 +19,10 @@ def test_the_built_in_scheduler_passes_whatever_the_jobs(fuzz):
     assert one.json != fuzz({}, "--runs", 12, "--seed", 1).json | {"seed": 0}
 
 
-def test_a_pass_has_no_run_to_explain_or_draw(fuzz, cli):
+def test_a_pass_has_no_run_to_explain(fuzz, cli):
     assert fuzz({}, "--runs", 1).json == json.loads(Path("out/summary.json").read_text())
-    for command in ("explain", "dashboard"):
-        done = cli(command, "out")
-        assert (done.status, "that fuzz found nothing" in done.err) == (2, True)
+    done = cli("explain", "out")
+    assert (done.status, "that fuzz found nothing" in done.err) == (2, True)
 
 
 @pytest.mark.slow

@@ -1,46 +1,12 @@
 """Pages in headless Chromium, with the network off."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from conftest import CONFIGS, missing, write
-from playwright.sync_api import sync_playwright
+from conftest import CONFIGS, write
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        missing("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def visit(browser):
-    problems, context = [], browser.new_context(offline=True, viewport={"width": 800, "height": 900})
-
-    def open_page(folder):
-        page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on(
-            "request",
-            lambda request: (
-                request.url.endswith("dashboard.html") or request.url[:5] == "data:" or problems.append(request.url)
-            ),
-        )
-        page.goto(Path(folder, "dashboard.html").resolve().as_uri())
-        page.wait_for_function("[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.main-svg'))")
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth") and not page.locator("img").count()
-        return page
-
-    yield open_page
-    context.close()
-    assert problems == []
 
 
 def test_a_failed_run(cli, visit):
@@ -90,7 +56,7 @@ def test_the_whole_azure_trace_is_small_and_keeps_its_peaks(cli, visit, data):
         "--json",
     ).json
     page = visit("run")
-    assert Path("run/dashboard.html").stat().st_size < 12e6 and "Thinned" in page.inner_text("main")
+    assert Path("run/dashboard.html").stat().st_size < 8e6 and "Thinned" in page.inner_text("main")
     peak = page.evaluate("""() => { const plot = document.getElementById('time');
         const kv = plot.data.find(t => plot.layout['yaxis' + t.yaxis.slice(1)].title.text.startsWith('KV'));
         return Math.max(...kv.y); }""")
@@ -140,22 +106,3 @@ def test_incidents(cli, visit, name):
 def test_an_incident_of_the_scheduler(cli, visit):
     cli("incident", "priority_preemption_stale_cache", "--out", "out")
     assert "resumes at position 144" in visit("out").inner_text("main")
-
-
-def test_a_plan_and_a_validation(cli, visit):
-    cli(
-        "plan",
-        CONFIGS / "plan.yaml",
-        "--set",
-        "workload.num_prompts=150",
-        "--set",
-        "engine.max_num_seqs=32",
-        "--out",
-        "plan",
-    )
-    page = visit("plan")
-    points = json.loads(Path("plan/summary.json").read_text())["frontier"]
-    assert "One replica fewer" in page.inner_text("main") and page.locator("#frontier .point").count() == len(points)
-    write("m.csv", "input_len,output_len,concurrency,ttft_ms,tpot_ms\n100,20,1,30,7\n900,20,4,90,9\n")
-    cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores")
-    assert visit("scores").locator("#mean_tpot_ms .point").count() == 2

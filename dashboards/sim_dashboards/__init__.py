@@ -12,18 +12,17 @@ class FolderError(ValueError):
 
 def build_page(folders: Sequence[Path], labels: Sequence[str]) -> str:
     """The page for one result of any kind, or a comparison of several runs."""
-    from sim_dashboards import comparison, folder, incident, page, plan, run, sweep, validation
+    from sim_dashboards import comparison, folder, fuzz, incident, kernel, page, plan, probe, run, sweep, validation
 
     results = [folder.Folder(path, label) for path, label in zip(folders, labels, strict=True)]
     builders = {"run": run, "sweep": sweep, "incident": incident, "plan": plan, "validation": validation}
+    builders |= {"fuzz": fuzz, "probe": probe, "kernel check": kernel}
     try:
         kinds = [result.summary["kind"] for result in results]
-        if "fuzz" in kinds:
-            raise FolderError(f"{labels[kinds.index('fuzz')]}: that fuzz found nothing, so it has no run to draw.")
         if len(results) == 1:
-            return page.render(*builders[kinds[0]].blocks(results[0]))
+            return page.render(*builders["fuzz" if results[0].fuzz_report else kinds[0]].blocks(results[0]))
         if set(kinds) != {"run"}:
-            raise FolderError("Only runs can be compared. Give a sweep, plan or incident on its own.")
+            raise FolderError("Only runs can be compared. Give any other folder on its own.")
         return page.render(*comparison.blocks(results))
     except FolderError:
         raise

@@ -1,4 +1,4 @@
-"""Plotly figures as plain data, in one look. Colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+"""Plotly figures as plain data, in one look. A colour is a variable of `page.css`, which has a dark theme too."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -11,19 +11,14 @@ from sim_dashboards.page import Figure, Plotly
 
 Trace = Plotly
 COLOURS = {
-    "prefill": "#0072B2",
-    "decode": "#009E73",
-    "draft": "#CC79A7",
-    "image": "#56B4E9",
-    "queue": "#E69F00",
-    "front end": "#999999",
-    "bad": "#D55E00",
-    "plain": "#44506B",
+    name: f"--{name.replace(' ', '-')}"
+    for name in ("prefill", "decode", "draft", "image", "queue", "front end", "bad", "plain", "rule", "ink", "paper")
 }
-# Runs, replicas and swept values have colours of their own (Paul Tol's muted set), and dashes too.
-_SERIES = ("#332288", "#999933", "#44AA99", "#882255", "#88CCEE", "#117733", "#AA4499", "#DDCC77")
+# Runs, replicas and swept values have colours of their own, and dashes too.
+_SERIES = [f"--series-{n}" for n in range(8)]
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _CDF_POINTS = 400
+LOG_AXIS = {"type": "log", "tickformat": ",.4~r", "dtick": "D2"}
 
 
 def text(value: object) -> str:
@@ -36,7 +31,9 @@ def series_style(index: int) -> Plotly:
 
 
 def compact(values: ArrayLike, digits: int = 3) -> list[float | None]:
-    return [None if value != value else value for value in np.round(np.asarray(values, float), digits).tolist()]
+    """For JSON: NaN is None, and a whole number has no decimals."""
+    rounded = np.round(np.asarray(values, float), digits).tolist()
+    return [None if value != value else int(value) if value.is_integer() else value for value in rounded]
 
 
 def line(name: str, x: Sequence[object], y: Sequence[object], style: Plotly | str, **more: Any) -> Trace:
@@ -46,9 +43,9 @@ def line(name: str, x: Sequence[object], y: Sequence[object], style: Plotly | st
 
 def axis(title: str, **more: Any) -> Plotly:
     return {
-        "title": {"text": text(title), "standoff": 8},
+        "title": {"text": text(title).replace("\n", "<br>"), "standoff": 8},
         "automargin": True,
-        "gridcolor": "#E8EAF0",
+        "gridcolor": COLOURS["rule"],
         "zeroline": False,
         **more,
     }
@@ -58,7 +55,9 @@ def figure(data: Sequence[Trace], x: str, y: str, height: int = 320, **layout: A
     base = {
         "height": height,
         "margin": {"l": 60, "r": 24, "t": 28, "b": 48},
-        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#222B3D"},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": COLOURS["ink"]},
+        "paper_bgcolor": COLOURS["paper"],
+        "plot_bgcolor": COLOURS["paper"],
         "legend": {"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom", "traceorder": "normal"},
         "xaxis": axis(x, **layout.pop("xaxis", {})),
         "yaxis": axis(y, **{"rangemode": "tozero", **layout.pop("yaxis", {})}),
@@ -68,7 +67,7 @@ def figure(data: Sequence[Trace], x: str, y: str, height: int = 320, **layout: A
 
 def panels(rows: Mapping[str, Sequence[Trace]], x: str, height: int = 150, **xaxis: Any) -> Figure:
     """Charts above each other on one x axis, so zooming one zooms all. Empty ones are left out."""
-    rows = {title: traces for title, traces in rows.items() if any(any(trace["y"]) for trace in traces)}
+    rows = {title: traces for title, traces in rows.items() if any(any(trace["y"]) for trace in traces) or "%" in title}
     result = figure([], x, "", 90 + height * len(rows), xaxis={"anchor": "free", "position": 0, **xaxis})
     for n, (title, traces) in enumerate(rows.items()):
         top, suffix = 1 - n / len(rows), n + 1 if n else ""
@@ -80,12 +79,12 @@ def panels(rows: Mapping[str, Sequence[Trace]], x: str, height: int = 150, **xax
 
 def mark(result: Figure, x: float, label: str) -> Figure:
     """Add a labelled vertical line."""
-    look = {"color": "#000000", "dash": "dash", "width": 1.5}
+    look = {"color": COLOURS["ink"], "dash": "dash", "width": 1.5}
     layout = result["layout"]
     layout.setdefault("shapes", []).append(
         {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": look}
     )
-    note = {"x": x, "y": 0.04, "yref": "paper", "text": text(label), "showarrow": False, "bgcolor": "#FFFFFF"}
+    note = {"x": x, "y": 0.04, "yref": "paper", "text": text(label), "showarrow": False, "bgcolor": COLOURS["paper"]}
     layout.setdefault("annotations", []).append(note)
     return result
 
@@ -101,10 +100,26 @@ def cdf(name: str, values: ArrayLike, style: Plotly | str) -> list[Trace]:
     return [line(name, compact([ordered[0], *ordered[at]]), [0, *shares], style)]
 
 
-def bars(labels: Sequence[str], values: Sequence[float], title: str, colours: Sequence[str] | None = None) -> Figure:
-    trace: Trace = {"type": "bar", "orientation": "h", "y": [text(label) for label in labels], "x": compact(values)}
+def bars(
+    labels: Sequence[str],
+    values: Sequence[float],
+    title: str,
+    colours: Sequence[str] | None = None,
+    row_height: int = 34,
+    digits: int = 3,
+) -> Figure:
+    trace: Trace = {
+        "type": "bar",
+        "orientation": "h",
+        "y": [text(label) for label in labels],
+        "x": compact(values, digits),
+    }
     trace["marker"] = {"color": [COLOURS[name] for name in colours or ["plain"] * len(labels)]}
     data = [trace] if any(values) else []
     return figure(
-        data, title, "", 110 + 34 * len(labels), yaxis={"autorange": "reversed", "type": "category", "ticksuffix": " "}
+        data,
+        title,
+        "",
+        110 + row_height * len(labels),
+        yaxis={"autorange": "reversed", "type": "category", "ticksuffix": " ", "dtick": 1},
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sim_dashboards import charts, page, run_words, timeline, words
+from sim_dashboards import charts, latency_windows, page, run_words, timeline, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
 from sim_dashboards.run import LATENCIES
@@ -27,6 +27,13 @@ def _with_changes(row: list[Any]) -> list[Any]:
 
 def blocks(runs: Sequence[Folder]) -> Page:
     named = {f"{n + 1}. {run.path.resolve().name}": run for n, run in enumerate(runs)}
+    rejecting = {name: unserved for name, run in named.items() if (unserved := run_words.unserved(run.summary))}
+    drawn = {f"{name}, {rejecting[name]}" if name in rejecting else name: run for name, run in named.items()}
+    warnings = [
+        f"{name}: {count}. Its latencies are only of the others, so they look better."
+        for name, count in rejecting.items()
+    ]
+    latencies = (latency_windows.rows(run, name, charts.series_style(n)) for n, (name, run) in enumerate(drawn.items()))
     settings = [dict(_flat(run.scenario)) for run in runs]
     keys = dict.fromkeys(key for own in settings for key in own)
     differing = [
@@ -34,16 +41,16 @@ def blocks(runs: Sequence[Folder]) -> Page:
     ]
     header, rows = run_words.side_by_side({name: run.summary for name, run in named.items()})
     verdicts = {name: run_words.verdict(run.summary) for name, run in named.items()}
-    state = "bad" if any(state == "bad" for state, _ in verdicts.values()) else "plain"
-    engines = {name: (run.record["series"][0], run.summary["num_gpu_blocks"]) for name, run in named.items()}
+    state = "bad" if rejecting or any(state == "bad" for state, _ in verdicts.values()) else "plain"
+    engines = {name: (run.record["series"][0], run.summary["num_gpu_blocks"]) for name, run in drawn.items()}
     note = "Each run's first replica is shown." * any(run.summary["replicas"] for run in runs)
     note += " Thinned: merged steps keep their peaks." * any(run.record["series_thinned"] for run in runs)
     distributions = []
     for key, label in LATENCIES.items():
         traces = [
             t
-            for n, (name, run) in enumerate(named.items())
-            for t in charts.cdf(name, run.completed[key], charts.series_style(n))
+            for n, (name, run) in enumerate(drawn.items())
+            for t in charts.cdf(name, run.completed(key), charts.series_style(n))
         ]
         distributions.append(
             page.chart(
@@ -51,9 +58,11 @@ def blocks(runs: Sequence[Folder]) -> Page:
             )
         )
     return "Comparison", [
-        page.banner(state, f"{len(runs)} runs compared", *(f"{n}: {v[1]}" for n, v in verdicts.items())),
+        page.banner(state, f"{len(runs)} runs compared", *warnings, *(f"{n}: {v[1]}" for n, v in verdicts.items())),
         page.table("Settings that differ", ["Key", *named], differing),
         page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run."),
-        page.chart("time", "Over time", timeline.overlaid(engines), note),
+        page.chart(
+            "time", "Over time", timeline.panels(timeline.together(latencies) | timeline.overlaid(engines)), note
+        ),
         *distributions,
     ]

@@ -5,12 +5,15 @@ import functools
 import json
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from sim_dashboards import FolderError
+from sim_dashboards.request_columns import Column, Requests, read_requests
 from sim_dashboards.words import Stored
 
 FORMAT_VERSION = 1
+_DEFAULT_TARGET = 0.99
 
 
 class Folder:
@@ -18,7 +21,7 @@ class Folder:
         self.path, self.label = path, label
         self.summary = self._json("summary.json")
 
-    def _text(self, name: str) -> str:
+    def text(self, name: str) -> str:
         try:
             return (self.path / name).read_text("utf-8-sig", "replace")
         except OSError:
@@ -26,7 +29,7 @@ class Folder:
 
     def _json(self, name: str) -> Stored:
         try:
-            document = dict(json.loads(self._text(name)))
+            document = dict(json.loads(self.text(name)))
             newer = document["format_version"] > FORMAT_VERSION
         except FolderError:
             raise
@@ -43,22 +46,46 @@ class Folder:
     @functools.cached_property
     def scenario(self) -> Stored:
         try:
-            return dict(yaml.safe_load(self._text("scenario.yaml")))
+            return dict(yaml.safe_load(self.text("scenario.yaml")))
         except yaml.YAMLError:
             raise FolderError(f"{self.label}: scenario.yaml is damaged. Make the run again.") from None
 
     @functools.cached_property
-    def completed(self) -> dict[str, list[float]]:
-        """Columns of `requests.csv` for the completed requests, with NaN for an empty cell."""
-        names = ("request", "arrival_s", "frontend_ms", "queue_ms", "ttft_ms", "tpot_ms", "e2el_ms")
-        columns: dict[str, list[float]] = {name: [] for name in names}
-        for row in csv.DictReader(self._text("requests.csv").splitlines()):
-            if row["status"] == "completed":
-                for name, column in columns.items():
-                    column.append(float(row[name] or "nan"))
-        return columns
+    def fuzz_report(self) -> Stored:
+        """Empty unless `fuzz` wrote the folder."""
+        if self.summary["kind"] == "fuzz":
+            return self.summary
+        return self._json("fuzz.json") if (self.path / "fuzz.json").exists() else {}
+
+    @property
+    def target(self) -> float:
+        """The share of requests that must meet the SLO."""
+        return float(self.scenario.get("slo", {}).get("attainment", _DEFAULT_TARGET))
+
+    @property
+    def wanted_step(self) -> tuple[int, int] | None:
+        """The replica and the step of `--show-step`."""
+        step, _ = self.record.get("wanted", (None, None))
+        return (step[0], step[1]) if step else None
+
+    @property
+    def wanted_request(self) -> int | None:
+        _, request = self.record.get("wanted", (None, None))
+        return None if request is None else int(request)
+
+    @functools.cached_property
+    def requests(self) -> Requests | None:
+        try:
+            with (self.path / "requests.csv").open(encoding="utf-8-sig", errors="replace", newline="") as lines:
+                return read_requests(lines)
+        except (OSError, csv.Error):
+            raise FolderError(f"{self.label}: has no requests.csv that can be read. Make the run again.") from None
+
+    def completed(self, name: str) -> Column:
+        """A column of `requests.csv`, for the completed requests."""
+        return self.requests.columns[name][self.requests.where("status", "completed")] if self.requests else np.zeros(0)
 
     @functools.cached_property
     def texts(self) -> dict[int, str]:
-        lines = map(json.loads, self._text("outputs.jsonl").splitlines())
+        lines = map(json.loads, self.text("outputs.jsonl").splitlines())
         return {line["request"]: line["text"] for line in lines}

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sim_dashboards import charts, page, run_words
+from sim_dashboards import charts, inspector, page, run_words
 from sim_dashboards.charts import Trace
+from sim_dashboards.failure import where_they_part
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page, TextRow
-from sim_dashboards.run import clipped, inspector
 from sim_dashboards.words import Summary
 
 
@@ -37,15 +37,12 @@ def _garbling(incident: Folder) -> list[Block | None]:
     for request in sorted(
         (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
     )[:8]:
-        pair = [after.texts[request], before.texts[request]]
-        same = next((n for n, (a, b) in enumerate(zip(*pair)) if a != b), 0)
-        cells = [clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in pair]
+        cells = where_they_part(after.texts[request], before.texts[request])
         rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
     story = page.texts(
         "Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked."
     )
-    step = inspector(before)
-    return [story, step and step | {"title": "The step that broke it"}]
+    return [story, inspector.block(before, "The step that broke it")]
 
 
 def _prefill_limit(incident: Folder) -> list[Block | None]:

@@ -9,6 +9,22 @@ from plotly.offline import get_plotlyjs
 
 from sim_dashboards import run_words, words
 
+TIME = "Time (s)"
+"""Charts with this axis zoom together."""
+_SCRIPTS = (
+    "dom",
+    "commands",
+    "tables",
+    "steps",
+    "blocks",
+    "inspector",
+    "life",
+    "requests",
+    "filters",
+    "zoom",
+    "charts",
+)
+
 Block = dict[str, Any]
 """A `kind`, and what the template needs for that kind."""
 Plotly = dict[str, Any]
@@ -27,10 +43,11 @@ class Tile(TypedDict):
 
 
 class TextRow(TypedDict):
-    request: int
+    request: int | str
     cells: list[list[str]]  # for each column, a text as [before, marked, after]
     bad: bool
     step: NotRequired[int]  # links to the inspector
+    replica: NotRequired[int]
 
 
 def banner(state: str, text: str, *lines: str) -> Block:
@@ -41,8 +58,13 @@ def tiles(items: Sequence[Tile]) -> Block:
     return {"kind": "tiles", "tiles": items}
 
 
-def lines(title: str, items: Sequence[str], code: bool = False) -> Block | None:
-    return {"kind": "lines", "title": title, "lines": items, "code": code} if items else None
+def lines(title: str, items: Sequence[str]) -> Block | None:
+    return {"kind": "lines", "title": title, "lines": items} if items else None
+
+
+def commands(title: str, items: Sequence[tuple[str, str]], note: str = "") -> Block | None:
+    """Each is what it is for, and the text to copy."""
+    return {"kind": "commands", "title": title, "commands": items, "note": note} if items else None
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], note: str = "") -> Block | None:
@@ -55,10 +77,18 @@ def chart(name: str, title: str, figure: Figure | None, note: str = "", half: bo
 
 def choice(name: str, title: str, figures: dict[str, Figure], note: str = "", half: bool = False) -> Block | None:
     """One of several figures at a time, chosen from a list."""
-    shown = [[label, figure] for label, figure in figures.items() if figure["data"]]
-    return (
-        {"kind": "chart", "id": name, "title": title, "figures": shown, "note": note, "half": half} if shown else None
-    )
+    if not (shown := [[label, figure] for label, figure in figures.items() if figure["data"]]):
+        return None
+    over_time = any(figure["layout"]["xaxis"]["title"]["text"] == TIME for figure in figures.values())
+    return {
+        "kind": "chart",
+        "id": name,
+        "title": title,
+        "data": shown,
+        "note": note,
+        "half": half,
+        "over_time": over_time,
+    }
 
 
 def texts(title: str, columns: Sequence[str], rows: Sequence[TextRow], note: str = "") -> Block | None:
@@ -70,4 +100,5 @@ def render(title: str, blocks: Sequence[Block | None]) -> str:
     environment.filters |= {"figure": words.figure, "finding": run_words.finding}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     shown = [block for block in blocks if block]
-    return environment.get_template("page.html").render(title=title, blocks=shown, plotly=get_plotlyjs())
+    plotly = get_plotlyjs() if any(block["kind"] == "chart" for block in shown) else ""
+    return environment.get_template("page.html").render(title=title, blocks=shown, plotly=plotly, scripts=_SCRIPTS)

@@ -1,6 +1,6 @@
 """A plan in words and rows. One that an earlier release stored lacks some keys."""
 
-from sim_dashboards.words import LABELS, Rows, Summary, figure, value_text
+from sim_dashboards.words import LABELS, Rows, Summary, figure, percent, value_text
 
 _COLUMNS = {
     "today": "Today",
@@ -44,6 +44,23 @@ def verdict(summary: Summary) -> tuple[str, str]:
     gpus = f"{proposed['cards']} GPU{'s' if proposed['cards'] > 1 else ''}"
     text = f"{answer(summary).upper()}: the cheapest choice is {gpus}, as {name(proposed)}"
     return "good" if summary["verdict"] == "meets" else "plain", text
+
+
+def why(summary: Summary) -> list[str]:
+    if not (proposed := summary["proposed"]):
+        return []
+    bounds = ", ".join(f"{key} {figure(ms)}" for key, ms in summary["slo"].items() if key.endswith("_ms") and ms)
+    return [
+        f"Why: {percent(proposed['slo_attainment'])} of requests meet the SLO ({bounds}), against a target of "
+        f"{percent(summary['slo']['attainment'])}. No cheaper choice in the search holds it."
+    ]
+
+
+def losers_table(summary: Summary) -> Rows:
+    candidates = summary.get("candidates", [])
+    keys = ["cards", *["price_per_hour"] * any(candidate["price_per_hour"] for candidate in candidates)]
+    rows = [[name(candidate), *(candidate[key] for key in keys), candidate["why_lost"]] for candidate in candidates]
+    return ["Candidate", *(_COSTS[key] for key in keys), "Why it lost"], rows
 
 
 def columns(summary: Summary) -> dict[str, Summary]:
@@ -102,7 +119,7 @@ def facts(summary: Summary) -> list[str]:
             f"of its {minute['requests']} requests miss."
         )
     if fresh := chosen.get("fresh_seed_attainment"):
-        lines.append(f"On fresh seeds, the SLO is met by {', '.join(f'{share:.1%}' for share in fresh)}.")
+        lines.append(f"On fresh seeds, the SLO is met by {', '.join(percent(share) for share in fresh)}.")
     if summary["proposed"]:
         rejections = chosen.get("rejections", {})
         lines += [

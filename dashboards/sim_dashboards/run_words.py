@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure
+from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure, percent
 
 PARTS = {"kv_reads": "KV reads"}
 MEMORY_PARTS = {
@@ -117,7 +117,7 @@ def facts(summary: Summary) -> list[str]:
     if summary["slo_attainment"] is not None:
         lines.insert(
             0,
-            f"SLO: met by {summary['slo_attainment']:.1%} of requests; goodput "
+            f"SLO: met by {percent(summary['slo_attainment'])} of requests; goodput "
             f"{summary['request_goodput']:.2f} requests/s",
         )
     if (rate := summary["spec_decode_acceptance_rate"]) is not None:
@@ -131,6 +131,13 @@ def facts(summary: Summary) -> list[str]:
     if not_covered := (summary["correctness"] or {}).get("not_covered"):
         lines.append(f"Not covered by the checks, since they changed no tensor here: {', '.join(not_covered)}")
     return lines
+
+
+def unserved(summary: Summary) -> str:
+    """Empty if it rejected none."""
+    rejected = summary["rejected"]
+    total = summary["completed"] + rejected + (summary.get("aborted") or 0)
+    return f"{rejected:,} of {total:,} rejected ({percent(rejected / total)})" if rejected else ""
 
 
 def notes(summary: Summary) -> list[str]:
@@ -165,5 +172,8 @@ def side_by_side(summaries: Mapping[str, Summary]) -> Rows:
     rows: list[list[Any]] = [["Verdict", *(verdict(run)[1].partition(":")[0].lower() for run in runs)]]
     rows.append(["Diverged requests", *(check.get("diverged_requests") for check in checks)])
     rows.append(["Output digest", *(check["output_digest"][:8] if check else None for check in checks)])
+    if any(map(unserved, runs)):
+        rows.append(["Completed", *(str(run["completed"]) for run in runs)])
+        rows.append(["Not served", *(unserved(run) or "none" for run in runs)])
     rows += [[label, *(run[key] for run in runs)] for key, label in LABELS.items() if key in runs[0]]
     return ["", *summaries], [row for row in rows if any(row[1:])]

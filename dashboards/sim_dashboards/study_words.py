@@ -10,6 +10,20 @@ def sweep_verdict(summary: Summary) -> tuple[str, str]:
     return "bad" if failed else "plain", text
 
 
+def fewest_rejected(summary: Summary) -> int:
+    return int(min((point["rejected"] for point in summary["points"] if point["status"] == "ok"), default=0))
+
+
+def sweep_rejections(summary: Summary) -> list[str]:
+    if not (rejecting := [point for point in summary["points"] if point["rejected"]]):
+        return []
+    worst = max(rejecting, key=lambda point: point["rejected"])
+    return [
+        f"Requests are rejected at {len(rejecting)} of these points, whose latencies are only of the other requests. "
+        f"The most are {worst['rejected']:,} over all seeds, at {settings(worst['settings'])}."
+    ]
+
+
 def best_points(summary: Summary) -> Rows:
     rows = []
     for name, index in summary["best"].items():

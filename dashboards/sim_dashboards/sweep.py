@@ -1,6 +1,7 @@
 """The page of a sweep."""
 
 import json
+import math
 import shlex
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sim_dashboards.words import Stored, Summary
 
 Point = Stored
 _MOST_LINES, _TABLE_ROWS = 12, 2000
+_HIGHEST = {"slo_attainment": 1, "spec_decode_acceptance_rate": 100}
 _TABLE_METRICS = (
     "output_throughput",
     "request_goodput",
@@ -45,46 +47,49 @@ def _mean(point: Point, metric: str) -> float | None:
     return point["mean"].get(metric) if point["status"] == "ok" else None
 
 
+def _rejections(point: Point) -> str:
+    return f"{point['rejected']:,} rejected" if point["rejects_more"] else ""
+
+
+def _band(points: list[Point], x: str, metric: str, colour: str) -> Trace | None:
+    spread = [point for point in points if _mean(point, metric) is not None and point["ci95"][metric] is not None]
+    if not any(point["ci95"][metric] for point in spread):
+        return None
+    xs = [_value(point, x) for point in spread]
+    highs = [min(_HIGHEST.get(metric, math.inf), point["mean"][metric] + point["ci95"][metric]) for point in spread]
+    lows = [max(0, point["mean"][metric] - point["ci95"][metric]) for point in spread]
+    look = {"fill": "toself", "fillcolor": colour, "opacity": 0.18, "showlegend": False, "hoverinfo": "skip"}
+    return charts.line("", xs + xs[::-1], highs + lows[::-1], {"width": 0}, **look)
+
+
 def _lines(points: list[Point], x: str, others: list[str], metric: str) -> Figure:
     groups: dict[str, list[Point]] = {}
     for point in points:
         groups.setdefault(_label(point, others), []).append(point)
-    data = []
+    data, rejecting = [], []
     for n, (name, own) in enumerate(list(groups.items())[:_MOST_LINES]):
         style, xs = charts.series_style(n), [_value(point, x) for point in own]
-        banded = [
-            (_value(p, x), p["mean"][metric], p["ci95"][metric]) for p in own if _mean(p, metric) and p["ci95"][metric]
-        ]
-        if banded:
-            edge = [(at, mean + half) for at, mean, half in banded] + [
-                (at, mean - half) for at, mean, half in banded[::-1]
-            ]
-            look = {
-                "fill": "toself",
-                "fillcolor": style["color"],
-                "opacity": 0.18,
-                "showlegend": False,
-                "hoverinfo": "skip",
-            }
-            data.append(
-                charts.line(
-                    name, [at for at, _ in edge], [y for _, y in edge], {"width": 0}, legendgroup=str(n), **look
-                )
-            )
-        commands = [point["command"] for point in own]
-        data.append(
-            charts.line(
-                name,
-                xs,
-                [_mean(p, metric) for p in own],
-                style,
-                mode="lines+markers",
-                customdata=commands,
-                legendgroup=str(n),
-            )
-        )
+        if band := _band(own, x, metric, style["color"]):
+            data.append(band | {"legendgroup": str(n)})
+        more = {"mode": "lines+markers", "customdata": [point["command"] for point in own], "legendgroup": str(n)}
+        data.append(charts.line(name, xs, [_mean(point, metric) for point in own], style, **more))
+        rejecting += [point for point in own if point["rejects_more"]]
+    if rejecting:
+        xs, ys = [_value(point, x) for point in rejecting], [_mean(point, metric) for point in rejecting]
+        data.append(charts.line("rejects requests", xs, ys, "bad", **_rejection_marks(rejecting)))
     order = list(dict.fromkeys(_value(point, x) for point in points))
     return charts.figure(data, x, words.LABELS[metric], 400, xaxis={"type": "category", "categoryarray": order})
+
+
+def _rejection_marks(points: list[Point]) -> Trace:
+    return {
+        "mode": "markers+text",
+        "marker": {"size": 13, "symbol": "triangle-down", "color": charts.COLOURS["bad"]},
+        "text": list(map(_rejections, points)),
+        "textposition": "top center",
+        "cliponaxis": False,
+        "customdata": [point["command"] for point in points],
+    }
 
 
 def _heat_map(points: list[Point], x: str, others: list[str], metric: str) -> Figure:
@@ -98,12 +103,13 @@ def _heat_map(points: list[Point], x: str, others: list[str], metric: str) -> Fi
         "z": [[_mean(point, metric) for point in row] for row in rows.values()],
         "customdata": [[point["command"] for point in row] for row in rows.values()],
         "colorscale": "Cividis",
-        "texttemplate": "%{z:.4~r}" if len(points) <= 150 else "",
+        "text": [[f"{words.figure(_mean(p, metric))}<br>{_rejections(p)}" for p in row] for row in rows.values()],
+        "texttemplate": "%{text}" if len(points) <= 150 else "",
         "hoverongaps": False,
         "colorbar": {"title": {"text": words.LABELS[metric], "side": "right"}, "thickness": 12},
     }
     category = {"type": "category", "showgrid": False}
-    return charts.figure([trace], x, "", min(900, 240 + 24 * len(rows)), xaxis=category, yaxis=dict(category))
+    return charts.figure([trace], x, "", min(900, 240 + 36 * len(rows)), xaxis=category, yaxis=dict(category))
 
 
 def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
@@ -116,15 +122,22 @@ def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
             chosen
         )
 
-    data = trace("points", [p for p in points if p["status"] == "ok"], "front end", "markers")
+    data = trace("points", [p for p in points if p["status"] == "ok" and not p["rejects_more"]], "front end", "markers")
     data += trace("failed a check", [p for p in points if p["status"] == "failed"], "bad", "markers")
+    rejecting = [p for p in points if p["status"] == "ok" and p["rejects_more"] and "speed_per_user" in p["mean"]]
+    data += [own | _rejection_marks(rejecting) for own in trace("rejects requests", rejecting, "bad", "markers")]
     data += trace("Pareto front", [points[index] for index in summary["pareto_front"]], "plain", "lines+markers")
     return charts.figure(data, words.LABELS["speed_per_user"], words.LABELS["throughput_per_card"], 400)
 
 
 def blocks(sweep: Folder) -> Page:
     summary = sweep.summary
-    points = [point | {"command": _command(sweep.label, point)} for point in summary["points"]]
+    fewest = study_words.fewest_rejected(summary)
+    points = [
+        point | {"command": _command(sweep.label, point), "rejects_more": point["rejected"] > fewest}
+        for point in summary["points"]
+    ]
+    rejections = ["rejected"] * any(point["rejected"] for point in points)
     keys = list(points[0]["settings"])
     metrics = [name for name in words.LABELS if any(_mean(point, name) for point in points)]
     lines, maps = {}, {}
@@ -138,6 +151,7 @@ def blocks(sweep: Folder) -> Page:
         [
             *(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()),
             f"{point['status']} {point['reason']}".strip(),
+            *(point[name] for name in rejections),
             *(point["mean"].get(name) for name in shown),
             point["command"],
         ]
@@ -148,15 +162,16 @@ def blocks(sweep: Folder) -> Page:
     header = [
         *(key.rpartition(".")[2].replace("_", " ") for key in keys),
         "Status",
+        *["Rejected"] * len(rejections),
         *(words.LABELS[name] for name in shown),
         "Command",
     ]
     return f"Sweep {sweep.label}", [
-        page.banner(*study_words.sweep_verdict(summary), *summary["notes"]),
+        page.banner(*study_words.sweep_verdict(summary), *study_words.sweep_rejections(summary), *summary["notes"]),
         page.table(
             "Best points",
             *study_words.best_points(summary),
-            "A point that fails a check is never named best, or drawn on a line.",
+            "A point that fails a check, or rejects more requests than another, is never named best.",
         ),
         page.choice("lines", "Lines", lines, f"{bands}At most {_MOST_LINES} lines are drawn. {click}"),
         page.choice("heat", "Heat map", maps, click),

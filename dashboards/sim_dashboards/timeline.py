@@ -1,6 +1,6 @@
 """A run over time: its engines, its requests and its acceptance."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from sim_dashboards import charts
 from sim_dashboards.charts import COLOURS, Trace, compact, line
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Figure, Plotly
+from sim_dashboards.page import TIME, Figure, Plotly
 
 Series = Mapping[str, list[int]]
-TIME = "Time (s)"
+Rows = dict[str, list[Trace]]
+"""Charts above each other, by title."""
 TIMELINE_REQUESTS = 300
 _WINDOWS = 200
+_SUMMED = ("steps", "busy_ns", "output_tokens", "preemptions", "drafted", "accepted")
 
 
 def _windows(series: Series, name: str, end_ns: float) -> tuple[list[float | None], NDArray[np.float64]]:
@@ -25,18 +27,18 @@ def _windows(series: Series, name: str, end_ns: float) -> tuple[list[float | Non
     return compact(edges[1:] / 1e9, 4), np.diff(np.interp(edges, knots, values))
 
 
-def engine_rows(series: Series, blocks: int, name: str, style: Plotly | None) -> dict[str, list[Trace]]:
+def engine_rows(series: Series, blocks: int, name: str, style: Plotly | None) -> Rows:
     """One trace for each linked chart. With a `style`, they share one entry in the legend."""
     if not series["end_ns"]:
         return {}
     times, end_ns = compact(np.array(series["end_ns"]) / 1e9, 4), series["end_ns"][-1]
     window_ends, tokens = _windows(series, "output_tokens", end_ns)
     columns = {
-        "Output<br>(tokens/s)": (window_ends, compact(tokens * len(tokens) / end_ns * 1e9, 1), "plain"),
-        "Queue<br>(requests)": (times, series["queue"], "queue"),
-        "Running<br>(requests)": (times, series["running"], "plain"),
-        "KV in use<br>(%)": (times, compact(100 * np.array(series["blocks"]) / blocks), "plain"),
-        "Preemptions<br>(so far)": (times, np.cumsum(series["preemptions"]).tolist(), "bad"),
+        "Queue\n(requests)": (times, series["queue"], "queue"),
+        "Batch\n(requests)": (times, series["running"], "plain"),
+        "KV in use\n(%)": (times, compact(100 * np.array(series["blocks"]) / blocks), "plain"),
+        "Output\n(tokens/s)": (window_ends, compact(tokens * len(tokens) / end_ns * 1e9, 1), "plain"),
+        "Preemptions\n(so far)": (times, np.cumsum(series["preemptions"]).tolist(), "bad"),
     }
     rows = {}
     for n, (title, (x, y, colour)) in enumerate(columns.items()):
@@ -45,38 +47,51 @@ def engine_rows(series: Series, blocks: int, name: str, style: Plotly | None) ->
     return rows
 
 
-def overlaid(runs: Mapping[str, tuple[Series, int]]) -> Figure:
-    rows: dict[str, list[Trace]] = {}
-    for n, (name, (series, blocks)) in enumerate(runs.items()):
-        for title, traces in engine_rows(series, blocks, name, charts.series_style(n)).items():
+def thinned(series: Series, most: int) -> Series:
+    """Neighbouring points are merged, and keep their peaks."""
+    if len(series["end_ns"]) <= most:
+        return series
+    firsts = np.arange(0, len(series["end_ns"]), len(series["end_ns"]) // most + 1)
+    return {
+        name: (np.add if name in _SUMMED else np.maximum).reduceat(own, firsts).tolist() for name, own in series.items()
+    }
+
+
+def together(all_rows: Iterable[Rows]) -> Rows:
+    rows: Rows = {}
+    for own in all_rows:
+        for title, traces in own.items():
             rows.setdefault(title, []).extend(traces)
-    return _panels(rows)
+    return rows
 
 
-def engine(series: Series, blocks: int) -> Figure:
+def overlaid(runs: Mapping[str, tuple[Series, int]]) -> Rows:
+    return together(engine_rows(*own, name, charts.series_style(n)) for n, (name, own) in enumerate(runs.items()))
+
+
+def engine(series: Series, blocks: int) -> Rows:
     rows = engine_rows(series, blocks, "", None)
     times = compact(np.array(series["end_ns"]) / 1e9, 4)
-    rows["A step's rows<br>(tokens)"] = [
+    rows["A step's rows\n(tokens)"] = [
         line(kind, times, series[f"{kind}_tokens"], {"color": COLOURS[kind], "width": 0, "shape": "vh"})
         | {"stackgroup": "tokens", "fillcolor": COLOURS[kind]}
         for kind in ("decode", "draft", "prefill", "image")
         if any(series[f"{kind}_tokens"])
     ]
-    return _panels(rows)
+    return rows
 
 
-def _panels(rows: Mapping[str, list[Trace]]) -> Figure:
-    result = charts.panels(rows, TIME, 130, rangemode="tozero")
-    for name, part in result["layout"].items():
-        if name.startswith("yaxis"):  # these titles are ours, and their line breaks are meant
-            part["title"]["text"] = part["title"]["text"].replace("&lt;br&gt;", "<br>")
+def panels(rows: Rows) -> Figure:
+    result = charts.panels(rows, TIME, 105, rangemode="tozero")
     result["layout"] |= {"hovermode": "x", "hoverdistance": -1}  # so that a click between two points finds a step
     return result
 
 
 def requests(run: Folder) -> Figure:
     """Each request's phases. Of many, the slowest in each stretch is shown."""
-    done = {name: np.array(values) for name, values in run.completed.items()}
+    done = {
+        name: run.completed(name) for name in ("request", "arrival_s", "frontend_ms", "queue_ms", "ttft_ms", "e2el_ms")
+    }
     stretches = np.array_split(np.arange(len(done["request"])), TIMELINE_REQUESTS)
     shown = [stretch[done["e2el_ms"][stretch].argmax()] for stretch in stretches if len(stretch)]
     edges = [

@@ -31,13 +31,21 @@ LABELS = {
 
 
 def figure(value: object) -> str:
+    """A share or a percentage that is under its whole is never rounded up to it."""
     if value is None:
         return "-"
     if isinstance(value, bool) or not isinstance(value, int | float):
         return str(value)
     if isinstance(value, int) or abs(value) >= 1000 or value == 0:
         return f"{value:,.0f}"
-    return f"{value:.4g}" if abs(value) >= 1 else f"{value:.3g}"
+    texts = (f"{value:.{digits}g}" for digits in range(4 if abs(value) >= 1 else 3, 18))
+    return next(text for text in texts if text not in ("1", "100") or value > float(text) - 1e-9)
+
+
+def percent(share: float) -> str:
+    """It shows 0% and 100% only for none and all."""
+    texts = (f"{share:.{digits}%}" for digits in range(1, 10))
+    return next((text for text in texts if float(text[:-1]) not in (0, 100)), f"{share:.1%}")
 
 
 def value_text(value: object) -> str:

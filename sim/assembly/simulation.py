@@ -13,7 +13,7 @@ from sim.assembly.engines import EngineFactory
 from sim.assembly.notes import has_aborts, workload_notes
 from sim.assembly.screening import screen
 from sim.assembly.setup import Setup
-from sim.checks.findings import KEPT_FINDINGS, Finding
+from sim.checks.findings import KEPT_FINDINGS, LISTED_FINDINGS, Finding
 from sim.core.protocols import Observer
 from sim.core.records import Request, Segment
 from sim.core.violations import EngineStopped, Violation
@@ -24,6 +24,7 @@ from sim.engine.arrivals import Arrivals
 from sim.engine.base import ReplicaBase
 from sim.engine.clock import Agenda, now_ns
 from sim.engine.gaps import Gaps
+from sim.engine.notable_steps import NotableSteps, Wanted
 from sim.faults.catalogue import assemble
 from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
@@ -55,6 +56,7 @@ class Simulation:
         accepted: Sequence[Sequence[int]] | None = None,
         stepwise: bool = False,
         observers: Sequence[Observer] = (),
+        wanted: Wanted | None = None,
     ) -> None:
         scenario = setup.scenario
         self.setup = setup
@@ -80,6 +82,8 @@ class Simulation:
         self.correctness: Correctness | None = None
         self.agenda = Agenda(self.env)
         aborts = self._aborts()
+        engines = (scenario.cluster.replicas + scenario.cluster.prefill_replicas) * setup.deployment.dp
+        self.notable = NotableSteps(self.requests, engines, wanted or Wanted())
         factory = EngineFactory(
             self.env,
             self.requests,
@@ -90,7 +94,7 @@ class Simulation:
             stepwise,
             self._report,
             self._finished,
-            [*observers, aborts] if aborts else observers,
+            [*observers, self.notable, *filter(None, [aborts])],
         )
         self._cluster = connect(self.env, setup, factory, cluster_parts)
         self.engines = factory.engines
@@ -121,6 +125,8 @@ class Simulation:
         return Aborts(self.agenda, self.requests, share, setup.scenario.seed, speeds, self._abort)
 
     def _report(self, replica: int, step: int, violation: Violation) -> None:
+        if len(self.findings) < LISTED_FINDINGS:
+            self.notable.mark(replica, step)
         if len(self.findings) < KEPT_FINDINGS or not self.is_endless:
             self.findings.append(Finding.of(violation, replica, step))
 
@@ -204,6 +210,7 @@ class Simulation:
     def _conclude(self, ending: str) -> None:
         """`ending` says what became of the engine, for the requests that are left."""
         self.gaps.flush()
+        self.notable.close()
         for engine in self.engines:
             if fast_forward := engine.replica.parts.fast_forward:
                 engine.log.count_rounds(fast_forward.unreported_departures())

@@ -40,6 +40,7 @@ class Verdict:
     # By replica, step and stage: the first wrong kernel's place in `tap_names`. The head and sampling come after all.
     wrong_kernels: dict[tuple[int, int, str], int] = field(default_factory=dict)
     evidence: Evidence | None = None
+    prompt: Ints | None = None  # only if a token is wrong
 
     def note_wrong(self, forward: ForwardId, kernel: int) -> None:
         place = forward.replica, forward.step, forward.stage
@@ -193,6 +194,8 @@ class Comparison:
         wrong = ~free & (shortfall > 2 * self._tolerance)
         verdict.near_ties = int((~free & ~wrong & ((own != emitted) | (margin < _NEAR_TIE))).sum())
         verdict.reference_ids = np.where(wrong, own, emitted)[: len(verdict.token_ids)].tolist()
+        if wrong.any():
+            verdict.prompt = self._tokens[: self._spec.input_len]
         if wrong.any() and not verdict.diverged:
             for row in np.flatnonzero(wrong).tolist():
                 verdict.note_wrong(base.traces[row].forward, _SAMPLING)

@@ -23,8 +23,9 @@ def _read_run(path: Path) -> tuple[list[ListedFinding], "Blame | None"]:
     if not (path / "record.json").exists() and (inner := sorted(path.glob("*/record.json"))):
         raise InputError(f"{path}: is not a run, but holds some. Give one, such as {inner[-1].parent}.")
     document = folder.read_json(path / "summary.json", FORMAT_VERSION)
-    if document.get("kind") == "fuzz":
-        raise InputError(f"{path}: that fuzz found nothing, so it saved no run. Give the folder of one that failed.")
+    if (kind := document.get("kind", "run")) != "run":
+        what = "that fuzz found nothing, so it saved no run" if kind == "fuzz" else f"holds a {kind}, and no run"
+        raise InputError(f"{path}: {what}. Give the folder of a run that failed.")
     summary = cast(Summary, document)
     record = folder.read_json(path / "record.json", FORMAT_VERSION)
     try:

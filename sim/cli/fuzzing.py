@@ -23,7 +23,7 @@ def fuzz(args: Namespace) -> int:
     with progress_bar("Runs") as progress:
         report, small = campaign.fuzz(space, args.runs, args.seed, args.jobs, progress)
     if small is None:
-        folder.save_report(path, args.force, report, {}, dashboard=False)
+        folder.save_report(path, args.force, report, {}, not args.no_dashboard)
         show(args, report, _passed, path)
         return 0
 
@@ -34,10 +34,10 @@ def fuzz(args: Namespace) -> int:
     text = f"# Found by mixstep fuzz, in run {report['runs']} of seed {args.seed}.\n{files.to_yaml(small)}"
     with folder.writing(path, args.force) as staging:
         result.save(staging, dashboard=False)
-        if not args.no_dashboard:
-            folder.add_dashboard(staging, path)
         files.write_whole(staging / "scenario.yaml", text)  # only the keys that matter
         files.write_whole(staging / "fuzz.json", files.to_json(report))
+        if not args.no_dashboard:
+            folder.add_dashboard(staging, path)
     show(args, report, functools.partial(_failed, text, path), path)
     return 1
 

@@ -40,6 +40,8 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
 
     sub = command("run", "running:run", _RESULTS, "run one scenario (the default command)")
     sub.add_argument("scenario", nargs="?", help="a YAML, JSON or TOML file; with none, the demo")
+    sub.add_argument("--show-step", type=_step, metavar="[REPLICA:]STEP", help="open the page at this step")
+    sub.add_argument("--show-request", type=int, metavar="N", help="keep this request's steps, and open the page at it")
     sub = command("init", "listing:init", "--json", "print a commented scenario to start from")
     sub.add_argument("--schema", action="store_true", help="print the scenario's JSON Schema instead")
     sub = command("incident", "running:incident", _RESULTS, "run an incident before and after its cure")
@@ -66,12 +68,23 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("steps", metavar="STEPS.jsonl")
     _serve_flags(command("serve", "serving:serve", _RESULTS, "serve the simulated engine over the OpenAI API"))
     _probe_flags(command("probe", "probing:probe", _RESULTS.removeprefix("--set "), "test and measure a live server"))
-    _kernel_flags(command("check-kernel", "kernels:check_kernel", "--force --json --jobs", "test your own kernel"))
+    _kernel_flags(
+        command(
+            "check-kernel",
+            "kernels:check_kernel",
+            "--force --no-dashboard --open --json --jobs",
+            "test your own kernel",
+        )
+    )
     sub = command(
         "dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"
     )
     sub.add_argument("runs", nargs="+", metavar="RUN")
     sub.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run's own folder)")
+    sub = command("perfetto", "tracing:perfetto", "--force --json", "export a run's steps as a Perfetto trace")
+    sub.add_argument("run", help="a run folder")
+    sub.add_argument("--out", metavar="FILE", help="default: perfetto.json in that folder")
+    sub.add_argument("--allow-code", action="store_true", help="load the Python file that the run's scenario names")
     sub = command("sweep", "searching:sweep", f"{_RESULTS} --jobs --cluster", "run a grid; the same command resumes")
     sub.add_argument("scenario")
     sub = command("plan", "planning:plan", f"{_RESULTS} --jobs --cluster", "find the cheapest way to meet an SLO")
@@ -89,6 +102,12 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
         fitting.add_argument("scenario")
         fitting.add_argument("data", nargs="+", help="benchmark results, sweep CSVs or folders with requests.jsonl")
     return parser, dict(commands.choices)
+
+
+def _step(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(?:(\d{1,18}):)?(\d{1,18})", text)):
+        raise argparse.ArgumentTypeError("give a step such as 120, or a replica and a step such as 3:120")
+    return int(found[1] or 0), int(found[2])
 
 
 def _serve_flags(sub: argparse.ArgumentParser) -> None:
@@ -144,7 +163,11 @@ def _kernel_flags(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("--keep-going", action="store_true", help="run every case, and group the failures by cause")
     sub.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help="the kernel's own option")
     sub.add_argument("--checkout", metavar="DIR", help="a preset's source (default: the installed package)")
-    sub.add_argument("--out", metavar="DIR", help="the folder for a reproducer (default: a new one under runs/)")
+    sub.add_argument(
+        "--out",
+        metavar="DIR",
+        help="the folder for the page and reproducers (default: on a failure, a new one under runs/)",
+    )
 
 
 def parse(argv: list[str]) -> argparse.Namespace:

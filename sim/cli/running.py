@@ -9,6 +9,7 @@ from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
 from sim.core.errors import InputError, log
+from sim.engine.notable_steps import Wanted
 from sim.io import files
 from sim.io.documents import Overrides
 from sim.results.result import Result
@@ -24,9 +25,15 @@ if TYPE_CHECKING:
 def run(args: Namespace) -> int:
     scenario = scenario_from(args) if args.scenario else _demo(loading.parse_assignments(args.set))
     path = out_folder(args, Path(args.scenario or "demo").stem)
-    simulation = Simulation(resolve(scenario))
+    simulation = Simulation(resolve(scenario), wanted=Wanted(args.show_step, args.show_request))
+    if args.show_request is not None and not 0 <= args.show_request < len(simulation.requests):
+        raise InputError(f"--show-request {args.show_request}: give one from 0 to {len(simulation.requests) - 1}.")
     with progress_bar("Requests") as progress:
         result = Result(simulation.run(progress))
+    if args.show_step:
+        replica, step = args.show_step
+        if replica >= len(simulation.engines) or step >= simulation.engines[replica].log.steps:
+            log.warning(f"--show-step: replica {replica} ran no step {step}. Both are counted from 0.")
     if result.passed and scenario.faults:
         from sim.faults.catalogue import FAULTS
 

@@ -34,6 +34,8 @@ def _sweep_report(summary: "SweepSummary") -> None:
     say(study_words.sweep_verdict(summary)[1], "bold")
     for point in [point for point in points if point["status"] != "ok"][:5]:
         say(f"  {point['status']}: {words.settings(point['settings'])}: {point['reason']}")
+    for line in study_words.sweep_rejections(summary):
+        say(line, "yellow")
     if summary["best"]:
         table(*study_words.best_points(summary))
     if summary["pareto_front"]:

@@ -100,6 +100,11 @@ class StageGraph:
             ends.append(start if time is None else start + time(cost))
         return ends
 
+    def spans(self, cost: StepCost, scheduled_ns: int, previous_ends: Sequence[int]) -> list[tuple[str, int, int]]:
+        """Each stage that takes time, with its start and its end."""
+        stages = zip(self.names, self._plan, self.ends(cost, scheduled_ns, previous_ends))
+        return [(name, end - time(cost), end) for name, (time, _, _), end in stages if time and time(cost)]
+
     def critical_path(self, cost: StepCost, scheduled_ns: int, previous_ends: Sequence[int]) -> list[Wait]:
         """The chain of waits from a step's scheduling to its end. Shortening anything else would not end it sooner."""
         ends = self.ends(cost, scheduled_ns, previous_ends)

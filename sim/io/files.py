@@ -127,11 +127,18 @@ def to_json(document: Any) -> str:
 
 
 def write_whole(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[str]]:
     """Replace `path` in one step, so a reader never sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, "utf-8", errors="replace", newline="")
+        with partial.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+            yield stream
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

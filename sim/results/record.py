@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
+import numpy as np
+
 from sim.assembly.simulation import Simulation
 from sim.checks.blame import Blame, blame
+from sim.checks.continuation import Continuations
 from sim.core.evidence import Forward
 from sim.core.records import Step
+from sim.engine.notable_steps import Pause, Wanted
 from sim.engine.stages import OTHER_RANKS, StageGraph, Wait
 from sim.results.summary import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from sim.assembly.numeric_run import NumericRun
 
+_SAMPLED_STEPS = 1000  # of a timing run, beside the notable ones
 PieceRow = tuple[int, int, int, int, int | None]
 """A request, 1 for a prefill, its start, its rows, and the place of its table in `block_tables`."""
 
@@ -30,6 +35,7 @@ class RecordedStep(TypedDict):
     pieces: list[PieceRow]
     caches: NotRequired[dict[str, int]]
     out_of_range: NotRequired[dict[str, list[int]]]
+    notable: NotRequired[bool]  # a page leaves out others first
 
 
 class RecordedCheck(TypedDict):
@@ -50,6 +56,11 @@ class Record(TypedDict):
     block_tables: list[Sequence[int]]
     checks: list[RecordedCheck]
     blame: Blame | None
+    pauses: list[Pause]
+    followed_requests: list[int]  # whose steps were kept
+    wanted: Wanted
+    block_size: int
+    logit_tolerance: float
 
 
 def build_record(run: Simulation) -> Record:
@@ -62,11 +73,15 @@ def build_record(run: Simulation) -> Record:
     for forward in run.numeric.checker.forwards if run.numeric else []:
         forwards.setdefault((forward.replica, forward.step), []).append(forward)
     tables: dict[tuple[int, ...], int] = {}  # a table lasts many steps, so each is stored once
-    steps = [
-        _recorded(step, replica.graph, forwards.get((step.replica, step.number), []), tables)
-        for replica, log, _ in run.engines
-        for step in log.sample
-    ]
+    notable = {(step.replica, step.number): step for step in run.notable.steps}
+    sample = [step for log in logs for step in log.sample]
+    if not run.numeric:
+        sample = sample[:: len(sample) // _SAMPLED_STEPS + 1]
+    steps = []
+    for key, step in sorted((notable | {(step.replica, step.number): step for step in sample}).items()):
+        steps.append(_recorded(step, run.engines[step.replica].replica.graph, forwards.get(key, []), tables))
+        if key in notable:
+            steps[-1]["notable"] = True
     return Record(
         format_version=FORMAT_VERSION,
         series=[log.series() for log in logs],
@@ -74,8 +89,13 @@ def build_record(run: Simulation) -> Record:
         acceptance_by_batch=[[size, *counts] for size, counts in sorted(by_batch.items())],
         steps=steps,
         block_tables=list(tables),
-        checks=_checks(run.numeric) if run.numeric else [],
+        checks=_checks(run, run.numeric) if run.numeric else [],
         blame=_blame(run),
+        pauses=run.notable.pauses,
+        followed_requests=run.notable.requests,
+        wanted=run.notable.wanted,
+        logit_tolerance=run.setup.scenario.numerics.logit_tolerance,
+        block_size=run.engines[0].replica.settings.block_size,
     )
 
 
@@ -120,21 +140,26 @@ def _critical_path(step: Step, graph: StageGraph) -> list[Wait]:
     return path
 
 
-def _checks(numeric: "NumericRun") -> list[RecordedCheck]:
+def _checks(run: Simulation, numeric: "NumericRun") -> list[RecordedCheck]:
     def around(tokens: list[int], at: int) -> list[str]:
         return [numeric.model.decode(part) for part in (tokens[:at], tokens[at : at + 1], tokens[at + 1 :])]
 
+    continuations = Continuations(run.setup.scenario, numeric.model)
+    earliest = {finding.request: n for n, finding in reversed(list(enumerate(numeric.checker.findings)))}
     checks = []
-    for verdict in numeric.checker.verdicts.values():
+    for verdict in sorted(numeric.checker.verdicts.values(), key=lambda verdict: earliest.get(verdict.request, 0)):
         errors = [(replica, step, float(f"{error:.3g}")) for replica, step, error in verdict.errors]
         check = RecordedCheck(request=verdict.request, diverged=verdict.diverged, errors=errors)
         pairs = enumerate(zip(verdict.token_ids, verdict.reference_ids))
         if (first := next((n for n, (own, right) in pairs if own != right), None)) is not None:
             check["first_wrong_token"] = first
             check["text"] = around(verdict.token_ids, first)
-            check["reference"] = around(verdict.reference_ids[: first + 1], first)
+            right = verdict.reference_ids[: first + 1]
+            assert verdict.prompt is not None
+            right += continuations.after(run.requests[verdict.request].spec, np.append(verdict.prompt, right))
+            check["reference"] = around(right, first)
         checks.append(check)
-    return checks
+    return sorted(checks, key=lambda check: check["request"])
 
 
 def _blame(run: Simulation) -> Blame | None:

@@ -22,6 +22,9 @@ class ScoreRow(TypedDict):
     low: float | None  # the prediction interval, which only mean TTFT and mean TPOT have
     high: float | None
     reason: NotRequired[str]  # if the run cannot be simulated
+    model: NotRequired[str]  # these three, if it can
+    hardware: NotRequired[str]
+    engine: NotRequired[str]
 
 
 class Score(TypedDict):
@@ -77,6 +80,9 @@ def _row(measurement: Measurement, name: str, prediction: Prediction | str) -> S
     if isinstance(prediction, str):
         row["reason"] = prediction
         return row
+    row["model"] = prediction.summary["served_model"]
+    row["hardware"] = prediction.summary["hardware"]
+    row["engine"] = prediction.summary["scheduler"]
     row["predicted"] = predicted = prediction.figure(name)
     row["error"] = predicted / measured - 1
     intervals = prediction.summary["prediction_interval"]

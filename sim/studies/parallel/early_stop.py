@@ -1,5 +1,7 @@
 """Ends a run as soon as so many requests have missed the SLO that it cannot be met."""
 
+from collections import Counter
+
 from sim.assembly.simulation import Simulation
 from sim.results.latencies import Latencies
 from sim.studies.parallel.slo_detail import Slowdown, meet_slo
@@ -8,7 +10,7 @@ _LOOKS = 40  # in a whole run
 
 
 class SloMissed(Exception):
-    """Its argument is the attainment among the requests that had ended."""
+    """Its arguments are the attainment among the requests that had ended, and what befell most that missed."""
 
 
 class EarlyStop:
@@ -20,6 +22,7 @@ class EarlyStop:
         self._slowdown = slowdown
         self._unseen = simulation.requests
         self._missed = 0
+        self._causes: Counter[str] = Counter()
 
     def __call__(self, ended: int, total: int) -> None:
         if ended % max(1, total // _LOOKS):
@@ -29,6 +32,9 @@ class EarlyStop:
         latencies = Latencies(newly_ended, self._slo)
         met = meet_slo(latencies, self._slo, self._slowdown)[latencies.judged]
         self._missed += len(met) - int(met.sum())
+        self._causes["were rejected"] += int((~latencies.completed & ~latencies.aborted).sum())
+        for name, within in latencies.within.items():
+            self._causes[f"were over slo.{name}"] += int((latencies.completed & ~within).sum())
         if (total - self._missed) / total < self._slo.attainment:
             # Raised here, it would count as a crash of the engine that called.
-            self._env.event().fail(SloMissed(1 - self._missed / ended))
+            self._env.event().fail(SloMissed(1 - self._missed / ended, self._causes.most_common(1)[0][0]))

@@ -38,13 +38,14 @@ class Task(NamedTuple):
 
 
 class Outcome(TypedDict, total=False):
-    """`summary` and `warnings`; or only `reason`, if the point cannot run; or only `stopped_at`."""
+    """`summary` and `warnings`; or only `reason`, if the point cannot run; or only the last two."""
 
     summary: Summary
     slo: SloDetail  # for a `Probe`
     warnings: list[str]  # `Workers` logs and removes them
     reason: str
     stopped_at: float  # the attainment so far, when a `Probe` stopped the run
+    stopped_by: str  # what befell most of the requests that missed
 
 
 def findings_in(outcome: Outcome) -> list[ListedFinding]:
@@ -75,7 +76,7 @@ def _probed(setup: Setup, workload: Requests, probe: Probe) -> Outcome:
     try:
         result = Result(simulation.run(EarlyStop(simulation, probe.stop_at) if probe.stop_at else None))
     except SloMissed as stop:
-        return {"stopped_at": stop.args[0]}
+        return {"stopped_at": stop.args[0], "stopped_by": stop.args[1]}
     return {"summary": result.summary, "slo": slo_detail(result)}
 
 

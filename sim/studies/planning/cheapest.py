@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sim.studies.planning.choices import Choice, Ladder
+from sim.studies.planning.choices import Choice, Ladder, Setting
 from sim.studies.planning.judging import Judge
 
 _WAVE = 4  # ladders probed at once; fixed, so that the answer does not depend on the workers
@@ -40,6 +40,7 @@ class _Climb:
 class Search:
     def __init__(self, judge: Judge) -> None:
         self.unconfirmed: list[Choice] = []  # they passed, and then failed on fresh seeds or under a lasting load
+        self.hopeless: set[Setting] = set()  # no number of replicas can help these
         self._judge = judge
 
     def cheapest(self, ladders: list[Ladder], best: Choice | None, progress: Progress) -> Choice | None:
@@ -83,6 +84,7 @@ class Search:
         wave = []
         for climb in waiting:
             if self._judge.is_hopeless(climb.rungs[0]):
+                self.hopeless.add(climb.rungs[0].setting)
                 climb.rungs = []
                 continue
             wave.append(climb)

@@ -6,8 +6,9 @@ from sim.studies.planning.choices import Choice
 from sim.studies.planning.judging import Judge
 from sim.studies.planning.load import capacity
 from sim.studies.planning.summary import Answer, ChoiceSummary, MissedAlone, Verdict
-from sim.studies.planning.trials import Trial, Trials
+from sim.studies.planning.trials import Trial, Trials, attainment
 from sim.studies.search.points import plain
+from sim_dashboards.words import percent
 
 
 def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
@@ -31,7 +32,7 @@ def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
     if not trials.meets(outcome):
         alone = _missed_alone(trials, choice, slo["missed"])
         blocking = min(slo["by_bound"], key=slo["by_bound"].__getitem__)
-        described["why"] = _why(outcome, trials.target, alone)
+        described["why"] = why_it_misses(outcome, trials.target, alone)
     elif described["answer"] == "misses":
         served = capacity(trials, choice)
         described["why"] = (
@@ -96,17 +97,17 @@ def _missed_alone(trials: Trials, choice: Choice, missed: list[int]) -> MissedAl
     )
 
 
-def _why(outcome: Outcome, target: float, alone: MissedAlone | None) -> str:
+def why_it_misses(outcome: Outcome, target: float, alone: MissedAlone | None) -> str:
     summary = outcome["summary"]
     requests = outcome["slo"]["requests"]
     ran = summary["completed"] / requests
     causes = [f"{count:,} were rejected because {reason}" for reason, count in summary["rejections"].items()]
     missed = sorted((share, name) for name, share in outcome["slo"]["by_bound"].items() if share < ran)
-    causes += [f"{ran - share:.1%} miss slo.{name}" for share, name in missed]
+    causes += [f"{percent(ran - share)} miss slo.{name}" for share, name in missed]
     is_beyond_replicas = alone is not None and (requests - alone["requests"]) / requests < target
     if missed and summary["limited_by"] != "none" and not is_beyond_replicas:
         causes.append(f"the engine is held back by: {summary['limited_by']}")
-    why = f"{summary['slo_attainment']:.1%} of requests meet the SLO, against {target:.1%}: {'; '.join(causes)}."
+    why = f"{percent(attainment(outcome))} of requests meet the SLO, against {percent(target)}: {'; '.join(causes)}."
     if alone is None:
         return why
     lengths = " to ".join(f"{tokens:,}" for tokens in sorted({alone["shortest_prompt"], alone["longest_prompt"]}))

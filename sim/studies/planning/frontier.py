@@ -75,6 +75,7 @@ def _point(run: Trial, outcome: Outcome) -> FrontierPoint:
     # By Little's law. The run's own throughput would count its end, when clients have nothing left to send.
     requests_per_s = 1e3 * clients / summary["mean_e2el_ms"]
     throughput = requests_per_s * summary["total_output_tokens"] / summary["completed"]
+    low_ms, high_ms = summary["prediction_interval"]["mean_tpot_ms"] or (None, None)
     return FrontierPoint(
         layout=unit.layout.removeprefix("1 x ") if not unit.prefill_replicas else unit.layout,
         settings=plain(unit.setting.overrides),
@@ -83,6 +84,8 @@ def _point(run: Trial, outcome: Outcome) -> FrontierPoint:
         speed_per_user=1e3 / summary["mean_tpot_ms"],
         throughput_per_card=throughput / unit.gpus,
         mean_ttft_ms=summary["mean_ttft_ms"],
+        tpot_low_ms=low_ms,
+        tpot_high_ms=high_ms,
         cost_per_million_output_tokens=unit.price and 1e6 * unit.price / (3600 * throughput),
         on_frontier=False,
     )

@@ -22,6 +22,7 @@ from sim.studies.planning.judging import Judge, fresh_outcomes
 from sim.studies.planning.launch.benchmark import benchmark_of, long_benchmark_of
 from sim.studies.planning.launch.files import launching
 from sim.studies.planning.load import highest_load
+from sim.studies.planning.losers import losers
 from sim.studies.planning.space import Space
 from sim.studies.planning.summary import ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal
 from sim.studies.planning.trials import Trial, Trials, attainment
@@ -69,10 +70,13 @@ class Planner:
             "today": self._with_highest_load(self._today),
             "refused_today": [each.removeprefix("engine: ") for each in self._today.setting.started.refused],
             "frontier": [],
+            "candidates": [],
             "assumptions": [],
         }
         chosen = best or self._nearest(ladders)
         summary = self._proposal(findings, best, ladders) if best else self._no_proposal(findings, chosen)
+        winner = summary["nearest"] if summary["proposed"] is None else summary["proposed"]
+        summary["candidates"] = losers(self._trials, search, ladders, best, winner["settings"])
         self._advance("frontier", 0)
         summary["frontier"] = frontier(self._trials, self._curves(chosen, ladders))
         summary["assumptions"] = list(dict.fromkeys(self._assumptions))

@@ -78,9 +78,21 @@ class FrontierPoint(TypedDict):
     speed_per_user: float  # output tokens a second
     throughput_per_card: float
     mean_ttft_ms: float
+    tpot_low_ms: float | None  # the prediction interval of the mean TPOT
+    tpot_high_ms: float | None
     cost_per_million_output_tokens: float | None
     on_frontier: bool  # no layout has more throughput at this speed
     settings: Overrides
+
+
+class Candidate(TypedDict):
+    """A setting that the search had, at the size that decided its fate."""
+
+    settings: Overrides
+    layout: str
+    cards: int
+    price_per_hour: float | None
+    why_lost: str
 
 
 class Threshold(TypedDict):
@@ -105,6 +117,7 @@ class Findings(TypedDict):
     today: ChoiceSummary
     refused_today: list[str]  # why the real engine would not start with the settings as given
     frontier: list[FrontierPoint]
+    candidates: list[Candidate]  # all but the chosen setting, the cheapest first
     assumptions: list[str]
 
 

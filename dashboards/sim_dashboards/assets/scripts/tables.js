@@ -1,0 +1,23 @@
+// Tables sort by a click on a heading, or by Enter.
+dom.sortsBy = (heading, sort) => {
+  const turn = () => {
+    const sign = heading.ariaSort === "ascending" ? -1 : 1;
+    for (const other of heading.parentNode.children) other.ariaSort = null;
+    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    sort(sign);
+  };
+  heading.tabIndex = 0;
+  heading.addEventListener("click", turn);
+  heading.addEventListener("keydown", (event) => event.key === "Enter" && turn());
+};
+
+function compare(a, b) {
+  if (a.dataset.number && b.dataset.number) return a.dataset.number - b.dataset.number;
+  return a.textContent.localeCompare(b.textContent);
+}
+
+for (const heading of document.querySelectorAll(".sortable th")) {
+  const body = heading.closest("table").tBodies[0];
+  const cell = (row) => row.cells[heading.cellIndex];
+  dom.sortsBy(heading, (sign) => body.append(...[...body.rows].sort((a, b) => sign * compare(cell(a), cell(b)))));
+}

@@ -1,0 +1,75 @@
+"""What a run's checks found: where it began, and the texts from where they part."""
+
+import numpy as np
+
+from sim_dashboards import blame_words, charts, page, run_words
+from sim_dashboards.folder import Folder
+from sim_dashboards.page import Block, Figure, TextRow
+from sim_dashboards.words import Stored
+
+_TEXTS = 200
+_TEXT_CHARACTERS = 600
+_CHARACTERS_BEFORE = 80
+_ERROR_CELLS = (150, 300)
+
+
+def origin(run: Folder) -> list[Block | None]:
+    findings, blame = run_words.findings(run.summary), run.record["blame"]
+    lines = [blame_words.first_wrong(blame), *blame_words.chain(blame), *blame_words.pattern(blame)] if blame else []
+    return [{"kind": "findings", "findings": findings} if findings else None, page.lines("Where it began", lines)]
+
+
+def _clipped(parts: list[str]) -> list[str]:
+    before, marked, after = parts
+    if not marked:
+        return [before[:_TEXT_CHARACTERS] + "…" * (len(before) > _TEXT_CHARACTERS), "", ""]
+    keep = _TEXT_CHARACTERS // 2
+    before = "…" * (len(before) > _CHARACTERS_BEFORE) + before[-_CHARACTERS_BEFORE:]
+    return [before, marked, after[:keep] + "…" * (len(after) > keep)]
+
+
+def where_they_part(*pair: str) -> list[list[str]]:
+    """Two texts, with the first character that differs marked."""
+    same = next((n for n, (a, b) in enumerate(zip(*pair)) if a != b), 0)
+    return [_clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in pair]
+
+
+def texts(run: Folder) -> Block | None:
+    checks = run.record["checks"]
+    began = {finding["request"]: finding for finding in run_words.findings(run.summary)[::-1]}
+
+    def worst_first(check: Stored) -> tuple[bool, bool, float]:
+        return "text" not in check, not check["diverged"], began.get(check["request"], {}).get("step", np.inf)
+
+    rows: list[TextRow] = []
+    for check in sorted(checks, key=worst_first)[:_TEXTS]:
+        own = [run.texts[check["request"]], "", ""]
+        cells = [_clipped(check.get(name, own)) for name in ("text", "reference")]
+        rows.append({"request": check["request"], "cells": cells, "bad": check["diverged"]})
+        if finding := began.get(check["request"]):
+            rows[-1] |= {"step": finding["step"], "replica": finding["replica"]}
+    note = "The first wrong token is marked. For the earliest requests, the reference then goes on by itself."
+    note = note * any("text" in check for check in checks) + f" {_TEXTS} requests are shown." * (len(checks) > _TEXTS)
+    return page.texts("Text", ["Engine", "Reference"], rows, note)
+
+
+def errors(run: Folder) -> Block | None:
+    note = "Each cell keeps its largest error. Orange is above 1e-3."
+    checks = [check for check in run.record["checks"] if check["errors"]]
+    return page.chart("errors", "Logit error by request and step", _heat_map(checks) if checks else None, note, True)
+
+
+def _heat_map(checks: list[Stored]) -> Figure:
+    cells = np.array([(check["request"], step, error) for check in checks for _, step, error in check["errors"]])
+    widths = [int(cells[:, n].max()) // limit + 1 for n, limit in enumerate(_ERROR_CELLS)]
+    at = tuple(cells[:, n].astype(int) // width for n, width in enumerate(widths))
+    worst = np.full([index.max() + 1 for index in at], np.nan)
+    np.fmax.at(worst, at, np.log10(np.maximum(cells[:, 2], 1e-8)))
+    trace = {"type": "heatmap", "z": [charts.compact(row, 1) for row in worst], "dy": widths[0], "dx": widths[1]}
+    trace |= {
+        "zmin": -7,
+        "zmax": 1,
+        "colorscale": [[0, "#DDE3F0"], [0.5, "#8893AD"], [0.501, "#F3B183"], [1, "#8F3A00"]],
+    }
+    trace |= {"hoverongaps": False, "colorbar": {"title": {"text": "log10 error"}, "thickness": 12}}
+    return charts.figure([trace], "Step", "Request", yaxis={"autorange": "reversed"})

@@ -1,0 +1,27 @@
+"""The page of a kernel check: each cause of failure, with its smallest batch."""
+
+import shlex
+
+from sim_dashboards import kernel_words as words
+from sim_dashboards import page
+from sim_dashboards.folder import Folder
+from sim_dashboards.page import Page
+
+
+def blocks(check: Folder) -> Page:
+    report = check.summary
+    verdict = ("good", words.passed(report)) if report["passed"] else ("bad", words.failed(report, 0))
+    found = [page.banner(*verdict, *words.coverage(report), *words.gaps(report), words.kernel(report))]
+    for place, cause in enumerate(report["causes"]):
+        title = words.failed(report, place) if place else "What points at the mistake"
+        found += filter(
+            None,
+            [
+                page.lines(title, [*words.clues(cause), words.cases(cause), *words.smallest(cause)]),
+                page.table(
+                    "The smallest batch that fails", *words.sequences(cause), "Rows count from 0 in each sequence."
+                ),
+                page.commands("", [("Reproduce it:", shlex.join(["pytest", cause["test"]]))]),
+            ],
+        )
+    return f"Kernel check {check.label}", [*found]

@@ -1,0 +1,79 @@
+"""A kernel check in words and rows."""
+
+from collections.abc import Sequence
+
+from sim_dashboards.words import Rows, Summary, spans
+
+_LISTED_CASES = 4
+
+
+def scope(report: Summary) -> str:
+    return f"{report['cases']} {'quick ' * report['quick']}cases of {report['op']} in {report['dtype']}"
+
+
+def skipped(report: Summary) -> str:
+    words = f"{report['skipped']} skipped for their sizes"
+    return words + ", whose patterns ran at the nearest allowed" * bool(report["skipped"])
+
+
+def passed(report: Summary) -> str:
+    return f"PASSED: {scope(report)}; {skipped(report)}"
+
+
+def failed(report: Summary, place: int) -> str:
+    causes = report["causes"]
+    which = f", cause {place + 1} of {len(causes)}" if len(causes) > 1 else ""
+    return f"FAILED [{causes[place]['kind']}]{which}: {causes[place]['message']}"
+
+
+def coverage(report: Summary) -> list[str]:
+    if report["causes"]:
+        return [f"Of {scope(report)}, {report['cases_passed']} had passed; {skipped(report)}."]
+    covered = [f"Covered: {', '.join(report['covered'])}."] if report["covered"] else []
+    return [f"Block ids were tried up to {report['largest_pool'] - 1:,}.", *covered]
+
+
+def gaps(report: Summary) -> list[str]:
+    names = ", ".join(report["not_covered"])
+    return [f"Not covered, as this kernel cannot be tested on them: {names}."] if names else []
+
+
+def kernel(report: Summary) -> str:
+    return f"Kernel: {report['source']}, on {report['device']}"
+
+
+def cases(cause: Summary) -> str:
+    ids = cause["cases"]
+    more = f" and {len(ids) - _LISTED_CASES} more" if len(ids) > _LISTED_CASES else ""
+    return f"Case{'s' * (len(ids) > 1)} {', '.join(ids[:_LISTED_CASES])}{more}."
+
+
+def clues(cause: Summary) -> list[str]:
+    slips = [f"The output is what it would be if {', or if '.join(cause['slips'])}."] if cause["slips"] else []
+    return slips + ([f"Every failing batch has {'; '.join(cause['shared'])}."] if cause["shared"] else [])
+
+
+def smallest(cause: Summary) -> list[str]:
+    settings = "".join(f", {name} {value}" for name, value in cause["settings"].items())
+    lines = [
+        f"The smallest has {cause['q_heads']} query and {cause['kv_heads']} KV heads of size {cause['head_dim']}, "
+        f"block size {cause['block_size']}, a pool of {cause['blocks']}{settings}. "
+        f"Unused slots hold {cause['unused_slots_hold']}."
+    ]
+    if cause["wrong_rows"]:
+        lines.append(f"Wrong: heads {spans(cause['wrong_heads'])}; dims {_few_spans(cause['wrong_dims'])}.")
+    return lines
+
+
+def sequences(cause: Summary) -> Rows:
+    rows, first = [], 0
+    for seq in cause["sequences"]:
+        wrong = [row - first for row in cause["wrong_rows"] if 0 <= row - first < seq["rows"]]
+        rows.append([seq["kind"], seq["slot"], seq["cached"], seq["rows"], _few_spans(wrong), spans(seq["blocks"])])
+        first += seq["rows"]
+    return ["Kind", "Slot", "Cached", "Rows", "Wrong rows", "Blocks"], rows
+
+
+def _few_spans(numbers: Sequence[int]) -> str:
+    words = spans(numbers)
+    return words if len(words) < 40 else f"{len(numbers)} from {numbers[0]} to {numbers[-1]}"

@@ -1,0 +1,107 @@
+"""Latency and attainment over time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim_dashboards import charts
+from sim_dashboards.charts import Trace, compact
+from sim_dashboards.folder import Folder
+from sim_dashboards.page import Plotly
+from sim_dashboards.request_columns import Column, Requests
+from sim_dashboards.words import figure, percent
+
+_MOST_WINDOWS = 120
+_ROUND_WIDTHS_S = (*(0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20), *(60 * 2**power for power in range(40)))
+_LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT"}
+_MINUTE_S = 60
+
+
+class Windows:
+    """Only those that have a request."""
+
+    def __init__(self, requests: Requests, times_s: Column, width_s: float) -> None:
+        self._requests = requests
+        numbers, self._places = np.unique(times_s // width_s, return_inverse=True)
+        self.starts_s = numbers * width_s
+        self.sent = np.bincount(self._places)
+        self.met = np.bincount(self._places, requests.where("meets_slo", "True"))
+        self.missed = np.bincount(self._places, requests.where("meets_slo", "False"))
+        self.rejected = np.bincount(self._places, requests.where("status", "rejected"))
+
+    def percentile(self, name: str, rank: int) -> Column:
+        groups = np.split(self._requests.columns[name][np.argsort(self._places)], np.cumsum(self.sent)[:-1])
+        known = [group[~np.isnan(group)] for group in groups]
+        return np.array([np.percentile(group, rank) if len(group) else np.nan for group in known])
+
+
+class Placing(NamedTuple):
+    times_s: Column
+    width_s: float
+    words: str
+
+
+def placing(requests: Requests) -> Placing:
+    """A request counts when it was sent. If all were sent at once, it counts when it ended."""
+    times_s, verb = requests.columns["arrival_s"], "were sent"
+    if not times_s.any():
+        times_s, verb = np.nan_to_num(requests.columns["e2el_ms"]) / 1e3, "ended"
+    count = min(_MOST_WINDOWS, len(times_s) // 2 + 1)
+    width_s = next(width for width in _ROUND_WIDTHS_S if width * count >= times_s.max())
+    return Placing(times_s, width_s, f"Latencies are of the requests that {verb} in each {width_s:g} s.")
+
+
+def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, list[Trace]]:
+    """With a `style`, the run is one of several, and has one line in each row."""
+    if run.requests is None:
+        return {}
+    times_s, width, _ = placing(run.requests)
+    windows = Windows(run.requests, times_s, width)
+    middles_s = compact(windows.starts_s + width / 2, 4)
+    slo = run.scenario.get("slo", {})
+
+    def line(own_name: str, values: Column, look: Plotly | str, in_legend: bool = False) -> Trace:
+        more = {"mode": "lines+markers", "marker": {"size": 4}, "showlegend": in_legend and not style}
+        return charts.line(name or own_name, middles_s, compact(values, 4), style or look, legendgroup=name, **more)
+
+    def bound(value: float, in_legend: bool = False) -> Trace:
+        look = {"color": charts.COLOURS["bad"], "dash": "dash", "width": 1}
+        ends_s = [0, float(windows.starts_s[-1] + width)]
+        return charts.line("SLO", ends_s, [value, value], look, showlegend=in_legend, hoverinfo="skip")
+
+    found = {}
+    for n, (key, label) in enumerate(_LATENCIES.items()):
+        traces = [line("p99", windows.percentile(key, 99), "plain", not n)]
+        if not style:
+            dotted = {"color": charts.COLOURS["front end"], "dash": "dot", "width": 1.5}
+            traces.append(line("median", windows.percentile(key, 50), dotted, not n))
+            traces += [bound(slo[key])] if slo.get(key) else []
+        found[f"{'p99 ' * bool(style)}{label}\n(ms)"] = traces
+    judged = windows.met + windows.missed
+    if judged.any():
+        traces = [line("SLO met", 100 * windows.met / np.where(judged, judged, np.nan), "plain")]
+        found["SLO met\n(%)"] = traces + ([] if style else [bound(100 * run.target, True)])
+    if windows.rejected.any():
+        found["Rejected\n(%)"] = [line("rejected", 100 * windows.rejected / windows.sent, "bad")]
+    return found
+
+
+class WorstMinute(NamedTuple):
+    range_s: tuple[float, float]
+    words: str
+
+
+def worst_minute(run: Folder) -> WorstMinute | None:
+    """The one with the most misses, or else the highest p99 TTFT. None if all requests were sent in one minute."""
+    if (
+        run.requests is None
+        or len((minutes := Windows(run.requests, run.requests.columns["arrival_s"], _MINUTE_S)).sent) < 2
+    ):
+        return None
+    ttft_ms = np.nan_to_num(minutes.percentile("ttft_ms", 99))
+    worst = np.lexsort((ttft_ms, minutes.missed))[-1]
+    start_s, sent, missed = (int(column[worst]) for column in (minutes.starts_s, minutes.sent, minutes.missed))
+    words = f"The worst minute starts at {start_s:,} s: "
+    words += f"its {sent:,} requests have a p99 TTFT of {figure(ttft_ms[worst])} ms"
+    words += f", and {missed:,} ({percent(missed / sent)}) miss the SLO." if missed else "."
+    return WorstMinute((start_s, start_s + _MINUTE_S), words)

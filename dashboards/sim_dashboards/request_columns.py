@@ -1,0 +1,46 @@
+"""`requests.csv` as columns."""
+
+import csv
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[np.float64]
+_NUMBERS = (
+    *("request", "arrival_s", "input_len", "output_len", "cached_tokens", "preemptions", "replica", "turn"),
+    *("frontend_ms", "queue_ms", "kv_load_ms", "ttft_ms", "tpot_ms", "e2el_ms"),
+)
+_WORDS = ("status", "meets_slo", "reason", "session")
+_ROWS_AT_ONCE = 8192
+
+
+class Requests(NamedTuple):
+    """A release may lack some columns."""
+
+    columns: dict[str, Column]  # NaN is an empty cell; a column of words holds places in `words`
+    words: dict[str, list[str]]
+
+    def where(self, name: str, word: str) -> NDArray[np.bool_]:
+        place = self.words[name].index(word) if word in self.words[name] else -1
+        return np.equal(self.columns[name], place)
+
+
+def read_requests(lines: Iterable[str]) -> Requests | None:
+    """None for an audit, whose requests have no times."""
+    rows = csv.reader(lines)
+    header = next(rows, [])
+    if "first_step" in header:
+        return None
+    parts: dict[str, list[Column]] = {name: [] for name in header if name in _NUMBERS + _WORDS}
+    places: dict[str, dict[str, int]] = {name: {} for name in parts if name in _WORDS}
+    while some := list(islice(filter(None, rows), _ROWS_AT_ONCE)):
+        for name, cells in zip(header, zip(*some)):
+            if name in places:
+                parts[name].append(np.array([places[name].setdefault(cell, len(places[name])) for cell in cells]))
+            elif name in parts:
+                parts[name].append(np.array([float(cell or "nan") for cell in cells]))
+    columns = {name: np.concatenate(own) for name, own in parts.items()}
+    return Requests(columns, {name: list(own) for name, own in places.items()})

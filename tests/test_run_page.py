@@ -1,0 +1,214 @@
+"""A run's page answers: when was it slow, which request, and why?"""
+
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import CONFIGS, write
+
+import sim
+from sim_dashboards import words
+
+BURST_S = 130
+TIME_ROW = """title => { const plot = document.getElementById('time');
+    return plot.data.find(trace => plot.layout['yaxis' + trace.yaxis.slice(1)].title.text.startsWith(title)); }"""
+
+
+def steady_with_a_burst(**more):
+    """It has more steps than a page keeps, and more than wait to be sorted out."""
+    steady = [{"arrival_s": n / 10, "input_len": 300, "output_len": 30 + n % 40} for n in range(5000)]
+    burst = [{"arrival_s": BURST_S + 0.05, "input_len": 3000, "output_len": 150}] * 30
+    workload = {"requests": sorted(steady + burst, key=lambda request: request["arrival_s"])}
+    return {"mode": "timing", "engine": {"scheduler": "vllm"}, "slo": {"ttft_ms": 300}, "workload": workload} | more
+
+
+@pytest.fixture(scope="module")
+def burst(tmp_path_factory):
+    return sim.run(steady_with_a_burst()).save(tmp_path_factory.mktemp("pages") / "burst")
+
+
+def rows_of(folder):
+    with open(Path(folder, "requests.csv")) as file:
+        return list(csv.DictReader(file))
+
+
+def listed(page):
+    return [int(text) for text in page.locator("#request-table tbody a").all_inner_texts()]
+
+
+def choose_step(page, number):
+    page.fill("#step-number", str(number))
+    page.press("#step-number", "Enter")
+
+
+def shown_steps(page):
+    first, last = re.match(r"Step (\d+)(?: to (\d+))?", page.inner_text("#step-title")).groups()
+    return range(int(first), int(last or first) + 1)
+
+
+def test_the_worst_minute_is_named_drawn_and_reached_by_keyboard(burst, visit):
+    page = visit(burst)
+    assert page.inner_text("#verdict").startswith("SLO M") and "worst minute starts at 120 s" in page.inner_text(
+        ".banner"
+    )
+    window = [row for row in rows_of(burst) if BURST_S <= float(row["arrival_s"]) < BURST_S + 5]
+    ttft, met = (page.evaluate(TIME_ROW, title) for title in ("TTFT", "SLO met"))
+    at = ttft["x"].index(BURST_S + 2.5)
+    assert (
+        max(ttft["y"]) == ttft["y"][at] == pytest.approx(np.percentile([float(row["ttft_ms"]) for row in window], 99))
+    )
+    assert min(met["y"]) == met["y"][at] == pytest.approx(100 * np.mean([row["meets_slo"] == "True" for row in window]))
+    page.press("#worst", "Enter")
+    for chart in ("time", "requests"):
+        page.wait_for_function(f"String(document.getElementById('{chart}').layout.xaxis.range) == '120,180'")
+    assert "of 630 requests" in page.inner_text("#request-count")
+
+
+def test_a_drag_on_one_time_chart_zooms_the_others(burst, visit):
+    page = visit(burst)
+    area = page.locator("#requests .nsewdrag")
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
+    page.mouse.move(box["x"] + 0.2 * box["width"], y := box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.4 * box["width"], y, steps=4)
+    page.mouse.up()
+    ranges = "['time', 'requests'].map(id => document.getElementById(id).layout.xaxis.range)"
+    page.wait_for_function(f"(([a, b]) => a[1] < 250 && String(a) == String(b))({ranges})")
+    page.get_by_text("Whole run").click()
+    page.wait_for_function(f"{ranges}.every(range => range[1] > 490)")
+
+
+def test_the_table_sorts_and_filters(burst, visit):
+    page, rows = visit(burst), rows_of(burst)
+
+    def slowest(name):
+        return int(max(rows, key=lambda row: float(row[name]))["request"])
+
+    assert listed(page)[0] == slowest("e2el_ms")
+    for _ in range(2):
+        page.locator("#request-table").get_by_text("TTFT (ms)").press("Enter")
+    assert listed(page)[0] == slowest("ttft_ms")
+    page.fill("#request-search", "ttft > 1500")
+    assert set(listed(page)) == {int(row["request"]) for row in rows if float(row["ttft_ms"]) > 1500} != set()
+    page.fill("#request-search", "")
+    page.select_option("#request-kind", "missed the SLO")
+    assert f"of {sum(row['meets_slo'] == 'False' for row in rows)} requests" in page.inner_text("#request-count")
+
+
+def test_every_step_of_the_slowest_request_is_there_and_any_other_has_a_command(burst, visit, cli):
+    page = visit(burst)
+    slowest = rows_of(burst)[listed(page)[0]]
+    names = [re.findall(r"\d+", text) for text in page.locator("#life-steps a").all_inner_texts()]
+    steps = sorted(number for name in names for number in range(int(name[0]), int(name[-1]) + 1))
+    assert steps == list(range(steps[0], steps[-1] + 1)) and len(steps) >= int(slowest["output_len"])
+    page.locator("#life-steps tr", has_text="prefill of").first.locator("a").press("Enter")
+    assert slowest["request"] in page.locator("#step-table a").all_inner_texts()
+    choose_step(page, steps[-20])
+    assert steps[-20] in shown_steps(page) and not page.inner_text("#step-missing")
+
+    record = json.loads((burst / "record.json").read_text())
+    absent = next(
+        a["step"] + a["count"]
+        for a, b in zip(record["steps"], record["steps"][1:])
+        if b["step"] > a["step"] + a["count"]
+    )
+    choose_step(page, absent)
+    cli(*shlex.split(page.inner_text("#step-missing code"))[1:], "--out", "again")
+    again = visit("again")
+    assert absent in shown_steps(again) and not again.inner_text("#step-missing")
+    page.fill("#request-search", "4000")
+    page.locator("#request-table tbody a").click()
+    cli(*shlex.split(page.inner_text("#life code"))[1:], "--out", "request")
+    life = visit("request").inner_text("#life")
+    assert "request 4000" in life and "prefill of 300 tokens" in life and "--show-request" not in life
+
+
+def test_a_life_has_its_preemptions_and_adds_up(cli, visit):
+    engine = {"scheduler": "vllm", "num_gpu_blocks_override": 60}
+    workload = {"num_prompts": 8, "input_len": 100, "output_len": 200}
+    cli(write("s.yaml", {"mode": "timing", "engine": engine, "workload": workload}), "--out", "run")
+    page = visit("run")
+    page.select_option("#request-kind", "preempted")
+    page.locator("#request-table tbody a").first.click()
+    row = rows_of("run")[listed(page)[0]]
+    phases = [float(ms.replace(",", "")) for ms in re.findall(r"([\d,.]+) ms", page.inner_text("#phases"))]
+    assert page.locator("#life .preempted").count() == int(row["preemptions"]) > 0
+    assert sum(phases) == pytest.approx(float(row["e2el_ms"]), abs=2)
+
+
+def test_a_life_has_its_wait_for_host_memory(cli, visit):
+    engine = {"scheduler": "vllm", "num_gpu_blocks_override": 300, "kv_offloading_size": 8}
+    workload = {"num_prompts": 8, "turns": 2, "think_time_s": 3, "input_len": 1500, "output_len": 10}
+    cli(write("s.yaml", {"mode": "timing", "engine": engine, "workload": workload}), "--out", "run")
+    loaded = max(rows_of("run"), key=lambda row: float(row["kv_load_ms"]))
+    page = visit("run")
+    page.locator("#request-table").get_by_role("link", name=loaded["request"], exact=True).click()
+    assert f"loading KV {round(float(loaded['kv_load_ms']), 2):g} ms" in page.inner_text("#phases")
+
+
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_a_finding_leads_to_its_rows_its_block_and_both_texts(cli, visit, temperature):
+    broken = [CONFIGS / "faults/missing_qkv_offset.yaml", "--set", f"workload.temperature={temperature}"]
+    findings = cli(*broken, "--out", "run", "--json").json["correctness"]["findings"]
+    cli(*broken, "--set", "faults=[]", "--out", "healthy", "--no-dashboard")
+    page = visit("run", dark=True)
+    page.locator("#findings a").first.click()
+    wrong = page.locator("#step-table tr.wrong")
+    hit = {finding["request"] for finding in findings if finding["step"] == findings[0]["step"]}
+    assert set(map(int, wrong.locator("a").all_inner_texts())) == hit and "✗" in wrong.first.inner_text()
+    assert wrong.count() < page.locator("#step-table tr").count() - 1
+    wrong.last.locator(".block.written").first.press("Enter")
+    assert f"\t{wrong.last.locator('a').inner_text()}\twritten" in page.inner_text("#block-history")
+    healthy = [json.loads(line)["text"] for line in Path("healthy/outputs.jsonl").read_text().splitlines()]
+    for row in page.locator(".texts tbody tr:has(mark)").all()[:3]:
+        request, garbled, reference = row.locator("td").all_text_contents()
+        assert garbled != reference == healthy[int(request.split()[0])]
+    assert page.evaluate("document.getElementById('time').layout.paper_bgcolor") == "#1b202c"
+
+
+def test_nearly_all_is_not_shown_as_all(cli, visit):
+    write(
+        "t.csv", "arrival_s,input_len,output_len\n" + "".join(f"{n / 20},{9 if n else 9000},1\n" for n in range(25_000))
+    )
+    scenario = {
+        "mode": "timing",
+        "slo": {"ttft_ms": 500},
+        "engine": {"max_model_len": 99},
+        "workload": {"trace": "t.csv"},
+    }
+    assert "met by 99.996%" in cli(write("s.yaml", scenario), "--out", "run").out
+    page = visit("run")
+    assert page.inner_text("[data-figure=slo_met]") == "99.996" and "99.996%" in page.inner_text("#verdict")
+
+
+@pytest.mark.parametrize(
+    ("share", "percent", "figure"),
+    [
+        (1.0, "100.0%", "1"),
+        (0.9999, "99.99%", "0.9999"),
+        (0.5, "50.0%", "0.5"),
+        (1e-4, "0.01%", "0.0001"),
+        (0, "0.0%", "0"),
+    ],
+)
+def test_shares(share, percent, figure):
+    assert (words.percent(share), words.figure(share)) == (percent, figure)
+
+
+def test_a_run_that_rejects_everything_has_a_page(cli, visit):
+    workload = {
+        "requests": [{"input_len": 500, "output_len": 5}, {"input_len": 5, "output_len": 5, "abort_after_s": 0}]
+    }
+    cli(write("s.yaml", {"engine": {"max_model_len": 64}, "workload": workload}), "--out", "run")
+    assert "It was rejected" in visit("run").inner_text("#life")
+
+
+@pytest.mark.parametrize("flags", [("--show-step", "x"), ("--show-request", 99999), ("--show-request=-1",)])
+def test_what_cannot_be_shown_is_refused(cli, flags):
+    done = cli(*flags)
+    assert done.status == 2 and "--show-" in done.err

@@ -1,0 +1,110 @@
+"""The pages of comparisons, sweeps, plans, validations and checks."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import CONFIGS, ROOT, write
+from servers import serving
+
+MIXED = {
+    "mode": "timing",
+    "workload": {"num_prompts": 20, "input_len": [50, 2000], "output_len": 8, "request_rate": 40},
+}
+
+
+def test_a_comparison_shows_rejections_beside_the_figures(cli, visit):
+    cli(write("s.yaml", MIXED), "--out", "all")
+    rejected = cli("s.yaml", "--set", "engine.max_model_len=400", "--out", "few", "--json").json["rejected"]
+    cli("dashboard", "all", "few", "--out", "both")
+    page, count = visit("both"), f"{rejected} of 20 rejected"
+    assert rejected > 10 and count in page.inner_text(".banner") and count in page.text_content("#ttft_ms")
+    assert count in page.locator("tr", has_text="Not served").inner_text()
+
+
+def test_a_sweep_marks_rejections_and_keeps_its_bands_possible(cli, visit):
+    sweep = {"grid": {"engine.max_model_len": [400, 4000]}, "seeds": 2}
+    points = cli(
+        "sweep", write("s.yaml", MIXED | {"slo": {"ttft_ms": 110}, "sweep": sweep}), "--out", "out", "--json"
+    ).json["points"]
+    page, count = visit("out"), f"{points[0]['rejected']} rejected"
+    assert count in page.text_content("#lines") and count in page.text_content("#pareto")
+    assert "Rejected" in page.locator("table").last.inner_text() and "are rejected at 1" in page.inner_text(".banner")
+    share = [(point["mean"]["slo_attainment"], point["ci95"]["slo_attainment"]) for point in points]
+    assert any(mean - half < 0 for mean, half in share) and any(mean + half > 1 for mean, half in share)
+    figures = dict(json.loads(page.text_content("section:has(#lines) script")))
+    bands = {name: trace["y"] for name, figure in figures.items() for trace in figure["data"] if "fill" in trace}
+    assert min(map(min, bands.values())) == 0 and max(bands["SLO met (share)"]) == 1
+
+
+def test_a_plan_says_why_what_lost_and_what_to_run(cli, visit):
+    smaller = ("--set", "workload.num_prompts=150", "--set", "engine.max_num_seqs=32")
+    plan = cli("plan", CONFIGS / "plan.yaml", *smaller, "--out", "plan", "--json").json
+    page = visit("plan")
+    assert "Why: " in page.inner_text(".banner") and "One replica fewer" in page.inner_text("main")
+    lost = page.locator("section:has-text('What lost, and why') tbody tr").all_inner_texts()
+    assert len(lost) == 3 and all("slo." in row or "no cheaper" in row or "queue" in row for row in lost)
+    for chart in ("#frontier .point", "#cost .point", "#cost .xerror"):
+        assert page.locator(chart).count() == len(plan["frontier"])
+    assert all(p["tpot_low_ms"] < 1e3 / p["speed_per_user"] < p["tpot_high_ms"] for p in plan["frontier"])
+    page.locator(".copy").first.press("Enter")
+    assert page.evaluate("String(getSelection())").strip() == plan["launch"]
+
+
+def test_a_validation_is_filtered_by_card(cli, visit):
+    rows = [f"Llama-3.1-8B,{card},vllm,{tokens},20,2,60,9" for card in ("h100", "a100") for tokens in (100, 500, 900)]
+    write("m.csv", "model,hardware,engine,input_len,output_len,concurrency,ttft_ms,tpot_ms\n" + "\n".join(rows))
+    scores = cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores", "--json").json
+    page = visit("scores")
+    assert page.locator("#mean_tpot_ms .point").count() == 6
+    page.select_option("[aria-label=Card]", "a100")
+    page.wait_for_function("document.querySelectorAll('#mean_tpot_ms .point').length == 3")
+    errors = sorted(abs(r["error"]) for r in scores["rows"] if (r["hardware"], r["metric"]) == ("a100", "mean_tpot_ms"))
+    assert f"TPOT (ms): median error {errors[1]:.1%} over 3 runs" in page.inner_text("#filtered")
+    assert page.locator("tbody tr:visible").count() == 6
+
+
+def test_a_fuzz_that_passes_and_one_that_fails(cli, visit):
+    report = cli("fuzz", "--runs", 3, "--jobs", 1, "--out", "passed", "--json").json
+    page = visit("passed")
+    assert page.inner_text("#verdict").startswith("PASSED: 3 runs") and report["never_reached"][0] in page.inner_text(
+        "main"
+    )
+    report = cli("fuzz", "--set", "faults=[slot_block_size_mismatch]", "--jobs", 1, "--out", "failed", "--json").json
+    saved = Path("failed/dashboard.html").read_text()
+    assert cli("dashboard", "failed").status == 0 and Path("failed/dashboard.html").read_text() == saved
+    page = visit("failed")
+    assert report["replay"] in page.inner_text("main") and page.locator("#step-table tr.wrong").count()
+
+
+def test_a_kernel_check(cli, visit):
+    kernels = ROOT / "tests/kernels_under_test.py"
+    failure = cli("check-kernel", f"{kernels}:half", "--quick", "--out", "bad", "--json").json["failure"]
+    text = visit("bad").inner_text("main")
+    assert failure["message"] in text and f"pytest {failure['test']}" in text and "Wrong rows" in text
+    cli("check-kernel", "sim_kernels:paged_attention", "--quick", "--out", "good")
+    assert visit("good").inner_text("#verdict").startswith("PASSED")
+    assert cli("explain", "good").status == 2
+
+
+@pytest.mark.slow
+def test_a_probe(cli, visit):
+    with serving(CONFIGS / "faults/missing_qkv_offset.yaml", "--set", "model=ERNIE-4.5-0.3B") as server:
+        report = cli(
+            "probe", server.url, "--max-concurrency", 4, "--max-requests", 80, "--out", "probed", "--json"
+        ).json
+    page = visit("probed")
+    assert page.inner_text("#verdict").startswith("FAILED") and page.locator("mark").count()
+    assert "missing_qkv_offset" in page.inner_text("main") and page.locator("#differences .point").count() == len(
+        report["covered"]
+    )
+
+
+def test_release_1_folders(cli, visit):
+    shutil.copytree(ROOT / "tests/formats/v1", "v1")
+    for name in ("run", "sweep", "plan", "plan_that_misses"):
+        assert cli("dashboard", f"v1/{name}").status == 0
+        assert visit(f"v1/{name}").locator(".plot").count()
+    page = visit("v1/run")
+    assert page.locator("#request-table tbody tr").count() and page.locator("#step-table tr.wrong").count()
