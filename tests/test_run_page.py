@@ -18,17 +18,15 @@ TIME_ROW = """title => { const plot = document.getElementById('time');
     return plot.data.find(trace => plot.layout['yaxis' + trace.yaxis.slice(1)].title.text.startsWith(title)); }"""
 
 
-def steady_with_a_burst(**more):
-    """It has more steps than a page keeps, and more than wait to be sorted out."""
-    steady = [{"arrival_s": n / 10, "input_len": 300, "output_len": 30 + n % 40} for n in range(5000)]
-    burst = [{"arrival_s": BURST_S + 0.05, "input_len": 3000, "output_len": 150}] * 30
-    workload = {"requests": sorted(steady + burst, key=lambda request: request["arrival_s"])}
-    return {"mode": "timing", "engine": {"scheduler": "vllm"}, "slo": {"ttft_ms": 300}, "workload": workload} | more
-
-
 @pytest.fixture(scope="module")
 def burst(tmp_path_factory):
-    return sim.run(steady_with_a_burst()).save(tmp_path_factory.mktemp("pages") / "burst")
+    """Steady traffic with one burst. It has more steps than a page keeps, and more than wait to be sorted out."""
+    folder = tmp_path_factory.mktemp("pages")
+    requests = [(n / 10, 300, 30 + n % 40) for n in range(5000)] + [(BURST_S + 0.05, 3000, 150)] * 30
+    lines = [",".join(map(str, request)) for request in sorted(requests)]
+    workload = {"trace": str(write(folder / "t.csv", "\n".join(["arrival_s,input_len,output_len", *lines])))}
+    scenario = {"mode": "timing", "engine": {"scheduler": "vllm"}, "slo": {"ttft_ms": 300}, "workload": workload}
+    return sim.run(scenario).save(folder / "burst")
 
 
 def rows_of(folder):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -91,9 +93,9 @@ def test_a_kernel_check(cli, visit):
 @pytest.mark.slow
 def test_a_probe(cli, visit):
     with serving(CONFIGS / "faults/missing_qkv_offset.yaml", "--set", "model=ERNIE-4.5-0.3B") as server:
-        report = cli(
-            "probe", server.url, "--max-concurrency", 4, "--max-requests", 80, "--out", "probed", "--json"
-        ).json
+        flags = f"{server.url} --max-concurrency 4 --max-requests 80 --out probed"
+        subprocess.run([sys.executable, "-m", "sim", "probe", *flags.split()])  # playwright holds this thread's loop
+    report = json.loads(Path("probed/summary.json").read_text())
     page = visit("probed")
     assert page.inner_text("#verdict").startswith("FAILED") and page.locator("mark").count()
     assert "missing_qkv_offset" in page.inner_text("main") and page.locator("#differences .point").count() == len(
