@@ -151,7 +151,7 @@ def test_a_life_has_its_wait_for_host_memory(cli, visit):
 
 @pytest.mark.parametrize("temperature", [0, 0.8])
 def test_a_finding_leads_to_its_rows_its_block_and_both_texts(cli, visit, temperature):
-    broken = [CONFIGS / "faults/missing_qkv_offset.yaml", "--set", f"workload.temperature={temperature}"]
+    broken = [CONFIGS / "faults/missing_qkv_offset.yaml", "--set", f"numerics.temperature={temperature}"]
     findings = cli(*broken, "--out", "run", "--json").json["correctness"]["findings"]
     cli(*broken, "--set", "faults=[]", "--out", "healthy", "--no-dashboard")
     page = visit("run", dark=True)

@@ -46,7 +46,7 @@ class Folder:
     @functools.cached_property
     def scenario(self) -> Stored:
         try:
-            return dict(yaml.safe_load(self.text("scenario.yaml")))
+            return dict(yaml.load(self.text("scenario.yaml"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
         except yaml.YAMLError:
             raise FolderError(f"{self.label}: scenario.yaml is damaged. Make the run again.") from None
 
