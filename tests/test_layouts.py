@@ -354,3 +354,10 @@ def test_transfers_share_links_max_min_fairly(seed):
     times = sorted(rng.randrange(10**6) for _ in range(40))
     transfers = [(time, rng.randrange(5, 10), rng.randrange(5), rng.randrange(10**5, 10**6)) for time in times]
     assert ends_ns(engines, transfers) == pytest.approx(plain_ends_ns(topology(engines), transfers), abs=5)
+
+
+@pytest.mark.parametrize(("engine", "limit"), [({"max_num_seqs": 4}, "slots"), ({"num_gpu_blocks_override": 30}, "kv")])
+def test_a_wait_for_room_on_a_decode_replica_is_the_limit(engine, limit):
+    workload = {"num_prompts": 24, "input_len": 300, "output_len": 20}
+    scenario = {"mode": "timing", "engine": engine, "cluster": {"prefill_replicas": 1}, "workload": workload}
+    assert sim.run(scenario).summary["limited_by"] == limit

@@ -37,7 +37,7 @@ def probe(cli):
     return run
 
 
-def fake(word, logprobs=True, refuses=(), route="/v1/completions"):
+def fake(word, logprobs=True, refuses=(), route="/v1/completions", length=lambda prompt, asked: asked):
     """A server whose word at each place is `word(prompt, place)`. It does not stream."""
 
     def answer(path, body, headers):
@@ -48,7 +48,7 @@ def fake(word, logprobs=True, refuses=(), route="/v1/completions"):
         if unknown := body.keys() & set(refuses):
             return 400, {"error": {"message": f"unknown {unknown}"}}
         prompt = body.get("prompt") or body["messages"][0]["content"]
-        words = [word(prompt, place) for place in range(body["max_tokens"])]
+        words = [word(prompt, place) for place in range(length(prompt, body["max_tokens"]))]
         odds = {
             "tokens": words,
             "token_logprobs": [-0.1] * len(words),
@@ -152,6 +152,19 @@ def test_without_logprobs_the_text_is_judged_and_called_weaker(probe, rate, stat
     with fake(unsteady(rate), logprobs=False) as url:
         done = probe(url, "--only", "tokens", "--max-concurrency", 8)
     assert (done.status, done.json["compared_by"]) == (status, "text") and "weaker" in done.json["notes"][0]
+
+
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_answers_that_end_early_are_wrong(probe, logprobs):
+    seen = set()
+
+    def length(prompt, asked):
+        is_first = prompt not in seen
+        seen.add(prompt)
+        return asked if is_first else 1
+
+    with fake(steady, logprobs, length=length) as url:
+        assert probe(url, "--only", "tokens", "--max-concurrency", 4).status == 1
 
 
 def test_a_strict_server_with_only_the_chat_route_is_probed(probe):

@@ -87,10 +87,10 @@ def test_the_table_sorts_and_filters(burst, visit):
     def slowest(name):
         return int(max(rows, key=lambda row: float(row[name]))["request"])
 
-    assert listed(page)[0] == slowest("e2el_ms")
+    assert listed(page)[0] == slowest("ttft_ms") and "missed TTFT" in page.inner_text("#request-table")
     for _ in range(2):
-        page.locator("#request-table").get_by_text("TTFT (ms)").press("Enter")
-    assert listed(page)[0] == slowest("ttft_ms")
+        page.locator("#request-table").get_by_text("End-to-end (ms)").press("Enter")
+    assert listed(page)[0] == slowest("e2el_ms") and f"request {listed(page)[0]}" in page.inner_text("#life h3")
     page.fill("#request-search", "ttft > 1500")
     assert set(listed(page)) == {int(row["request"]) for row in rows if float(row["ttft_ms"]) > 1500} != set()
     page.fill("#request-search", "")
@@ -137,6 +137,14 @@ def test_a_life_has_its_preemptions_and_adds_up(cli, visit):
     phases = [float(ms.replace(",", "")) for ms in re.findall(r"([\d,.]+) ms", page.inner_text("#phases"))]
     assert page.locator("#life .preempted").count() == int(row["preemptions"]) > 0
     assert sum(phases) == pytest.approx(float(row["e2el_ms"]), abs=2)
+
+
+@pytest.mark.parametrize(("blocks", "is_named"), [(300, True), (3000, False)])
+def test_evicted_sessions_are_named(cli, blocks, is_named):
+    workload = {"num_prompts": 8, "turns": 2, "think_time_s": 3, "input_len": 1500, "output_len": 10}
+    engine = {"scheduler": "vllm", "num_gpu_blocks_override": blocks}
+    cli(write("s.yaml", {"mode": "timing", "engine": engine, "workload": workload}), "--out", "run")
+    assert ("Later turns found only" in Path("run/dashboard.html").read_text()) == is_named
 
 
 def test_a_life_has_its_wait_for_host_memory(cli, visit):
@@ -203,7 +211,8 @@ def test_a_run_that_rejects_everything_has_a_page(cli, visit):
         "requests": [{"input_len": 500, "output_len": 5}, {"input_len": 5, "output_len": 5, "abort_after_s": 0}]
     }
     cli(write("s.yaml", {"engine": {"max_model_len": 64}, "workload": workload}), "--out", "run")
-    assert "It was rejected" in visit("run").inner_text("#life")
+    page = visit("run")
+    assert "It was rejected" in page.inner_text("#life") and "1 of 2 aborted" in page.inner_text(".banner")
 
 
 @pytest.mark.parametrize("flags", [("--show-step", "x"), ("--show-request", 99999), ("--show-request=-1",)])

@@ -197,3 +197,12 @@ def test_requests_from_outside_give_the_rows_of_a_run_from_little_memory(monkeyp
             live.submit(RequestSpec(spec.id, spec.arrival_ns, spec.input_len, spec.output_len, spec.shared_prefix_len))
         assert len(live.requests._in_memory) < 30
     assert (Result(live).requests, Result(live).outputs) == (run.requests, run.outputs) and Result(live).passed
+
+
+def test_an_answer_that_ends_at_a_stop_string_is_completed():
+    with serving({"mode": "timing"}) as server:
+        usage = server.post(prompt="hi", stop=[" and"], max_tokens=500).json()["usage"]
+        assert server.metric("fastdeploy:e2e_request_latency_seconds_count") == 1
+        _, summary = server.stop()
+    assert (summary["completed"], summary["aborted"], usage["completion_tokens"]) == (1, 0, 3)
+    assert 3 <= summary["total_output_tokens"] < 100 and summary["mean_ttft_ms"]

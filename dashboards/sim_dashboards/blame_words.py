@@ -61,8 +61,8 @@ def pattern(blame: Summary) -> list[str]:
     steps = f"All {failing} steps where errors began have" if failing > 1 else "The one step where errors began has"
     lines = [
         f"{steps}: {'; '.join(found['traits'])}.",
-        f"So do {found['clean_steps_alike']} of the {clean} clean steps.",
+        f"Clean steps that have the same: {found['clean_steps_alike']} of {clean}.",
     ]
     if rivals := found.get("rival_traits"):
-        lines.append(f"These part the steps as well, so this run cannot rule them out: {'; '.join(rivals)}.")
+        lines.append(f"These fit just as well, so this run cannot rule them out: {'; '.join(rivals)}.")
     return lines

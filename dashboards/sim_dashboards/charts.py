@@ -18,7 +18,7 @@ COLOURS = {
 _SERIES = [f"--series-{n}" for n in range(8)]
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _CDF_POINTS = 400
-LOG_AXIS = {"type": "log", "tickformat": ",.4~r", "dtick": "D2"}
+LOG_AXIS = {"type": "log", "tickformat": ",.4~r"}
 
 
 def text(value: object) -> str:
@@ -84,7 +84,7 @@ def mark(result: Figure, x: float, label: str) -> Figure:
     layout.setdefault("shapes", []).append(
         {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": look}
     )
-    note = {"x": x, "y": 0.04, "yref": "paper", "text": text(label), "showarrow": False, "bgcolor": COLOURS["paper"]}
+    note = {"x": x, "y": 0.97, "yref": "paper", "text": text(label), "showarrow": False, "bgcolor": COLOURS["paper"]}
     layout.setdefault("annotations", []).append(note)
     return result
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sim_dashboards import charts, latency_windows, page, run_words, timeline, words
+from sim_dashboards import charts, latency_windows, page, run_words, timeline, verdict, words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
-from sim_dashboards.run import LATENCIES
-from sim_dashboards.words import Stored
+from sim_dashboards.words import LATENCIES, Stored
 
 
 def _flat(section: Stored, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -40,10 +39,16 @@ def blocks(runs: Sequence[Folder]) -> Page:
         [key, *(own.get(key) for own in settings)] for key in keys if len({own.get(key) for own in settings}) > 1
     ]
     header, rows = run_words.side_by_side({name: run.summary for name, run in named.items()})
-    verdicts = {name: run_words.verdict(run.summary) for name, run in named.items()}
-    state = "bad" if rejecting or any(state == "bad" for state, _ in verdicts.values()) else "plain"
-    engines = {name: (run.record["series"][0], run.summary["num_gpu_blocks"]) for name, run in drawn.items()}
-    note = "Each run's first replica is shown." * any(run.summary["replicas"] for run in runs)
+    verdicts = {name: verdict.verdicts(run) for name, run in named.items()}
+    state = "bad" if rejecting or any(state == "bad" for state, *_ in verdicts.values()) else "plain"
+    rows.insert(1, ["GPUs", *(run.summary["cards"] for run in runs)])
+    engines = timeline.overlaid(
+        {n: (run.record["series"][0], run.summary["num_gpu_blocks"]) for n, run in drawn.items()}
+    )
+    note = ""
+    if any(run.summary["replicas"] for run in runs):
+        engines = {f"Replica 0:\n{title}": traces for title, traces in engines.items()}
+        note = "Latencies are of all replicas. The other rows show only each run's first one."
     note += " Thinned: merged steps keep their peaks." * any(run.record["series_thinned"] for run in runs)
     distributions = []
     for key, label in LATENCIES.items():
@@ -61,8 +66,6 @@ def blocks(runs: Sequence[Folder]) -> Page:
         page.banner(state, f"{len(runs)} runs compared", *warnings, *(f"{n}: {v[1]}" for n, v in verdicts.items())),
         page.table("Settings that differ", ["Key", *named], differing),
         page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run."),
-        page.chart(
-            "time", "Over time", timeline.panels(timeline.together(latencies) | timeline.overlaid(engines)), note
-        ),
+        page.chart("time", "Over time", timeline.panels(timeline.together(latencies) | engines), note),
         *distributions,
     ]

@@ -35,7 +35,7 @@ def where_they_part(*pair: str) -> list[list[str]]:
 
 
 def texts(run: Folder) -> Block | None:
-    checks = run.record["checks"]
+    checks = [check for check in run.record["checks"] if check["diverged"]] or run.record["checks"]
     began = {finding["request"]: finding for finding in run_words.findings(run.summary)[::-1]}
 
     def worst_first(check: Stored) -> tuple[bool, bool, float]:
@@ -46,6 +46,8 @@ def texts(run: Folder) -> Block | None:
         own = [run.texts[check["request"]], "", ""]
         cells = [_clipped(check.get(name, own)) for name in ("text", "reference")]
         rows.append({"request": check["request"], "cells": cells, "bad": check["diverged"]})
+        if check["diverged"] and "text" not in check:
+            cells[1] = ["(The same text. Only its logits differ.)", "", ""]
         if finding := began.get(check["request"]):
             rows[-1] |= {"step": finding["step"], "replica": finding["replica"]}
     note = "The first wrong token is marked. For the earliest requests, the reference then goes on by itself."

@@ -10,7 +10,7 @@ import yaml
 
 from sim_dashboards import FolderError
 from sim_dashboards.request_columns import Column, Requests, read_requests
-from sim_dashboards.words import Stored
+from sim_dashboards.words import LATENCIES, Stored
 
 FORMAT_VERSION = 1
 _DEFAULT_TARGET = 0.99
@@ -61,6 +61,17 @@ class Folder:
     def target(self) -> float:
         """The share of requests that must meet the SLO."""
         return float(self.scenario.get("slo", {}).get("attainment", _DEFAULT_TARGET))
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        """The SLO's, by latency."""
+        return {key: ms for key, ms in self.scenario.get("slo", {}).items() if key in LATENCIES and ms}
+
+    @functools.cached_property
+    def misses_by_bound(self) -> dict[str, int]:
+        """Of the completed requests. The bound that most of them miss comes first."""
+        counts = {key: int((self.completed(key) > ms).sum()) for key, ms in self.bounds.items()}
+        return {key: counts[key] for key in sorted(counts, key=lambda key: -counts[key]) if counts[key]}
 
     @property
     def wanted_step(self) -> tuple[int, int] | None:

@@ -30,6 +30,7 @@ def block(run: Folder, title: str = "Step inspector") -> Block | None:
     wrong = _wrong_requests(run)
     replica, number = wanted[0] if wanted else _place(max(steps, key=_mixed_then_slow))
     has_every_step = sum(step["count"] for step in steps) == run.summary["steps"]
+    command = shlex.join(["mixstep", "run", str(Path(run.label, "scenario.yaml"))])
     is_audit = "recording" in run.summary
     note = "Thinned: the page keeps the slowest steps, those with findings or of the slowest requests, and a sample."
     data = {
@@ -43,7 +44,7 @@ def block(run: Folder, title: str = "Step inspector") -> Block | None:
         "findings": [_finding(finding) for finding in findings],
         "blame": _blame(run.record["blame"] or {}),
         "limits": run_words.LIMITS,
-        "command": None if is_audit else shlex.join(["mixstep", "run", str(Path(run.label, "scenario.yaml"))]),
+        "command": command if run.record.get("can_repeat") else None,
     }
     return {
         "kind": "inspector",
@@ -108,7 +109,9 @@ def _finding(finding: Stored) -> Stored:
 
 
 def _blame(blame: Stored) -> Stored:
-    blocks = [block for link in blame.get("chain", []) for block in link["blocks"]]
+    chain = blame.get("chain", [])
+    blocks = [block for link in chain for block in link["blocks"]]
+    writes = [{"blocks": link["blocks"], **link["written"]} for link in chain if link["written"]]
     where = f": rows {words.spans(blame['rows'])} of the {blame['stage']} stage" if blame.get("rows") else ""
     place = {key: blame.get(key) for key in ("replica", "step", "request")}
-    return place | {"where": where, "block": blocks[0] if blocks else None}
+    return place | {"where": where, "block": blocks[0] if blocks else None, "writes": writes}

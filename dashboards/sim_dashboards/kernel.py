@@ -7,6 +7,16 @@ from sim_dashboards import page
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Page
 
+_CASE_COLUMNS = {
+    "case": "Case",
+    "q_heads": "Query heads",
+    "kv_heads": "KV heads",
+    "head_dim": "Head size",
+    "block_size": "Block size",
+    "sequences": "Sequences",
+    "longest": "Longest context",
+}
+
 
 def blocks(check: Folder) -> Page:
     report = check.summary
@@ -24,4 +34,11 @@ def blocks(check: Folder) -> Page:
                 page.commands("", [("Reproduce it:", shlex.join(["pytest", cause["test"]]))]),
             ],
         )
-    return f"Kernel check {check.label}", [*found]
+    not_asked = [f"{', '.join(report['not_asked'])}. --features switches them on."] if report["not_asked"] else []
+    passed = [[case[key] for key in _CASE_COLUMNS] for case in report["passed_cases"]]
+    note = "A value passes if it is within a bound on rounding, which is worked out for each value from the dtype."
+    return f"Kernel check {check.label}", [
+        *found,
+        page.lines("Not tested", not_asked),
+        page.table("Cases that passed", list(_CASE_COLUMNS.values()), passed, note),
+    ]

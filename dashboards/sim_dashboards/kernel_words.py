@@ -28,7 +28,9 @@ def failed(report: Summary, place: int) -> str:
 
 def coverage(report: Summary) -> list[str]:
     if report["causes"]:
-        return [f"Of {scope(report)}, {report['cases_passed']} had passed; {skipped(report)}."]
+        failures = sum(len(cause["cases"]) for cause in report["causes"])
+        line = f"Of {scope(report)}, {report['cases_passed']} passed and {failures} failed; {skipped(report)}."
+        return [line + " To run the rest, add --keep-going." * (report["cases_passed"] + failures < report["cases"])]
     covered = [f"Covered: {', '.join(report['covered'])}."] if report["covered"] else []
     return [f"Block ids were tried up to {report['largest_pool'] - 1:,}.", *covered]
 
@@ -50,7 +52,9 @@ def cases(cause: Summary) -> str:
 
 def clues(cause: Summary) -> list[str]:
     slips = [f"The output is what it would be if {', or if '.join(cause['slips'])}."] if cause["slips"] else []
-    return slips + ([f"Every failing batch has {'; '.join(cause['shared'])}."] if cause["shared"] else [])
+    return slips + (
+        [f"Every failing batch has {'; '.join(cause['shared'])}. That may be chance."] if cause["shared"] else []
+    )
 
 
 def smallest(cause: Summary) -> list[str]:
@@ -61,7 +65,7 @@ def smallest(cause: Summary) -> list[str]:
         f"Unused slots hold {cause['unused_slots_hold']}."
     ]
     if cause["wrong_rows"]:
-        lines.append(f"Wrong: heads {spans(cause['wrong_heads'])}; dims {_few_spans(cause['wrong_dims'])}.")
+        lines.append(f"The errors are in head {spans(cause['wrong_heads'])} and dim {_few_spans(cause['wrong_dims'])}.")
     return lines
 
 
@@ -69,7 +73,8 @@ def sequences(cause: Summary) -> Rows:
     rows, first = [], 0
     for seq in cause["sequences"]:
         wrong = [row - first for row in cause["wrong_rows"] if 0 <= row - first < seq["rows"]]
-        rows.append([seq["kind"], seq["slot"], seq["cached"], seq["rows"], _few_spans(wrong), spans(seq["blocks"])])
+        which = f"row {_few_spans(wrong)}" if wrong else "none"
+        rows.append([seq["kind"], seq["slot"], seq["cached"], seq["rows"], which, spans(seq["blocks"])])
         first += seq["rows"]
     return ["Kind", "Slot", "Cached", "Rows", "Wrong rows", "Blocks"], rows
 

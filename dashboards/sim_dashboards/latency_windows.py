@@ -101,7 +101,8 @@ def worst_minute(run: Folder) -> WorstMinute | None:
     ttft_ms = np.nan_to_num(minutes.percentile("ttft_ms", 99))
     worst = np.lexsort((ttft_ms, minutes.missed))[-1]
     start_s, sent, missed = (int(column[worst]) for column in (minutes.starts_s, minutes.sent, minutes.missed))
-    words = f"The worst minute starts at {start_s:,} s: "
-    words += f"its {sent:,} requests have a p99 TTFT of {figure(ttft_ms[worst])} ms"
-    words += f", and {missed:,} ({percent(missed / sent)}) miss the SLO." if missed else "."
+    tails = {label: minutes.percentile(key, 99)[worst] for key, label in _LATENCIES.items()}
+    words = f"The worst minute starts at {start_s:,} s, and has {sent:,} requests."
+    words += f" Of them, {missed:,} ({percent(missed / sent)}) miss the SLO." * bool(missed)
+    words += "".join(f" Its p99 {label} is {figure(ms)} ms." for label, ms in tails.items() if not np.isnan(ms))
     return WorstMinute((start_s, start_s + _MINUTE_S), words)

@@ -3,8 +3,7 @@
 from sim_dashboards import charts, page, plan_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Figure, Page
-from sim_dashboards.run import LATENCIES
-from sim_dashboards.words import Summary, figure
+from sim_dashboards.words import LATENCIES, Summary, figure
 
 _BAND = {"color": charts.COLOURS["rule"], "width": 9}
 _COST_NOTE = (
@@ -27,8 +26,9 @@ def blocks(plan: Folder) -> Page:
             colours = ["bad" if value > bound else "plain" for value in values]
             bars = charts.bars(list(columns), values, f"p99 {label} (ms)", colours)
             figures.append(page.chart(key, f"p99 {label}", charts.mark(bars, bound, "SLO"), half=True))
+    facts = [line for line in plan_words.facts(summary) if line not in plan_words.load_warnings(summary)]
     return f"Plan {plan.label}", [
-        page.banner(*plan_words.verdict(summary), *plan_words.why(summary), *plan_words.facts(summary)),
+        page.banner(*plan_words.verdict(summary), *plan_words.load_warnings(summary), *plan_words.why(summary), *facts),
         page.table("Today and proposed", *plan_words.choices_table(summary)),
         page.commands("Launch, and confirm", _commands(summary)),
         page.table("What lost, and why", *plan_words.losers_table(summary)),

@@ -159,6 +159,16 @@ def _how_to_decide(summary: Summary) -> list[str]:
     return lines
 
 
+def _falls_short(choice: Summary) -> bool:
+    return bool(((choice.get("highest_load") or {}).get("times_given") or 1) < 1)
+
+
+def load_warnings(summary: Summary) -> list[str]:
+    """Those of `facts` that limit the proposal itself."""
+    proposed = summary["proposed"]
+    return _load_facts(_COLUMNS["proposed"], proposed) if proposed and _falls_short(proposed) else []
+
+
 def _load_facts(label: str, choice: Summary) -> list[str]:
     found = choice.get("highest_load") or {}
     if found.get("overloaded"):
@@ -166,8 +176,10 @@ def _load_facts(label: str, choice: Summary) -> list[str]:
     lines = []
     if found.get("capacity") and found["limited_by"] == "capacity":
         lines.append(f"{label}: above {figure(found['capacity'])} requests/s the queue grows, whatever the SLO.")
-    if answer(choice) != "misses" and (found.get("times_given") or 1) < 1:
+    if answer(choice) != "misses" and _falls_short(choice):
         lines.append(
-            f"{label}: a longer run at the given load misses the SLO. If that load lasts, plan on more requests."
+            f"{label}: a longer run at the given load misses the SLO. It holds up to {figure(found['load'])} "
+            f"{found['unit']}, of the {figure(found['load'] / found['times_given'])} given. "
+            "If that load lasts, plan on more requests."
         )
     return lines

@@ -16,7 +16,7 @@ def blocks(probe: Folder) -> Page:
         page.lines("What it did not", probe_words.caveats(report)),
         page.chart("differences", "Largest change of a log-probability", _differences(report), half=True),
         page.chart("acceptance", "Acceptance against load", _acceptance(report["acceptance"]), half=True),
-        page.table("Latency", *probe_words.latency(report), "`mixstep calibrate` reads these from this folder."),
+        page.table("Latency", *probe_words.latency(report), "The calibrate command reads these from this folder."),
     ]
 
 

@@ -22,9 +22,9 @@ def verdict(report: Summary) -> tuple[str, str]:
 
 
 def request(item: Summary) -> str:
-    words = f"{item['input_len']} + {item['max_tokens']} tokens"
+    words = f"{item['input_len']} tokens in and {item['max_tokens']} out"
     if item["wave"] or item["delay_ms"]:
-        words += f" in wave {item['wave']}" * bool(item["wave"]) + f" at {item['delay_ms']:g} ms"
+        words += f" in round {item['wave'] + 1}" * bool(item["wave"]) + f" at {item['delay_ms']:g} ms"
     return words + (f", left after {item['leave_after_ms']:g} ms" if item["leave_after_ms"] else "")
 
 
@@ -51,7 +51,7 @@ def latency(report: Summary) -> Rows:
         [row["max_concurrency"], round(fmean(row["input_lens"])), row["mean_ttft_ms"], row["mean_tpot_ms"]]
         for row in report["latency"]
     ]
-    return ["Clients", "Prompt tokens", "Mean TTFT (ms)", "Mean TPOT (ms)"], rows
+    return ["Clients", "Prompt tokens", "Mean TTFT (ms)", "Mean TPOT (ms)"], sorted(rows)
 
 
 def facts(report: Summary) -> list[str]:

@@ -7,6 +7,7 @@ from sim_dashboards.charts import compact
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block
 from sim_dashboards.request_columns import Requests
+from sim_dashboards.words import LATENCIES
 
 _MOST_ROWS = 30_000
 _OF_EACH_KIND = 3000
@@ -62,6 +63,8 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
         "kinds": ["all", *(kind for kind, chosen in kinds.items() if chosen.any())],
         "followed": None if has_every_step else followed,
         "pauses": _pauses(run, requests, rows),
+        "bounds": [[key, LATENCIES[key], ms] for key, ms in run.bounds.items()],
+        "order": next(iter(run.misses_by_bound), "e2el_ms"),
         "first": run.wanted_request,
     }
     return {"kind": "requests", "title": "Which requests were slow", "note": note, "data": data}

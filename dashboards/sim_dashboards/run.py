@@ -4,13 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sim_dashboards import charts, failure, inspector, latency_windows, page, request_table, run_words, timeline, words
+from sim_dashboards import (
+    charts,
+    failure,
+    inspector,
+    latency_windows,
+    page,
+    request_table,
+    run_words,
+    timeline,
+    verdict,
+    words,
+)
 from sim_dashboards.folder import Folder
 from sim_dashboards.latency_windows import WorstMinute
 from sim_dashboards.page import Block, Page, Tile
-from sim_dashboards.words import Summary
+from sim_dashboards.words import LATENCIES, Summary
 
-LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2el_ms": "End-to-end"}
 _REPLICAS = 12
 _POINTS = 9000  # of all replicas' series
 
@@ -25,7 +35,7 @@ def blocks(run: Folder) -> Page:
     else:
         story = [*speed, steps]
     return f"Run {run.label}", [
-        _verdict(run, worst),
+        verdict.banner(run, worst),
         _headline(run),
         *story,
         page.lines("Facts and assumptions", run_words.facts(summary) + run_words.notes(summary)),
@@ -40,36 +50,12 @@ def blocks(run: Folder) -> Page:
     ]
 
 
-def _verdict(run: Folder, worst: WorstMinute | None) -> Block:
-    summary = run.summary
-    state, verdict = run_words.verdict(summary)
-    lines = []
-    if (share := summary["slo_attainment"]) is not None and summary["completed"]:
-        is_met = share >= run.target
-        slo = f"{words.percent(share)} of requests meet it, against a target of {words.percent(run.target)}"
-        slo = f"SLO {'MET' if is_met else 'MISSED'}: {slo}"
-        if state == "bad":
-            lines.append(f"{slo}.")
-        else:
-            lines.append(f"{verdict}.")
-            state, verdict = "good" if is_met else "bad", slo
-    if summary["rejected"]:
-        reason = max(summary["rejections"], key=summary["rejections"].get)
-        lines.append(f"{run_words.unserved(summary)}, and left out of the latencies. The main reason: {reason}.")
-    part = max(summary["time_shares"].items(), key=lambda item: item[1], default=None)
-    spent = (
-        f" The largest part of the time is {run_words.PARTS.get(part[0], part[0])}, at {part[1]:.0%}." if part else ""
-    )
-    lines.append(f"{run_words.limit(summary)}.{spent}")
-    lines += [worst.words] if worst else []
-    return page.banner(state, verdict, *lines, f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}.")
-
-
 def _headline(run: Folder) -> Block:
     summary, slo = run.summary, run.scenario.get("slo", {})
     items: list[Tile] = [{"key": "completed", "label": "Completed", "value": summary["completed"]}]
-    if summary["rejected"]:
-        items.append({"key": "rejected", "label": "Rejected", "value": summary["rejected"], "bad": True})
+    for key in ("rejected", "aborted"):
+        if summary.get(key):
+            items.append({"key": key, "label": key.capitalize(), "value": summary[key], "bad": True})
     for key in ("output_throughput", "p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "spec_decode_acceptance_rate"):
         if (value := summary[key]) is not None:
             item: Tile = {"key": key, "label": words.LABELS[key], "value": value}

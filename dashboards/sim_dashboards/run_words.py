@@ -134,10 +134,10 @@ def facts(summary: Summary) -> list[str]:
 
 
 def unserved(summary: Summary) -> str:
-    """Empty if it rejected none."""
-    rejected = summary["rejected"]
-    total = summary["completed"] + rejected + (summary.get("aborted") or 0)
-    return f"{rejected:,} of {total:,} rejected ({percent(rejected / total)})" if rejected else ""
+    """Empty if every request completed."""
+    counts = {fate: summary[fate] for fate in ("rejected", "aborted") if summary.get(fate)}
+    total = summary["completed"] + sum(counts.values())
+    return " and ".join(f"{count:,} of {total:,} {fate} ({percent(count / total)})" for fate, count in counts.items())
 
 
 def notes(summary: Summary) -> list[str]:

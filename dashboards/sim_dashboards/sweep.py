@@ -14,6 +14,7 @@ from sim_dashboards.words import Stored, Summary
 Point = Stored
 _MOST_LINES, _TABLE_ROWS = 12, 2000
 _HIGHEST = {"slo_attainment": 1, "spec_decode_acceptance_rate": 100}
+_SETTING_KEYS = ("model", "hardware", "slo")
 _TABLE_METRICS = (
     "output_throughput",
     "request_goodput",
@@ -130,6 +131,13 @@ def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
     return charts.figure(data, words.LABELS["speed_per_user"], words.LABELS["throughput_per_card"], 400)
 
 
+def _setting(sweep: Folder) -> str:
+    """The stored scenario has only the keys that were given."""
+    given = [f"{key}: {words.value_text(value)}" for key, value in sweep.scenario.items() if key in _SETTING_KEYS]
+    unchecked = "Timing only: no tokens were computed or checked. " * (sweep.scenario.get("mode") == "timing")
+    return unchecked + (f"Where the grid does not say otherwise, {'; '.join(given)}." if given else "")
+
+
 def blocks(sweep: Folder) -> Page:
     summary = sweep.summary
     fewest = study_words.fewest_rejected(summary)
@@ -137,7 +145,7 @@ def blocks(sweep: Folder) -> Page:
         point | {"command": _command(sweep.label, point), "rejects_more": point["rejected"] > fewest}
         for point in summary["points"]
     ]
-    rejections = ["rejected"] * any(point["rejected"] for point in points)
+    unserved = [fate for fate in ("rejected", "aborted") if any(point.get(fate) for point in points)]
     keys = list(points[0]["settings"])
     metrics = [name for name in words.LABELS if any(_mean(point, name) for point in points)]
     lines, maps = {}, {}
@@ -151,7 +159,7 @@ def blocks(sweep: Folder) -> Page:
         [
             *(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()),
             f"{point['status']} {point['reason']}".strip(),
-            *(point[name] for name in rejections),
+            *(point[name] for name in unserved),
             *(point["mean"].get(name) for name in shown),
             point["command"],
         ]
@@ -162,12 +170,17 @@ def blocks(sweep: Folder) -> Page:
     header = [
         *(key.rpartition(".")[2].replace("_", " ") for key in keys),
         "Status",
-        *["Rejected"] * len(rejections),
+        *map(str.capitalize, unserved),
         *(words.LABELS[name] for name in shown),
         "Command",
     ]
     return f"Sweep {sweep.label}", [
-        page.banner(*study_words.sweep_verdict(summary), *study_words.sweep_rejections(summary), *summary["notes"]),
+        page.banner(
+            *study_words.sweep_verdict(summary),
+            *study_words.sweep_rejections(summary),
+            _setting(sweep),
+            *summary["notes"],
+        ),
         page.table(
             "Best points",
             *study_words.best_points(summary),

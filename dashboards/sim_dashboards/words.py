@@ -10,6 +10,7 @@ Summary = Mapping[str, Any]
 """The same, read only, so that the command line can pass its typed records too."""
 Rows = tuple[list[str], list[list[Any]]]
 
+LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2el_ms": "End-to-end"}
 LABELS = {
     "output_throughput": "Output throughput (tokens/s)",
     "throughput_per_card": "Throughput a card (tokens/s)",

@@ -12,6 +12,7 @@ from sim.cluster.split import Split, Together
 from sim.core import limits
 from sim.core.errors import InputError
 from sim.core.settings import Role
+from sim.engine.clock import now_ns
 from sim.scheduling.engines import rules_for
 
 
@@ -33,7 +34,9 @@ def connect(env: Environment, setup: Setup, factory: EngineFactory, parts: Clust
     decode = router("round_robin" if cluster.router == "round_robin" else "least_loaded", "decode", cluster.replicas)
     prefill = router(cluster.router, "prefill", cluster.prefill_replicas)
     links = topology([_footprint(setup, engine.replica.settings.role) for engine in factory.engines])
-    return parts.split(prefill, decode, factory.transferring, Network(env, links), setup.deployment.transfer_bytes)
+    return parts.split(
+        prefill, decode, factory.transferring, Network(env, links), setup.deployment.transfer_bytes, lambda: now_ns(env)
+    )
 
 
 def _footprint(setup: Setup, role: Role) -> Footprint:

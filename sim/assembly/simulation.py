@@ -215,6 +215,8 @@ class Simulation:
             if fast_forward := engine.replica.parts.fast_forward:
                 engine.log.count_rounds(fast_forward.unreported_departures())
             engine.log.flush()
+        for (replica, limit), ns in self._cluster.held_back_ns.items():
+            self.engines[replica].log.count_as_held_back(limit, ns)
         for request in self.requests if self._ended < len(self.requests) else ():
             if not request.finished:
                 request.reason = request.reason or f"the engine {ending} before it finished"

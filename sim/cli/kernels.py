@@ -9,7 +9,7 @@ from sim.io import files
 from sim.kernelcheck.catalogue import choose
 from sim.kernelcheck.check import Checker
 from sim.kernelcheck.child import COPIES_THE_POOL
-from sim.kernelcheck.report import FailureReport, KernelReport, kernel_report
+from sim.kernelcheck.report import FailureReport, KernelReport, kernel_report, passed_cases
 from sim.kernelcheck.reproducer import write_reproducer
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION
@@ -35,6 +35,7 @@ def check_kernel(args: Namespace) -> int:
             for number, cause in enumerate(outcome.causes, 1):
                 write_reproducer(staging, path, number, checker.abilities, cause.case, checker.seconds)
             summary = {"format_version": FORMAT_VERSION, "kind": "kernel check", **report}
+            summary["passed_cases"] = passed_cases(outcome)
             files.write_whole(staging / "summary.json", files.to_json(summary))
             if not args.no_dashboard:
                 folder.add_dashboard(staging, path)

@@ -5,19 +5,20 @@ prompt's KV crosses the network, and the request starts decoding with that KV al
 """
 
 import functools
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from sim.cluster.network import Network
 from sim.cluster.routers import Router
 from sim.core.protocols import CanTransferKv
-from sim.core.records import KvReceipt, Request
+from sim.core.records import KvReceipt, Limit, Request
 from sim.engine.base import ReplicaBase
 
 
 class Together:
     def __init__(self, router: Router) -> None:
+        self.held_back_ns: Counter[tuple[int, Limit]] = Counter()  # stays empty, as each batch names its own limit
         self._router = router
 
     def deliver(self, request: Request) -> ReplicaBase:
@@ -50,7 +51,11 @@ class Split:
         schedulers: Mapping[ReplicaBase, CanTransferKv],
         network: Network,
         transfer_bytes: Callable[[int], float],
+        now_ns: Callable[[], int],
     ) -> None:
+        self.held_back_ns: Counter[tuple[int, Limit]] = Counter()  # by decode replica, and what it lacked
+        self._now_ns = now_ns
+        self._full_since: dict[ReplicaBase, tuple[Limit, int]] = {}
         self._prefill = prefill
         self._decode = decode
         self._schedulers = schedulers
@@ -104,9 +109,14 @@ class Split:
 
     def _reserve(self, replica: ReplicaBase) -> None:
         queue = self._without_room[replica]
+        if replica in self._full_since:
+            limit, since_ns = self._full_since.pop(replica)
+            self.held_back_ns[replica.index, limit] += self._now_ns() - since_ns
         while queue:
             request = next(iter(queue.values()))
             if (table := self._schedulers[replica].reserve(request)) is None:
+                has_slots = replica.parts.scheduler.usage().slots < replica.settings.max_num_seqs
+                self._full_since[replica] = Limit.KV if has_slots else Limit.SLOTS, self._now_ns()
                 return
             del queue[request.index]
             source = self._prefill.route(request)

@@ -179,6 +179,12 @@ class StepLog:
         self._series = np.vstack([summed, peaks])
         self.thinned = True
 
+    def count_as_held_back(self, limit: Limit, ns: int) -> None:
+        """For time in which requests waited outside the scheduler, so that no batch names the limit."""
+        ns = min(ns, self.limit_ns[Limit.NONE])
+        self.limit_ns[Limit.NONE] -= ns
+        self.limit_ns[limit] += ns
+
     def series(self) -> dict[str, list[int]]:
         return dict(zip(SUMMED + PEAKS, self._series.tolist()))
 

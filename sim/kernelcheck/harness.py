@@ -90,5 +90,6 @@ def judge(batch: Any, given: dict[str, Any], out: Any) -> tuple[str, str] | None
         return "nan", f"it returned NaN or infinity in row {np.argwhere(~finite)[0][0]}"
     if (excess := abs(out - expected) / batch["allowed"]).max() > 1:
         at = tuple(int(n) for n in np.unravel_index(excess.argmax(), excess.shape))
-        return "mismatch", f"[row, head, dim] {list(at)} is {out[at]:.6g}, and should be {expected[at]:.6g}"
+        right = f"{expected[at]:.6g}, within {batch['allowed'][at]:.2g}"
+        return "mismatch", f"[row, head, dim] {list(at)} is {out[at]:.6g}, and should be {right}"
     return None

@@ -43,6 +43,16 @@ class FailureReport(TypedDict):
     cases: list[str]  # that failed for this cause
 
 
+class PassedCase(TypedDict):
+    case: str
+    q_heads: int
+    kv_heads: int
+    head_dim: int
+    block_size: int
+    sequences: int
+    longest: int  # of their contexts
+
+
 class KernelReport(TypedDict):
     passed: bool
     cases: int
@@ -59,6 +69,7 @@ class KernelReport(TypedDict):
     quick: bool
     covered: list[str]  # the features and keywords that were tested
     not_covered: list[str]  # those that were asked for and could not be
+    not_asked: list[str]
     failure: FailureReport | None  # the first of `causes`
     causes: list[FailureReport]
 
@@ -86,9 +97,25 @@ def kernel_report(
         quick=quick,
         covered=[name for name in (*KEYWORDS, *FEATURES) if name in covered],
         not_covered=[name for name in asked if name not in covered],
+        not_asked=[name for name in (*KEYWORDS, *FEATURES) if name not in {*covered, *asked, "keywords"}],
         failure=next(iter(causes), None),
         causes=causes,
     )
+
+
+def passed_cases(outcome: Outcome) -> list[PassedCase]:
+    return [
+        PassedCase(
+            case=case.id,
+            q_heads=case.q_heads,
+            kv_heads=case.kv_heads,
+            head_dim=case.head_dim,
+            block_size=case.block_size,
+            sequences=len(case.seqs),
+            longest=max((seq.cached + seq.rows for seq in case.seqs), default=0),
+        )
+        for case in outcome.passed
+    ]
 
 
 def _settings(case: Case) -> dict[str, float | str]:

@@ -59,6 +59,7 @@ class Record(TypedDict):
     pauses: list[Pause]
     followed_requests: list[int]  # whose steps were kept
     wanted: Wanted
+    can_repeat: bool  # its scenario gives the same steps again
     block_size: int
     logit_tolerance: float
 
@@ -94,6 +95,7 @@ def build_record(run: Simulation) -> Record:
         pauses=run.notable.pauses,
         followed_requests=run.notable.requests,
         wanted=run.notable.wanted,
+        can_repeat=not run.is_endless,
         logit_tolerance=run.setup.scenario.numerics.logit_tolerance,
         block_size=run.engines[0].replica.settings.block_size,
     )

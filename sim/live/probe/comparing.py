@@ -1,5 +1,6 @@
 """How far an answer lies from the one taken alone, and how far is too far."""
 
+import math
 from collections.abc import Mapping, Sequence
 from operator import eq
 from statistics import median
@@ -42,13 +43,17 @@ def compare(shot: Shot, answer: Answer) -> Difference | None:
         return None  # its own answer came back as other tokens
     expected = alone.text[len(shot.prompt) - len(shot.subject.prompt) :]
     same = [*map(eq, expected, answer.text), False].index(False)
-    parted = same < min(len(expected), len(answer.text))
+    is_cut_short = answer.output_tokens < min(shot.output_len, alone.output_tokens - shot.skipped)
+    parted = same < min(len(expected), len(answer.text)) or is_cut_short
     shown = slice(max(0, same - _SHOWN_CHARACTERS // 3), same + _SHOWN_CHARACTERS)
     gaps = []
     for own, other in zip(alone.tokens[shot.skipped :], answer.tokens):
         gaps.append(_gap(own, other))
         if own.text != other.text:
             break
+    else:
+        if is_cut_short:
+            gaps += map(_gap_to_the_end, alone.tokens[shot.skipped + len(gaps) :][:1])
     if gaps:
         position = gaps.index(max(gaps))
         return Difference(
@@ -70,6 +75,13 @@ def _gap(own: Token, other: Token) -> float:
         if one.text != two.text:  # both are greedy, so the two tokens must have changed places
             gaps.append((two.logprob - odds.get(one.text, unlisted)) / 2)
     return max(gaps)
+
+
+def _gap_to_the_end(token: Token) -> float:
+    """The least by which an end token must have gained, to win in its place."""
+    others = [logprob for text, logprob in token.top.items() if text != token.text]
+    left_over = math.log(max(1 - math.exp(min(0, token.logprob)), math.exp(_NEGLIGIBLE_LOGPROB)))
+    return max(0, token.logprob - max(others, default=left_over)) / 2
 
 
 class Noise(NamedTuple):

@@ -71,12 +71,16 @@ class LiveEngine:
             self._wake_for_next_event()
         return stream
 
-    def leave(self, stream: Stream) -> None:
+    def leave(self, stream: Stream, at_stop_string: bool = False) -> None:
         """Aborts its request, unless that has ended."""
         if self.streams.get(stream.request.index) is stream:
             del self.streams[stream.request.index]
             self.simulation.abort(stream.request, self._now_ns())
-            self._metrics.on_abort()
+            if at_stop_string:
+                self.simulation.count_as_completed(stream.request)
+                self._metrics.on_finish(stream.request, "stop")
+            else:
+                self._metrics.on_abort()
             self._wake_for_next_event()
 
     def shut_down(self) -> None:
@@ -98,7 +102,7 @@ class LiveEngine:
                 stream.queue.put_nowait(Tokens(ids, step.output.logits.get(index)))
                 if not stream.left:
                     del self.streams[index]
-                    self._metrics.on_finish(stream.request)
+                    self._metrics.on_finish(stream.request, "length")
         self._metrics.on_step(step, emitted, live)
 
     def _wake_for_next_event(self) -> None:

@@ -39,7 +39,7 @@ class Metrics:
             [*self._labels, "finished_reason"],
             registry=self._registry,
         )
-        self._completed, self._aborted = (ended.labels(*self._labels.values(), why) for why in ("length", "abort"))
+        self._ended = {why: ended.labels(*self._labels.values(), why) for why in ("length", "stop", "abort")}
         self._ttft = self._histogram("time_to_first_token_seconds", "TTFT.")
         self._tpot = self._histogram("request_time_per_output_token_seconds", "TPOT.")
         self._e2el = self._histogram("e2e_request_latency_seconds", "From arrival to the last token.")
@@ -81,14 +81,14 @@ class Metrics:
         self._ttft.observe((request.first_token_ns - request.sent_ns) / 1e9)
         self._queue.observe((request.scheduled_ns - request.queued_ns) / 1e9)
 
-    def on_finish(self, request: RequestProgress) -> None:
-        self._completed.inc()
+    def on_finish(self, request: RequestProgress, why: str) -> None:
+        self._ended[why].inc()
         self._e2el.observe((request.last_token_ns - request.sent_ns) / 1e9)
-        if request.spec.output_len > 1:
-            self._tpot.observe((request.last_token_ns - request.first_token_ns) / 1e9 / (request.spec.output_len - 1))
+        if (tokens := min(request.generated, request.spec.output_len)) > 1:
+            self._tpot.observe((request.last_token_ns - request.first_token_ns) / 1e9 / (tokens - 1))
 
     def on_abort(self) -> None:
-        self._aborted.inc()
+        self._ended["abort"].inc()
 
     def on_lag(self, seconds: float) -> None:
         self._lag.inc(seconds)

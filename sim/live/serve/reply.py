@@ -69,7 +69,7 @@ class Reply(Response):
             text, logprobs = writer.write(tokens, is_last)
             text = stops.pass_on(text, is_last)
             if stops.found:
-                self._engine.leave(stream)
+                self._engine.leave(stream, at_stop_string=True)
                 yield Delta(text, logprobs, "stop", offset)
                 return
             yield Delta(text, logprobs, ("stop" if ends_by_itself else "length") if is_last else None, offset)

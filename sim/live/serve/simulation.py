@@ -24,6 +24,7 @@ class LiveSimulation(Simulation):
         super().__init__(setup, Requests([], None), stepwise=True, observers=observers)
         if self.numeric:
             self.numeric.checker.verdicts = DiskMap()
+        self._stopped: DiskMap[tuple[int, int]] = DiskMap()  # by request: its tokens, and when the last came
         self.has_crashed = False
         self._ending = "was stopped"
 
@@ -43,6 +44,10 @@ class LiveSimulation(Simulation):
     def abort(self, request: RequestProgress, time_ns: int) -> None:
         time_ns = max(time_ns, now_ns(self.env), request.sent_ns)
         self.agenda.add(time_ns, request.index, functools.partial(self._abort, request))
+
+    def count_as_completed(self, request: RequestProgress) -> None:
+        """The engine only sees an abort when a stop string ends an answer."""
+        self._stopped[request.index] = request.generated, request.last_token_ns
 
     def _end(self, request: RequestProgress) -> None:
         super()._end(request)
@@ -72,3 +77,7 @@ class LiveSimulation(Simulation):
             if not self.has_crashed:
                 self._check_rest()
             self._conclude(self._ending)
+        for index, (tokens, last_token_ns) in self._stopped.items():
+            request = self.requests[index]
+            request.spec.output_len, request.last_token_ns = tokens, last_token_ns
+            request.finished, request.aborted, request.reason = True, False, ""

@@ -33,6 +33,7 @@ class Point(TypedDict):
     status: Literal["ok", "failed", "impossible"]
     reason: str
     rejected: int
+    aborted: int
     mean: dict[str, float]  # by metric
     ci95: dict[str, float | None]
 
@@ -86,6 +87,7 @@ def summarise_points(settings: list[Overrides], rows: list[SweepRow]) -> Points:
                 "status": worst["status"],
                 "reason": worst["reason"],
                 "rejected": sum(row["rejected"] for row in ran),
+                "aborted": sum(row.get("aborted") or 0 for row in ran),  # a resumed sweep may lack it
                 "mean": {name: statistics.fmean(values) for name, values in samples.items()},
                 "ci95": {name: half_width(values) for name, values in samples.items()},
             }

@@ -21,7 +21,17 @@ function history(replica, id) {
       entries.push({ request, what: "given up in a preemption", first: step, last: step });
     }
   }
-  return entries;
+  // No table shows a stray write, but the checks traced it.
+  for (const write of run.blame.writes.filter((each) => replica === run.blame.replica && each.blocks.includes(id))) {
+    const step = { replica, step: write.step };
+    entries.push({
+      request: write.request ?? "a padding row",
+      what: "✗ written, as the first finding says",
+      first: step,
+      last: step,
+    });
+  }
+  return entries.sort((a, b) => a.first.step - b.first.step);
 }
 
 function showHistory(replica, id) {

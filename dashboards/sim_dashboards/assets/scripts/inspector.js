@@ -71,6 +71,8 @@ function show(index) {
   byId("step-path").textContent = waits.length ? `Critical path: ${waits.join(" → ")}` : "";
   byId("step-findings").replaceChildren(...findings.map((finding) => make("p", {}, `✗ ${finding.text}`)));
   showRows(step);
+  if (isAt(step, run.blame) && run.blame.block !== null) run.showHistory(step.replica, run.blame.block);
+  else byId("block-history").replaceChildren();
 }
 
 function showLeast(distance) {
@@ -105,6 +107,5 @@ if (steps.length) {
     showLeast((step) => (step.replica === replica ? Math.abs(step.end_ns - ns) : Infinity)),
   );
   showStep(run.first);
-  if (run.blame.block !== null) run.showHistory(run.blame.replica, run.blame.block);
   if (run.opensAtStep) byId("inspector").focus();
 }

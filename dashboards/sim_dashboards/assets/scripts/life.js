@@ -55,7 +55,9 @@ function reasons(request, life) {
   if (shared.length) {
     const sharedMs = shared.reduce((sum, step) => sum + step.took_ns / 1e6, 0);
     const count = dom.count(shared.length, "step");
-    lines.push(`After its first token, ${count} below had other requests' prefills, and took ${figure(sharedMs)} ms.`);
+    lines.push(
+      `After its first token, ${count} on this page had other requests' prefills, and took ${figure(sharedMs)} ms.`,
+    );
   }
   return lines;
 }
@@ -71,7 +73,7 @@ function strip(life) {
 }
 
 function stepTable(request, life) {
-  const steps = stepsDuring(request, 0, request.e2el_ms).sort((a, b) => b.each_ms - a.each_ms);
+  const steps = stepsDuring(request, request.frontend_ms, request.e2el_ms).sort((a, b) => b.each_ms - a.each_ms);
   const part = (step) => {
     const own = ownPrefill(step, request);
     const middleMs = (step.start_ns + step.took_ns / 2) / 1e6 - request.arrival_s * 1e3;
@@ -79,13 +81,25 @@ function stepTable(request, life) {
       ? `prefill of ${dom.count(own.rows, "token")}`
       : (life.findLast(([, from]) => from <= middleMs)?.[0] ?? "");
   };
+  const name = (step) => `step ${step.name}${run.stepCounts.length > 1 ? ` of replica ${step.replica}` : ""}`;
   const header = ["Its steps, slowest first", "Each (ms)", "This request", "Others' prefill tokens", "Decoders"];
   const rows = steps.slice(0, LISTED_STEPS).map((step) => {
     const figures = [otherTokens(step, request), step.decoders].map(figure);
-    return dom.row("td", [dom.stepLink(step, `step ${step.name}`), figure(step.each_ms), part(step), ...figures]);
+    return dom.row("td", [dom.stepLink(step, name(step)), figure(step.each_ms), part(step), ...figures]);
   });
   const table = make("table", { id: "life-steps" }, dom.row("th", header), rows);
   return rows.length ? [make("div", { className: "scroll short-table", tabIndex: 0 }, table)] : [];
+}
+
+function coverage(request) {
+  const keptMs = stepsDuring(request, request.ttft_ms, request.e2el_ms).reduce(
+    (sum, step) => sum + step.took_ns / 1e6,
+    0,
+  );
+  const share = keptMs / (request.e2el_ms - request.ttft_ms);
+  return share < 0.9
+    ? [make("p", {}, `These steps cover only ${(100 * share).toFixed()}% of its time after its first token.`)]
+    : [];
 }
 
 function story(request) {
@@ -99,19 +113,19 @@ function story(request) {
     ...strip(life),
     ...stepTable(request, life),
   ];
-  if (request.is_followed) return parts;
+  if (request.is_followed) return [...parts, ...coverage(request)];
+  return [...parts, make("p", {}, "This page lacks most of its steps."), ...again(request.request)];
+}
+
+function again(id) {
+  if (!run.command) return [];
   return [
-    ...parts,
-    make("p", {}, "This page lacks most of its steps. This command keeps them:"),
-    ...again(request.request),
+    make("p", {}, "This command makes a page that has them:"),
+    ...dom.command(`${run.command} --show-request ${id}`),
   ];
 }
 
-const again = (id) => dom.command(`${run.command} --show-request ${id}`);
-
 run.showLife = (id, request) => {
-  const parts = request
-    ? story(request)
-    : [make("p", {}, "It is not on this page. This command shows it:"), ...again(id)];
+  const parts = request ? story(request) : [make("p", {}, "It is not on this page."), ...again(id)];
   dom.byId("life").replaceChildren(make("h3", {}, `The life of request ${id}`), ...parts);
 };

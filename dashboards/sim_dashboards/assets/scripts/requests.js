@@ -53,6 +53,10 @@ function setUp(data) {
 
   const cell = (request, name) => {
     if (name === "request") return dom.requestLink(request.request);
+    if (name === "meets_slo" && request.meets_slo === "missed") {
+      const over = data.bounds.filter(([key, , ms]) => request[key] > ms).map(([, label]) => label);
+      return `✗ missed ${over.join(", ")}`;
+    }
     return name === "arrival_s" ? request[name].toFixed(3) : dom.figure(request[name]);
   };
   const draw = () => {
@@ -64,6 +68,8 @@ function setUp(data) {
     table.tBodies[0].replaceChildren(...rows.map((cells) => dom.row("td", cells)));
     byId("request-count").textContent = `${rows.length} of ${dom.count(left.length, "request")}${when}.`;
     byId("more-requests").hidden = left.length <= shown;
+    if (left.length) run.showLife(left[0].request, left[0]);
+    else byId("request-count").append(' Filter by a number, a session, or a heading as in "ttft > 500".');
   };
   // Empty cells go last, whichever way it is sorted.
   const sort = (name, sign) => {
@@ -74,7 +80,7 @@ function setUp(data) {
   };
 
   const headings = names.map((name) =>
-    make("th", { ariaSort: name === "e2el_ms" ? "descending" : null }, labels[name]),
+    make("th", { ariaSort: name === data.order ? "descending" : null }, labels[name]),
   );
   for (const [n, heading] of headings.entries()) dom.sortsBy(heading, (sign) => sort(names[n], sign));
   table.tHead.append(make("tr", {}, headings));
@@ -93,9 +99,10 @@ function setUp(data) {
     run.showLife(id, request);
   };
   dom.on("show-request", showLife);
-  sort("e2el_ms", -1);
-  showLife(data.first ?? requests[0].request);
-  if (data.first !== null) byId("life").focus();
+  sort(data.order, -1);
+  if (data.first === null) return;
+  showLife(data.first);
+  byId("life").focus();
 }
 
 if (byId("request-list")) setUp(dom.dataOf(byId("request-list")));

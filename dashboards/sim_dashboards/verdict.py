@@ -1,0 +1,63 @@
+"""The first box of a run's page: the verdict, and what held the run back."""
+
+import numpy as np
+
+from sim_dashboards import page, run_words
+from sim_dashboards.folder import Folder
+from sim_dashboards.latency_windows import WorstMinute
+from sim_dashboards.page import Block
+from sim_dashboards.words import LATENCIES, figure, percent
+
+_MOSTLY_REUSED = 0.75
+
+
+def banner(run: Folder, worst: WorstMinute | None) -> Block:
+    summary = run.summary
+    state, headline, *lines = verdicts(run)
+    if faults := run.scenario.get("faults"):
+        lines.append(f"Faults that are switched on: {', '.join(faults)}.")
+    if misses := run.misses_by_bound:
+        counts = (f"{n:,} are over {figure(run.bounds[key])} ms in {LATENCIES[key]}" for key, n in misses.items())
+        lines.append(f"Of the completed requests, {' and '.join(counts)}.")
+    if unserved := run_words.unserved(summary):
+        reason = max(summary["rejections"], key=summary["rejections"].get, default=None)
+        why = f" Most were rejected because {reason}." if reason else ""
+        lines.append(f"{unserved}, and left out of the latencies.{why}")
+    limit = f"{run_words.limit(summary)}."
+    if shares := summary["time_shares"]:
+        part = max(shares, key=shares.get)
+        limit += f" The largest part of the time is {run_words.PARTS.get(part, part)}, at {shares[part]:.0%}."
+    lines += [limit, *_lost_history(run), *([worst.words] if worst else [])]
+    return page.banner(
+        state, headline, *lines, f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}."
+    )
+
+
+def verdicts(run: Folder) -> list[str]:
+    """The state, and the verdicts of the checks and of the SLO. A failed check comes first."""
+    state, checks = run_words.verdict(run.summary)
+    share = run.summary["slo_attainment"]
+    if share is None or not run.summary["completed"]:
+        return [state, checks]
+    is_met = share >= run.target
+    slo = f"SLO {'MET' if is_met else 'MISSED'}: {percent(share)} of requests meet it, "
+    slo += f"against a target of {percent(run.target)}"
+    return [state, checks, f"{slo}."] if state == "bad" else ["good" if is_met else "bad", slo, f"{checks}."]
+
+
+def _lost_history(run: Folder) -> list[str]:
+    """Evicted sessions hold no step back, so no limit names them."""
+    if not run.summary.get("turns") or run.requests is None:
+        return []
+    order = np.lexsort((run.completed("turn"), run.completed("session")))
+    turn, prompt, output, cached = (
+        run.completed(n)[order] for n in ("turn", "input_len", "output_len", "cached_tokens")
+    )
+    later = np.flatnonzero(turn[1:] > 0) + 1
+    history = np.minimum(prompt[later], (prompt + output)[later - 1]).sum()
+    if cached[later].sum() >= _MOSTLY_REUSED * history:
+        return []
+    return [
+        f"Later turns found only {percent(cached[later].sum() / history)} of their sessions' history in the cache, and "
+        "computed the rest again. Check prefix caching and the router, or try a larger pool or a CPU tier."
+    ]
