@@ -38,7 +38,7 @@ MISTAKES = {
     "finish is never called": (NumericExecutor, "finish", lambda *_: None, "coverage"),
     "requests end at half their length": (EngineSettings, "tokens_to_generate", lambda _, n: n // 2, "output_length"),
     "half of each prompt is overwritten": (row, "prompt_tokens", half_overwritten, "logits"),
-    "the temperature is ignored": (sim.executors.sampler, "temperature_of", lambda *_: 1.0, "tokens"),
+    "the temperature is ignored": (sim.executors.numeric, "temperature_of", lambda *_: 1.0, "tokens"),
     "requests share one noise key": (sim.executors.sampler, "noise_key", lambda seed, stream, row: 5, "tokens"),
     "the scheduler loops in a pass": (BuiltinScheduler, "_admit", loop, "hang"),
 }

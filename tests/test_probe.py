@@ -80,13 +80,8 @@ def test_the_suspects_are_the_faults_within_reach():
     assert named == set(WITHIN_REACH) and len(named) >= 0.75 * (len(named) + len(BEYOND_A_PROBE))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        n if n in ("missing_qkv_offset", "stale_draft_cache") else pytest.param(n, marks=pytest.mark.slow)
-        for n in WITHIN_REACH
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITHIN_REACH)
 def test_a_fault_is_found_and_named(probe, name):
     quick = [f"--set={key}={json.dumps(value)}" for key, value in QUICK.items() if name != "prefill_not_told_of_abort"]
     with serving(FAULTS[name].scenario, *quick) as server:

@@ -66,6 +66,7 @@ def test_the_worst_minute_is_named_drawn_and_reached_by_keyboard(burst, visit):
     assert "of 630 requests" in page.inner_text("#request-count")
 
 
+@pytest.mark.slow
 def test_a_drag_on_one_time_chart_zooms_the_others(burst, visit):
     page = visit(burst)
     area = page.locator("#requests .nsewdrag")
@@ -98,6 +99,7 @@ def test_the_table_sorts_and_filters(burst, visit):
     assert f"of {sum(row['meets_slo'] == 'False' for row in rows)} requests" in page.inner_text("#request-count")
 
 
+@pytest.mark.slow
 def test_every_step_of_the_slowest_request_is_there_and_any_other_has_a_command(burst, visit, cli):
     page = visit(burst)
     slowest = rows_of(burst)[listed(page)[0]]
@@ -126,6 +128,7 @@ def test_every_step_of_the_slowest_request_is_there_and_any_other_has_a_command(
     assert "request 4000" in life and "prefill of 300 tokens" in life and "--show-request" not in life
 
 
+@pytest.mark.slow
 def test_a_life_has_its_preemptions_and_adds_up(cli, visit):
     engine = {"scheduler": "vllm", "num_gpu_blocks_override": 60}
     workload = {"num_prompts": 8, "input_len": 100, "output_len": 200}
@@ -147,6 +150,7 @@ def test_evicted_sessions_are_named(cli, blocks, is_named):
     assert ("Later turns found only" in Path("run/dashboard.html").read_text()) == is_named
 
 
+@pytest.mark.slow
 def test_a_life_has_its_wait_for_host_memory(cli, visit):
     engine = {"scheduler": "vllm", "num_gpu_blocks_override": 300, "kv_offloading_size": 8}
     workload = {"num_prompts": 8, "turns": 2, "think_time_s": 3, "input_len": 1500, "output_len": 10}
@@ -157,7 +161,7 @@ def test_a_life_has_its_wait_for_host_memory(cli, visit):
     assert f"loading KV {round(float(loaded['kv_load_ms']), 2):g} ms" in page.inner_text("#phases")
 
 
-@pytest.mark.parametrize("temperature", [0, 0.8])
+@pytest.mark.parametrize("temperature", [pytest.param(0, marks=pytest.mark.slow), 0.8])
 def test_a_finding_leads_to_its_rows_its_block_and_both_texts(cli, visit, temperature):
     broken = [CONFIGS / "faults/missing_qkv_offset.yaml", "--set", f"numerics.temperature={temperature}"]
     findings = cli(*broken, "--out", "run", "--json").json["correctness"]["findings"]
@@ -177,6 +181,7 @@ def test_a_finding_leads_to_its_rows_its_block_and_both_texts(cli, visit, temper
     assert page.evaluate("document.getElementById('time').layout.paper_bgcolor") == "#1b202c"
 
 
+@pytest.mark.slow
 def test_nearly_all_is_not_shown_as_all(cli, visit):
     write(
         "t.csv", "arrival_s,input_len,output_len\n" + "".join(f"{n / 20},{9 if n else 9000},1\n" for n in range(25_000))
@@ -206,6 +211,7 @@ def test_shares(share, percent, figure):
     assert (words.percent(share), words.figure(share)) == (percent, figure)
 
 
+@pytest.mark.slow
 def test_a_run_that_rejects_everything_has_a_page(cli, visit):
     workload = {
         "requests": [{"input_len": 500, "output_len": 5}, {"input_len": 5, "output_len": 5, "abort_after_s": 0}]

@@ -10,6 +10,7 @@ import pytest
 from conftest import CONFIGS, ROOT, write
 from servers import serving
 
+pytestmark = pytest.mark.slow
 MIXED = {
     "mode": "timing",
     "workload": {"num_prompts": 20, "input_len": [50, 2000], "output_len": 8, "request_rate": 40},
@@ -90,7 +91,6 @@ def test_a_kernel_check(cli, visit):
     assert cli("explain", "good").status == 2
 
 
-@pytest.mark.slow
 def test_a_probe(cli, visit):
     with serving(CONFIGS / "faults/missing_qkv_offset.yaml", "--set", "model=ERNIE-4.5-0.3B") as server:
         flags = f"{server.url} --max-concurrency 4 --max-requests 80 --out probed"

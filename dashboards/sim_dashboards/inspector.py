@@ -43,7 +43,7 @@ def block(run: Folder, title: str = "Step inspector") -> Block | None:
         "opensAtStep": run.wanted_step is not None,
         "findings": [_finding(finding) for finding in findings],
         "blame": _blame(run.record["blame"] or {}),
-        "limits": run_words.LIMITS,
+        "limits": {name: label for name, label in run_words.LIMITS.items() if name != "none"},
         "command": command if run.record.get("can_repeat") else None,
     }
     return {
