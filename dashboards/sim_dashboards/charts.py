@@ -18,7 +18,7 @@ COLOURS = {
 _SERIES = [f"--series-{n}" for n in range(8)]
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _CDF_POINTS = 400
-LOG_AXIS = {"type": "log", "tickformat": ",.4~r"}
+LOG_AXIS = {"type": "log", "tickformat": ",.4~r", "nticks": 6}
 
 
 def text(value: object) -> str:
