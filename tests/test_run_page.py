@@ -53,6 +53,9 @@ def test_the_worst_minute_is_named_drawn_and_reached_by_keyboard(burst, visit):
     assert page.inner_text("#verdict").startswith("SLO M") and "worst minute starts at 120 s" in page.inner_text(
         ".banner"
     )
+    late = [row for row in rows_of(burst) if row["meets_slo"] == "False"]
+    queued = sum(float(row["queue_ms"]) for row in late) / sum(float(row["ttft_ms"]) for row in late)
+    assert f"spend {queued:.0%} of it in the queue" in page.inner_text(".banner")
     window = [row for row in rows_of(burst) if BURST_S <= float(row["arrival_s"]) < BURST_S + 5]
     ttft, met = (page.evaluate(TIME_ROW, title) for title in ("TTFT", "SLO met"))
     at = ttft["x"].index(BURST_S + 2.5)

@@ -41,6 +41,7 @@ def blocks(runs: Sequence[Folder]) -> Page:
     header, rows = run_words.side_by_side({name: run.summary for name, run in named.items()})
     verdicts = {name: verdict.verdicts(run) for name, run in named.items()}
     state = "bad" if rejecting or any(state == "bad" for state, *_ in verdicts.values()) else "plain"
+    rows[0][0] = "Checks"
     rows.insert(1, ["GPUs", *(run.summary["cards"] for run in runs)])
     engines = timeline.overlaid(
         {n: (run.record["series"][0], run.summary["num_gpu_blocks"]) for n, run in drawn.items()}

@@ -26,7 +26,7 @@ def _coverage(report: Stored) -> list[Block | None]:
     reached = dict(sorted(report["reached"].items(), key=lambda item: item[1]))
     bars = charts.bars(list(reached), list(reached.values()), "Runs", row_height=22)
     return [
-        page.lines("Never reached", report["never_reached"]),
+        page.lines("Never reached by the runs as they were drawn", report["never_reached"]),
         page.lines("Not drawn, as vLLM's own class fails there", report["avoided"]),
-        page.chart("reached", "Situations reached, the rarest first", bars),
+        page.chart("reached", "Situations that the drawn runs reached, the rarest first", bars),
     ]

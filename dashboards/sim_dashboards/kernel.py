@@ -39,6 +39,6 @@ def blocks(check: Folder) -> Page:
     note = "A value passes if it is within a bound on rounding, which is worked out for each value from the dtype."
     return f"Kernel check {check.label}", [
         *found,
-        page.lines("Not tested", not_asked),
+        page.lines("Features that were not tested", not_asked),
         page.table("Cases that passed", list(_CASE_COLUMNS.values()), passed, note),
     ]

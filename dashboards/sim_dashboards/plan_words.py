@@ -146,7 +146,10 @@ def _how_to_decide(summary: Summary) -> list[str]:
         f"(predicted: {figure(each['predicted'])})"
         for each in summary["to_measure"]
     ]
-    lines = [f"It meets the SLO as predicted. At the bad end of the prediction interval, {summary['doubt']}."]
+    lines = [
+        f"On the given requests, it meets the SLO as predicted. "
+        f"At the bad end of the prediction interval, {summary['doubt']}."
+    ]
     condition = f" Expect the SLO to hold if {', and '.join(limits)}." if limits else ""
     lines.append(
         f"To decide, run benchmark.sh on this deployment.{condition} Then narrow the interval with "
@@ -180,6 +183,6 @@ def _load_facts(label: str, choice: Summary) -> list[str]:
         lines.append(
             f"{label}: a longer run at the given load misses the SLO. It holds up to {figure(found['load'])} "
             f"{found['unit']}, of the {figure(found['load'] / found['times_given'])} given. "
-            "If that load lasts, plan on more requests."
+            "If that load lasts, plan again with a longer workload."
         )
     return lines

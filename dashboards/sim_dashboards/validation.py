@@ -27,7 +27,8 @@ def _filters(options: dict[str, list[str]], rows: list[Stored]) -> Block | None:
 
 
 def blocks(validation: Folder) -> Page:
-    summary, figures = validation.summary, []
+    worst_first = sorted(validation.summary["rows"], key=lambda row: -abs(row["error"] or 0))
+    summary, figures = validation.summary | {"rows": worst_first}, []
     options = {key: sorted({row[key] for row in summary["rows"] if key in row}) for key in _FACETS}
     rows = [
         row | {"facets": [values.index(row[key]) if key in row else -1 for key, values in options.items()]}
@@ -46,7 +47,9 @@ def blocks(validation: Folder) -> Page:
         figure = charts.figure(data, "TTFT (ms)", "Requests within (%)")
         figures.append(page.chart(f"requests{n}", f"TTFT by request: {run['label']}", figure))
     standing = f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out."
-    table = page.table("Every figure", *study_words.validation_table(summary), "Click a heading to sort.")
+    table = page.table(
+        "Every figure, the worst first", *study_words.validation_table(summary), "Click a heading to sort."
+    )
     return "Predicted against measured", [
         page.banner("plain", study_words.validation_verdict(summary), standing),
         _filters(options, simulated),

@@ -19,6 +19,8 @@ def banner(run: Folder, worst: WorstMinute | None) -> Block:
     if misses := run.misses_by_bound:
         counts = (f"{n:,} are over {figure(run.bounds[key])} ms in {LATENCIES[key]}" for key, n in misses.items())
         lines.append(f"Of the completed requests, {' and '.join(counts)}.")
+    lines += _why_ttft(run) if "ttft_ms" in misses else []
+    lines += _why_tpot(run) if "tpot_ms" in misses else []
     if unserved := run_words.unserved(summary):
         reason = max(summary["rejections"], key=summary["rejections"].get, default=None)
         why = f" Most were rejected because {reason}." if reason else ""
@@ -43,6 +45,30 @@ def verdicts(run: Folder) -> list[str]:
     slo = f"SLO {'MET' if is_met else 'MISSED'}: {percent(share)} of requests meet it, "
     slo += f"against a target of {percent(run.target)}"
     return [state, checks, f"{slo}."] if state == "bad" else ["good" if is_met else "bad", slo, f"{checks}."]
+
+
+def _why_ttft(run: Folder) -> list[str]:
+    late = run.completed("ttft_ms") > run.bounds["ttft_ms"]
+    ttft, front_end, queue = (run.completed(name)[late].sum() for name in ("ttft_ms", "frontend_ms", "queue_ms"))
+    return [
+        f"Those that miss on TTFT spend {queue / ttft:.0%} of it in the queue, "
+        f"{1 - (queue + front_end) / ttft:.0%} in prefill and {front_end / ttft:.0%} in the front end."
+    ]
+
+
+def _why_tpot(run: Folder) -> list[str]:
+    """From the even sample of steps, as the notable ones are the slowest."""
+    durations_ms: dict[bool, list[float]] = {True: [], False: []}
+    for step in run.record["steps"]:
+        prefills = [piece[1] for piece in step["pieces"]]
+        if not step.get("notable") and (step["other_decoders"] or not all(prefills)):
+            durations_ms[any(prefills)].append((step["end_ns"] - step["start_ns"]) / step["count"] / 1e6)
+    if not all(durations_ms.values()):
+        return []
+    mixed, alone = (figure(float(np.median(durations_ms[has_prefill]))) for has_prefill in (True, False))
+    return [
+        f"A decoder's step typically takes {mixed} ms beside another request's prefill, and {alone} ms without one."
+    ]
 
 
 def _lost_history(run: Folder) -> list[str]:

@@ -45,6 +45,8 @@ function stepsDuring(request, fromMs, toMs) {
 function reasons(request, life) {
   const [name, ms] = largest(life.map(([phase, from, to]) => [phase, to - from]));
   const lines = [`Its longest phase is "${name}": ${figure(ms)} of ${figure(request.e2el_ms)} ms.`];
+  const waited = `${figure(request.queue_ms)} ms queued and ${figure(request.ttft_ms - request.frontend_ms - request.queue_ms)} ms in prefill`;
+  lines.push(`Its first token took ${figure(request.ttft_ms)} ms, with ${waited}.`);
   if (!request.is_followed) return lines;
   const queued = stepsDuring(request, request.frontend_ms, request.frontend_ms + request.queue_ms);
   const limit = largest(queued.map((step) => [step.limit, step.took_ns]))?.[0];
