@@ -19,12 +19,15 @@ import sim
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
 from sim.core.records import Usage
+from sim.results.record import build_record
 from sim.results.result import Result
 from sim.scenario.loading import from_mapping
 from sim.scheduling import cohort
 from sim.scheduling.builtin import BuiltinScheduler
 from sim.scheduling.fast_forward import FastForwardScheduler
+from sim.wholerun import loop
 
+PLAIN_MODELS = ["Qwen2.5-VL-7B-Instruct", "ERNIE-4.5-0.3B", "Qwen3-30B-A3B"]
 seeds = st.integers(0, 10**9)
 
 
@@ -59,6 +62,43 @@ def test_skipping_steps_equals_taking_them(seed, ledger_steps, card):
     assert stepped.summary["rejected"] == 0 and stepped.passed
     assert skipped.requests == stepped.requests
     assert skipped.summary == stepped.summary
+
+
+def plain_scenario(rng):
+    """One that can be fast-forwarded whole, unless its pool is too small."""
+    workload = random_workload(rng, size=4)
+    workload["requests"] = [
+        {name: request[name] for name in ("input_len", "output_len", "arrival_s")} for request in workload["requests"]
+    ]
+    scenario = random_setting(rng, workload) | {"mode": "timing", "model": rng.choice(PLAIN_MODELS)}
+    scenario["cluster"] = {"replicas": 1 if workload["max_concurrency"] else rng.choice([1, 3])}
+    scenario["engine"] |= {"speculative_config": None, "scheduling_policy": "fcfs", "scheduler_recv_interval": 1}
+    scenario["engine"] |= {"max_prefills_per_step": None, "long_prefill_token_threshold": 0}
+    scenario["engine"] |= {"scheduler": rng.choice(["vllm", "fastdeploy"]), "enforce_eager": rng.random() < 0.2}
+    scenario["engine"]["num_gpu_blocks_override"] = 4 * (scenario["engine"]["num_gpu_blocks_override"] or 10**4)
+    return scenario
+
+
+@pytest.mark.parametrize("first_seed", [0, 100])
+def test_a_whole_run_equals_taking_every_step(first_seed, monkeypatch):
+    monkeypatch.setattr(loop, "_STEPS_AT_A_TIME", 9)
+    whole_runs = 0
+    for seed in range(first_seed, first_seed + 100):
+        stepped, skipped = both_ways(plain_scenario(random.Random(seed)))
+        assert (skipped.requests, skipped.summary) == (stepped.requests, stepped.summary), seed
+        if not skipped.simulation.whole_run:
+            continue
+        whole_runs += 1
+        every, kept = build_record(stepped.simulation), build_record(skipped.simulation)
+        for own, right in zip(kept["series"], every["series"]):
+            points = set(zip(*(right[name] for name in ("end_ns", "running", "queue", "blocks"))))
+            assert points >= set(zip(*(own[name] for name in ("end_ns", "running", "queue", "blocks")))), seed
+        by_number = {(step["replica"], step["step"]): step for step in every["steps"]}
+        for step in kept["steps"]:
+            if right := by_number.get((step["replica"], step["step"])):
+                assert all(step[name] == right[name] for name in ("start_ns", "critical_path", "limit")), seed
+                assert step["pieces"] == [piece for piece in right["pieces"] if piece[1]], seed
+    assert 60 < whole_runs < 100
 
 
 @settings(max_examples=120)

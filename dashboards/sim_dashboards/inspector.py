@@ -13,7 +13,7 @@ _MOST_PIECES = 120_000
 _PIECES_IN_A_STEP = 8  # what a step itself takes of a page
 _FIELDS = (
     *("replica", "step", "count", "start_ns", "took_ns", "limit", "preempted", "other_decoders", "pieces"),
-    *("critical_path", "caches", "out_of_range", "wrong"),
+    *("critical_path", "caches", "out_of_range", "wrong", "padding_rows"),
 )
 _NOTE = (
     " Numbers are block ids: choose one for its history. Bold ones are written in this step, and those with a cross "

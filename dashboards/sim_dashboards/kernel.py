@@ -34,11 +34,10 @@ def blocks(check: Folder) -> Page:
                 page.commands("", [("Reproduce it:", shlex.join(["pytest", cause["test"]]))]),
             ],
         )
-    not_asked = [f"{', '.join(report['not_asked'])}. --features switches them on."] if report["not_asked"] else []
     passed = [[case[key] for key in _CASE_COLUMNS] for case in report["passed_cases"]]
     note = "A value passes if it is within a bound on rounding, which is worked out for each value from the dtype."
     return f"Kernel check {check.label}", [
         *found,
-        page.lines("Features that were not tested", not_asked),
+        page.lines("Not tested. --features switches these on", words.not_asked(report)),
         page.table("Cases that passed", list(_CASE_COLUMNS.values()), passed, note),
     ]

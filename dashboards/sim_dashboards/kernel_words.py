@@ -5,6 +5,13 @@ from collections.abc import Sequence
 from sim_dashboards.words import Rows, Summary, spans
 
 _LISTED_CASES = 4
+_FEATURES = {
+    "mla": "values that are narrower than the keys",
+    "strided": "tensors that are not contiguous",
+    "big-pool": "a cache so large that its offsets pass 2^31",
+    "padding": "padded rows, and sequences without rows",
+    "wide-groups": "more than 16 query heads for a KV head",
+}
 
 
 def scope(report: Summary) -> str:
@@ -30,9 +37,15 @@ def coverage(report: Summary) -> list[str]:
     if report["causes"]:
         failures = sum(len(cause["cases"]) for cause in report["causes"])
         line = f"Of {scope(report)}, {report['cases_passed']} passed and {failures} failed; {skipped(report)}."
-        return [line + " To run the rest, add --keep-going." * (report["cases_passed"] + failures < report["cases"])]
+        not_run = report["cases"] - report["cases_passed"] - failures
+        return [line + f" The other {not_run} were not run. To run them, add --keep-going." * (not_run > 0)]
     covered = [f"Covered: {', '.join(report['covered'])}."] if report["covered"] else []
-    return [f"Block ids were tried up to {report['largest_pool'] - 1:,}.", *covered]
+    margin = f"The largest error is {report['tolerance_used']:.1%} of what rounding can explain."
+    return [margin, f"Block ids were tried up to {report['largest_pool'] - 1:,}.", *covered]
+
+
+def not_asked(report: Summary) -> list[str]:
+    return [f"{name}: {_FEATURES.get(name, 'a keyword that the kernel may take')}" for name in report["not_asked"]]
 
 
 def gaps(report: Summary) -> list[str]:
@@ -65,7 +78,11 @@ def smallest(cause: Summary) -> list[str]:
         f"Unused slots hold {cause['unused_slots_hold']}."
     ]
     if cause["wrong_rows"]:
-        lines.append(f"The errors are in head {spans(cause['wrong_heads'])} and dim {_few_spans(cause['wrong_dims'])}.")
+        lines.append(
+            f"{cause['wrong_values']:,} of its {cause['values']:,} output values are wrong, in head "
+            f"{spans(cause['wrong_heads'])} and dim {_few_spans(cause['wrong_dims'])}. "
+            f"The largest finite error is {cause['largest_error']:.3g}."
+        )
     return lines
 
 

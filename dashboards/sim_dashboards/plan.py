@@ -31,6 +31,7 @@ def blocks(plan: Folder) -> Page:
         page.banner(*plan_words.verdict(summary), *plan_words.load_warnings(summary), *plan_words.why(summary), *facts),
         page.table("Today and proposed", *plan_words.choices_table(summary)),
         page.commands("Launch, and confirm", _commands(summary)),
+        page.commands("Or launch the safe choice", _lines(summary.get("safe_commands", []))),
         page.table("What lost, and why", *plan_words.losers_table(summary)),
         page.chart("cost", "Cost against latency", _cost(summary), _COST_NOTE),
         *figures,
@@ -40,10 +41,14 @@ def blocks(plan: Folder) -> Page:
     ]
 
 
+def _lines(commands: list[Summary]) -> list[tuple[str, str]]:
+    return [(f"On {command['where']}:", command["line"]) for command in commands]
+
+
 def _commands(summary: Summary) -> list[tuple[str, str]]:
     if "launch" not in summary:
         return []
-    lines = [(f"On {command['where']}:", command["line"]) for command in summary.get("commands", [])]
+    lines = _lines(summary.get("commands", []))
     return [*(lines or [("Start it:", summary["launch"])]), *plan_words.benchmarks(summary)]
 
 

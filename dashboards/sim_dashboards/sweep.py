@@ -135,7 +135,8 @@ def _setting(sweep: Folder) -> str:
     """The stored scenario has only the keys that were given."""
     given = [f"{key}: {words.value_text(value)}" for key, value in sweep.scenario.items() if key in _SETTING_KEYS]
     unchecked = "Timing only: no tokens were computed or checked. " * (sweep.scenario.get("mode") == "timing")
-    return unchecked + (f"Where the grid does not say otherwise, {'; '.join(given)}." if given else "")
+    simulated = "; ".join(sweep.summary.get("simulated", [])[:_MOST_LINES])
+    return unchecked + f"Simulated: {simulated}. " * bool(simulated) + (f"Where the grid does not say otherwise, {'; '.join(given)}." if given else "")
 
 
 def blocks(sweep: Folder) -> Page:
@@ -159,6 +160,7 @@ def blocks(sweep: Folder) -> Page:
         [
             *(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()),
             f"{point['status']} {point['reason']}".strip(),
+            point.get("cards"),
             *(point[name] for name in unserved),
             *(point["mean"].get(name) for name in shown),
             point["command"],
@@ -170,6 +172,7 @@ def blocks(sweep: Folder) -> Page:
     header = [
         *(key.rpartition(".")[2].replace("_", " ") for key in keys),
         "Status",
+        "GPUs",
         *map(str.capitalize, unserved),
         *(words.LABELS[name] for name in shown),
         "Command",

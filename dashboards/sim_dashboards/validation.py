@@ -46,7 +46,10 @@ def blocks(validation: Folder) -> Page:
         ]
         figure = charts.figure(data, "TTFT (ms)", "Requests within (%)")
         figures.append(page.chart(f"requests{n}", f"TTFT by request: {run['label']}", figure))
-    standing = f"Timing: {'; '.join(summary['standing'])}. Errors on data that it was fitted to are not held out."
+    standing = (
+        f"Timing: {'; '.join(summary['standing'])}. Nothing was fitted in this validation. So the errors are held out, "
+        "unless these measurements are among those of that fit."
+    )
     table = page.table(
         "Every figure, the worst first", *study_words.validation_table(summary), "Click a heading to sort."
     )

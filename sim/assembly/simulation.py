@@ -28,6 +28,10 @@ from sim.engine.notable_steps import NotableSteps, Wanted
 from sim.faults.catalogue import assemble
 from sim.models.loading import load_model
 from sim.scenario.schema import Scenario
+from sim.scheduling.engines import rules_for
+from sim.wholerun import applies
+from sim.wholerun.loop import PoolMatters
+from sim.wholerun.run import WholeRun
 from sim.workload.build import Requests, build
 from sim.workload.progress import NOT_YET, RequestProgress
 from sim.workload.spec import ContentKind, RequestSpec, content_id, output_segment
@@ -108,6 +112,8 @@ class Simulation:
             self._deliver,
             aborts.on_send if aborts else None,
         )
+        self._is_watched = bool(stepwise or observers or aborts or self.is_endless)
+        self.whole_run: WholeRun | None = None
         self._progress: Progress | None = None
         self._ended = sum(bool(request.reason) for request in self.requests)
 
@@ -120,7 +126,7 @@ class Simulation:
         if not has_aborts(setup.scenario, self.workload.specs):
             return None
         prefill_cost = StepPricer(setup.for_role("prefill").cost)
-        frontend_ns = round((setup.scenario.frontend.latency_ms or 0) * 1e6)
+        frontend_ns = setup.scenario.frontend.latency_ns
         speeds = Speeds(prefill_cost, StepPricer(setup.cost), 1 + setup.deployment.draft_tokens, frontend_ns)
         return Aborts(self.agenda, self.requests, share, setup.scenario.seed, speeds, self._abort)
 
@@ -179,6 +185,8 @@ class Simulation:
     def run(self, progress: Progress | None = None) -> "Simulation":
         self._progress = progress
         with self.numeric.running() if self.numeric else _collector_paused():
+            if not self._is_watched and self._run_whole():
+                return self
             ending = "stalled"
             try:
                 with self._guarded():
@@ -189,6 +197,26 @@ class Simulation:
                 self._check_rest()
             self._conclude(ending)
         return self
+
+    def _run_whole(self) -> bool:
+        """False if the run cannot be fast-forwarded whole. Nothing has changed then."""
+        scenario = self.setup.scenario
+        settings = self.engines[0].replica.settings
+        clients, replicas = self.workload.max_concurrency, len(self.engines)
+        pricer = StepPricer(self.setup.cost)
+        if not (pricer.slopes and applies.to_deployment(scenario, settings)):
+            return False
+        if not applies.to_workload(self.requests, clients, replicas, settings):
+            return False
+        try:
+            self.whole_run = WholeRun(
+                self.requests, replicas, clients, scenario.frontend.latency_ns, rules_for(settings), pricer, self._progress
+            )
+        except PoolMatters:
+            return False
+        self.whole_run.fill_in([engine.log for engine in self.engines])
+        self.gaps = self.whole_run.gaps
+        return True
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

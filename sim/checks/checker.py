@@ -29,6 +29,7 @@ from sim.workload.spec import RequestSpec
 from sim_kernels.arrays import Ints
 
 _KEPT_FORWARDS = 10_000
+_TRACED_FINDINGS = 6  # the earliest, whose reads are followed back to a write
 _BACKLOG = 16  # finished requests whose evidence may wait in memory
 
 
@@ -154,7 +155,7 @@ class Checker:
             found.append(Finding.in_forward(last, "distribution", None, message, stage="verify", kernel="sampling"))
         found.sort(key=lambda finding: finding.rank)
         self.findings = first_of_each([*found, *self._unchecked(completed)])
-        self.findings[:1] = map(self._with_what_it_read, self.findings[:1])
+        self.findings[:_TRACED_FINDINGS] = map(self._with_what_it_read, self.findings[:_TRACED_FINDINGS])
         outputs = json.dumps([verdict.token_ids for verdict in verdicts])
         return Correctness(
             passed=not self.findings,

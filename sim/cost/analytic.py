@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from sim.core.protocols import Length
 from sim.core.records import Chunk
-from sim.cost.attention import AttentionTimes
+from sim.cost.attention import AttentionTimes, Slopes
 from sim.cost.coefficients import Coefficients
 from sim.cost.deployment import EAGLE3_VOCAB, Deployment, PlacedLayer
 from sim.cost.graphs import Graphs
@@ -41,6 +41,7 @@ class AnalyticCost:
         self.windowed = self.attention.decode_reach.is_limited
         self.draft_attention_share = self.attention.draft_share
         self._links = Links(deployment, coefficients)
+        self._has_links = deployment.tp > 1 or deployment.layout.expert_ranks > 1
         self._meter = meter = Meter(coefficients)
         self._byte = meter.slowed("activation_efficiency") / deployment.hardware.bandwidth_gb_s
         self._layer_terms = functools.cache(self._new_layer_terms)
@@ -48,6 +49,7 @@ class AnalyticCost:
         self.launch = sum((count * self._launch(placed) for placed, count in self._layers), no_time())
         self._launch_ns: int = round(self.launch.sum())
 
+        self._step_overhead = self.step_overhead()
         self.by_tokens = functools.cache(self._by_tokens)
         self.by_rows = functools.cache(self._by_rows)
         self.by_seqs = functools.cache(self._by_seqs)
@@ -58,7 +60,8 @@ class AnalyticCost:
         return []
 
     def _by_tokens(self, tokens: int) -> Price:
-        return price(self.forward(tokens) + self.step_overhead(), self.first_draft(tokens))
+        draft = self.first_draft(tokens) if self.deployment.has_draft_layer else None
+        return price(self.forward(tokens) + self._step_overhead, draft)
 
     def _by_rows(self, rows: int) -> Price:
         return price(self.head(rows, self.model.vocab) if rows else no_time())
@@ -95,9 +98,14 @@ class AnalyticCost:
     def forward(self, tokens: int) -> Times:
         """The base model without attention or the head."""
         tokens = self.graphs.padded(tokens)
-        total = self.embedding(tokens) + self._links.hops(tokens)
+        total = self.embedding(tokens)
+        if self.deployment.pp > 1:
+            total += self._links.hops(tokens)
         for placed, count in self._layers:
-            total += count * (self.layer(tokens, placed) + self._collectives(tokens, placed))
+            each = self.layer(tokens, placed)
+            if self._has_links:
+                each += self._collectives(tokens, placed)
+            total += count * each
         return total
 
     def shared_experts(self, group_tokens: int) -> Times:
@@ -183,6 +191,10 @@ class AnalyticCost:
     def reach(self, context: Length) -> Length:
         """Keys that a query at `context` reads, averaged over layers. Takes a number or an array."""
         return self.attention.decode_reach.at(context)
+
+    def slopes(self) -> Slopes | None:
+        """None unless attention's time is a straight line in the keys."""
+        return None if self.skew else self.attention.slopes()
 
     def decode_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
         """Durations of steps in which `decoders` read `contexts` keys in all, and nothing else runs."""

@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import floor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,15 @@ from sim.cost.terms import Meter, Times, no_time
 
 _SHARE_BITS = 16  # shares are whole numbers, so that a number and an array give equal results
 _SPARSE_HEAD_TILE = 64  # sparse MLA kernels pad a rank's query heads to this many
+
+
+class Slopes(NamedTuple):
+    """Attention's time in nanoseconds, where every layer reads every key."""
+
+    steady: float  # for each key that decoders read
+    mixed: float  # the same, beside a prefill
+    prefill_pair: float  # for each query and key
+    prefill_read: float  # for each key
 
 
 class Reach:
@@ -125,6 +135,12 @@ class AttentionTimes:
 
     def _new_slope(self, rows: float, mixed: bool) -> float:
         return float(_total(self._decode(self._decode_caches, rows, mixed)).sum())
+
+    def slopes(self) -> Slopes | None:
+        """None if `step_ns` depends on more."""
+        if self.decode_reach.is_limited or self._prefill_reach.is_limited or self._state_ns:
+            return None
+        return Slopes(self._steady_ns, self._mixed_ns, self._prefill_pair_ns, self._prefill_read_ns)
 
     def steady_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
         """Durations of steps in which `decoders` read `contexts` keys in all, and nothing else runs."""

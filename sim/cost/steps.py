@@ -16,7 +16,8 @@ class StepPricer:
         self._cost = cost
         self._full_rows = 1 + cost.deployment.draft_tokens
         self._step_host_ns = round(cost.coefficients.step_us * 1e3)
-        self._by_sizes = functools.lru_cache(8192)(self._without_attention)
+        self.without_attention = functools.lru_cache(8192)(self._without_attention)
+        self.slopes = cost.slopes()
 
     def price(self, batch: Batch) -> StepCost:
         cost = self._cost
@@ -28,7 +29,7 @@ class StepPricer:
 
         tokens = decode_rows + prefill_rows
         sampling_seqs = decoders + last_chunks
-        host_ns, base_ns, draft_ns = self._by_sizes(tokens, decode_rows + last_chunks, sampling_seqs, prefill_rows > 0)
+        host_ns, base_ns, draft_ns = self.without_attention(tokens, decode_rows + last_chunks, sampling_seqs, prefill_rows > 0)
         decode_attention_ns, prefill_attention_ns = cost.attention_ns(decoders, decode_rows, context, batch.prefills)
         base_ns += decode_attention_ns + prefill_attention_ns
         if cost.draft_attention_share:
@@ -105,9 +106,9 @@ class StepPricer:
         if cost.skew:
             contexts = [self._skewed(context, longest, decoders) for context, longest in zip(contexts, steps.longests)]
         if not batch.prefills:
-            return cost.decode_ns(sum(self._by_sizes(rows, rows, decoders, False)), decoders, contexts), []
+            return cost.decode_ns(sum(self.without_attention(rows, rows, decoders, False)), decoders, contexts), []
         (chunk,) = batch.prefills
-        fixed_ns = sum(self._by_sizes(rows + chunk.rows, rows, decoders, True))
+        fixed_ns = sum(self.without_attention(rows + chunk.rows, rows, decoders, True))
         totals = []
         prefill_parts = []
         for context in contexts:

@@ -176,6 +176,9 @@ class TableCost(AnalyticCost):
         total = sum(self._look_up(grid, "sequences", rows) for grid in self.tables.per_sequence.values())
         return self._split_like(super().head(rows, vocab), total * vocab / self.model.vocab)
 
+    def slopes(self) -> None:
+        return None
+
     def decode_ns(self, fixed_ns: int, decoders: int, contexts: Sequence[int]) -> list[int]:
         return [fixed_ns + self._decode_only_ns(decoders, context) for context in contexts]
 

@@ -33,7 +33,7 @@ class Arrivals:
         self._agenda = agenda
         self._deliver = deliver
         self._on_send = on_send
-        self._latency_ns = round((frontend.latency_ms or 0) * 1e6)
+        self._latency_ns = frontend.latency_ns
         self._image_ns = round(frontend.image_ms * 1e6)
         self._workers = Resource(env, frontend.workers or sys.maxsize)
         self._free_since = [0] * min(clients, len(requests)) if clients else None  # a heap, for idle clients

@@ -9,7 +9,6 @@ import numpy as np
 
 from sim.core.protocols import Ints
 
-_DIGIT_SHIFTS = np.arange(0, 64, 16)[:, None]
 _BIN_RATIO = math.log(1.001)
 _FLUSH_GAPS = 16_384
 
@@ -41,8 +40,10 @@ class Gaps:
 
     def add(self, gaps_ns: Ints, counts: Ints) -> None:
         # Squares overflow 64 bits, so they are summed by digits in base 2^16.
-        digits = gaps_ns >> _DIGIT_SHIFTS & 0xFFFF
-        weighted, places = digits * counts, [1 << shift for shift in _DIGIT_SHIFTS[:, 0].tolist()]
+        shifts = range(0, int(gaps_ns.max(initial=1)).bit_length(), 16)
+        digits = gaps_ns >> np.array(shifts)[:, None] & 0xFFFF
+        weighted = digits * counts
+        places = [1 << shift for shift in shifts]
         self.count += int(counts.sum())
         self.total += sum(map(mul, weighted.sum(1).tolist(), places))
         self.squares += sum(map(mul, (weighted @ digits.T).ravel().tolist(), (a * b for a in places for b in places)))

@@ -10,8 +10,8 @@ from sim.core.records import CohortRows, Step, StepOutput
 from sim.workload.progress import RequestProgress
 
 _SLOWEST_REQUESTS = 5  # by each of TTFT, TPOT and end-to-end latency
-_SLOWEST_STEPS = 20
-_STEPS_OF_A_REQUEST = 2000
+SLOWEST_STEPS = 20
+STEPS_OF_A_REQUEST = 2000
 _RECENT_STEPS = 4096  # of each replica, up to four
 _LISTED_DECODERS = 8
 _MOST_PAUSES = 100_000
@@ -80,7 +80,7 @@ class NotableSteps:
         steps = self.steps + self._recent[:count]
         del self._recent[:count]
         self._rank_requests()
-        kept = heapq.nlargest(_SLOWEST_STEPS, steps, key=_longest_ns)
+        kept = heapq.nlargest(SLOWEST_STEPS, steps, key=_longest_ns)
         for replica, number in self._marked:
             kept += [s for s in steps if s.number <= number < s.number + len(s.durations) and s.replica == replica]
         for index in self.requests:
@@ -91,6 +91,11 @@ class NotableSteps:
                     kept.append(step)
         kept_ids = set(map(id, kept))
         self.steps = [step for step in steps if id(step) in kept_ids]
+
+    def rank_all_requests(self) -> None:
+        """For a run whose steps were not observed."""
+        self._finished = [request.index for request in self._requests]
+        self._rank_requests()
 
     def _rank_requests(self) -> None:
         candidates = [self._requests[index] for index in sorted({*self.requests, *self._finished})]
@@ -106,7 +111,7 @@ class NotableSteps:
         start_ns = request.queued_ns
         end_ns = max(request.last_token_ns, request.left_ns) if request.ended else float("inf")
         own = [s for s in steps if s.end_ns > start_ns and s.start_ns < end_ns and s.replica == request.replica]
-        return own if len(own) <= _STEPS_OF_A_REQUEST else heapq.nlargest(_STEPS_OF_A_REQUEST, own, key=_longest_ns)
+        return own if len(own) <= STEPS_OF_A_REQUEST else heapq.nlargest(STEPS_OF_A_REQUEST, own, key=_longest_ns)
 
 
 def _without_decoders(step: Step) -> Step:

@@ -12,10 +12,9 @@ from sim.workload.progress import RequestProgress
 
 _FLUSH_STEPS = 4096
 _SERIES_POINTS = 3000
-_SAMPLED_STEPS = 1000
+SAMPLED_STEPS = 1000
 _COLUMNS = (
-    *("start_ns", "end_ns", "steps", "hidden_host_ns", "vision_ns", "prefill_attention_ns"),
-    *("decoders", "decode_rows", "prefill_rows", "last_chunks", "prefills", "image_tokens"),
+    *("start_ns", "end_ns", "steps", "decoders", "decode_rows", "prefill_rows", "last_chunks", "prefills", "image_tokens"),
     *("preemptions", "limit", "running", "queue", "blocks"),
 )
 
@@ -59,9 +58,6 @@ class StepLog:
             step.start_ns,
             step.end_ns,
             len(step.durations),
-            step.hidden_host_ns,
-            cost.vision_ns,
-            cost.prefill_attention_ns,
             cost.decoders,
             cost.decode_rows,
             cost.prefill_rows,
@@ -74,6 +70,9 @@ class StepLog:
             usage.waiting,
             usage.blocks,
         )
+        self.hidden_host_ns += step.hidden_host_ns
+        self.vision_ns += cost.vision_ns
+        self.prefill_attention_ns += cost.prefill_attention_ns
         if step.share:
             self.priced_ns += step.share.priced_ns
             self.spared_ns += step.share.spared_ns
@@ -119,7 +118,7 @@ class StepLog:
 
     def _keep(self, step: Step) -> None:
         self.sample.append(step)
-        if len(self.sample) > _SAMPLED_STEPS and not self._keep_all:
+        if len(self.sample) > SAMPLED_STEPS and not self._keep_all:
             self.sample = self.sample[::2]
             self._stride *= 2
 
@@ -128,11 +127,17 @@ class StepLog:
             return
         table = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, len(_COLUMNS))
         column = dict(zip(_COLUMNS, table.T))
-        none = np.zeros(len(table), np.int64)
-        counts = np.array(self._draft_counts).T if self._k else (column["decoders"] * column["steps"], none, none)
-        column.update(zip(("rounds", "drafted", "accepted"), counts))
+        if self._k:
+            column.update(zip(("rounds", "drafted", "accepted"), np.array(self._draft_counts).T))
         self._rows = []
         self._draft_counts = []
+        self.add(column)
+
+    def add(self, column: dict[str, Ints]) -> None:
+        """`_COLUMNS` for each of some steps, with the counts of their drafts if there is speculation."""
+        if not self._k:
+            column["rounds"] = column["decoders"] * column["steps"]
+            column["drafted"] = column["accepted"] = np.zeros_like(column["steps"])
         column["busy_ns"] = column["end_ns"] - column["start_ns"]
         column["output_tokens"] = column["rounds"] + column["accepted"] + column["last_chunks"]
         column["prefill_tokens"] = column["prefill_rows"] - column["image_tokens"]
@@ -154,9 +159,6 @@ class StepLog:
         self.peak_decoders = max(self.peak_decoders, int(decoders.max()))
         self.peak_blocks = max(self.peak_blocks, int(column["blocks"].max()))
         self.busy_ns += int(column["busy_ns"].sum())
-        self.vision_ns += int(column["vision_ns"].sum())
-        self.prefill_attention_ns += int(column["prefill_attention_ns"].sum())
-        self.hidden_host_ns += int(column["hidden_host_ns"].sum())
         for limit, ns in _totals(column["limit"], column["busy_ns"]).items():
             self.limit_ns[limit] += ns
         tokens = column["decode_rows"] + column["prefill_rows"]

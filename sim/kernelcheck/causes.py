@@ -8,6 +8,7 @@ from sim.kernelcheck.case import Case
 from sim.kernelcheck.slips import Diagnosis
 
 _MOST_TRAITS = 4
+_MOST_BLOCKS = 32  # that a trait counts one by one
 
 
 class Failure(NamedTuple):
@@ -110,4 +111,6 @@ def _traits(case: Case) -> list[str]:
     traits = [name for name, does in holds.items() if does]
     for words, count in counts.items():
         traits += [words.format(2**bits) for bits in range((count - 1).bit_length() - 1, 3, -1)]
+    blocks = -(-max(lengths) // size)
+    traits += [f"a sequence in more than {fewer} blocks" for fewer in range(min(blocks - 1, _MOST_BLOCKS), 1, -1)]
     return [*traits, f"head size {case.head_dim}", f"block size {size}"]

@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     passed: list[Case]
     not_run: list[Case]  # for want of memory
     causes: list[Cause]
+    tolerance_used: float
 
 
 class Checker:
@@ -52,7 +53,7 @@ class Checker:
         for n, cause in enumerate(causes):
             failing, passing = self._shrink(cause) if n < _MOST_SHRUNK else ([], [])
             cause.shared = shared_by(cause.cases + failing, passed + passing)
-        return Outcome(passed, not_run, causes)
+        return Outcome(passed, not_run, causes, max(child.tolerance_used for child in self._children))
 
     def _results(
         self, cases: Sequence[Case], keep_going: bool, progress: Callable[[int, int], None] | None

@@ -32,7 +32,7 @@ _CURE = "Fix it, or set --op, --convention or --features keywords."
 
 
 def _serve(pipe: Connection, options: Options) -> None:
-    """Sends its abilities. Then for each case it sends a mark before and after the call, and the failure or None."""
+    """Sends its abilities. Then for each case it sends a mark before and after the call, and what `_try` gives."""
     os.dup2(2, 1)  # the kernel's prints must not spoil --json
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
@@ -51,7 +51,8 @@ def _serve(pipe: Connection, options: Options) -> None:
         return
 
 
-def _try(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain: bool) -> Failure | None:
+def _try(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain: bool) -> Failure | float:
+    """The failure, or else the largest error as a share of what is allowed."""
     batch, problem = batch_of(case, options)
     _check_signature(kernel, options, batch)
     pipe.send("calling")
@@ -67,9 +68,11 @@ def _try(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain
         return COPIES_THE_POOL if case.big_pool and is_memory else _raised(error)
     finally:
         pipe.send("returned")
-    if not (wrong and explain and wrong[0] in ("mismatch", "nan")):
-        return Failure(*wrong) if wrong else None
+    if wrong and not (explain and wrong[0] in ("mismatch", "nan")):
+        return Failure(*wrong)
     values = harness.real_rows(out, batch).astype(np.float64)
+    if not wrong:
+        return float((abs(values - batch["expected"]) / batch["allowed"]).max())
     return Failure(*wrong, diagnose(None if options.op == "cache_write" else problem, batch, values, options.dtype))
 
 
@@ -112,6 +115,7 @@ class Child:
         self._options = options
         self._process: Any = None
         self._is_closed = False
+        self.tolerance_used = 0.0  # the largest share of it, in the cases that passed
 
     def start(self) -> Abilities:
         context = multiprocessing.get_context("spawn")  # devices do not survive a fork
@@ -147,8 +151,10 @@ class Child:
             self._receive()
             if self._pipe.poll(seconds):
                 self._receive()
-                result: Failure | None = self._receive()
-                return result
+                if isinstance(result := self._receive(), Failure):
+                    return result
+                self.tolerance_used = max(self.tolerance_used, result)
+                return None
             failure = Failure("hang", f"it did not return within {seconds:g} s (--timeout)")
         except (EOFError, OSError):
             process.join(5)

@@ -38,6 +38,9 @@ class FailureReport(TypedDict):
     wrong_rows: tuple[int, ...]  # of that batch
     wrong_heads: tuple[int, ...]
     wrong_dims: tuple[int, ...]
+    wrong_values: int
+    values: int
+    largest_error: float
     slips: tuple[str, ...]  # known ones that give the same output
     shared: list[str]  # what the failing cases have, and passing ones lack
     cases: list[str]  # that failed for this cause
@@ -65,6 +68,7 @@ class KernelReport(TypedDict):
     tensors: str
     device: str
     largest_pool: int
+    tolerance_used: float  # the largest error of a case that passed, as a share of what is allowed
     source: str
     quick: bool
     covered: list[str]  # the features and keywords that were tested
@@ -93,6 +97,7 @@ def kernel_report(
         tensors=options.tensors,
         device=options.device,
         largest_pool=max(case.blocks for case in cases),
+        tolerance_used=outcome.tolerance_used,
         source=abilities.source,
         quick=quick,
         covered=[name for name in (*KEYWORDS, *FEATURES) if name in covered],
@@ -143,6 +148,9 @@ def _failure_report(cause: Cause, folder: Path, number: int) -> FailureReport:
         wrong_rows=failure.diagnosis.rows,
         wrong_heads=failure.diagnosis.heads,
         wrong_dims=failure.diagnosis.dims,
+        wrong_values=failure.diagnosis.wrong_values,
+        values=failure.diagnosis.values,
+        largest_error=failure.diagnosis.largest_error,
         slips=cause.slips or failure.diagnosis.slips,
         shared=cause.shared,
         cases=[case.id for case in cause.cases],

@@ -1,5 +1,6 @@
 """Says where an output is wrong, and which known slips would give it."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -21,6 +22,9 @@ class Diagnosis(NamedTuple):
     heads: tuple[int, ...] = ()
     dims: tuple[int, ...] = ()
     slips: tuple[str, ...] = ()
+    wrong_values: int = 0
+    values: int = 0
+    largest_error: float = 0.0  # of the values that are finite
 
 
 def diagnose(problem: Problem | None, batch: Batch, out: Array, dtype: str) -> Diagnosis:
@@ -28,22 +32,27 @@ def diagnose(problem: Problem | None, batch: Batch, out: Array, dtype: str) -> D
     wrong = ~(abs(out - batch["expected"]) <= batch["allowed"])
     rows, heads, dims = (tuple(np.unique(index).tolist()) for index in np.nonzero(wrong))
     where = np.nonzero(wrong.any(2))
+    errors = abs(out - batch["expected"])
+    largest_error = float(errors[np.isfinite(errors)].max(initial=0))
+    found = Diagnosis(rows, heads, dims, (), int(wrong.sum()), wrong.size, largest_error)
 
     def equals(result: Array, allowed: Array) -> bool:
         is_near = (abs(out - result) <= allowed) & np.isfinite(allowed)  # a row that sees no key allows anything
         return bool(np.all(is_near[where], 1).mean() >= _MATCHING_SHARE)
 
     if not out[wrong].any():
-        return Diagnosis(rows, heads, dims, ("those values are left at zero",))
+        return found._replace(slips=("those values are left at zero",))
     slips = []
     if problem and sum(seq.rows * (seq.cached + seq.rows) for seq in problem.seqs) * out.shape[1] < _MOST_SCORES:
         slips += [name for name, slipped in _slipped(problem) if equals(*attend(slipped, dtype))]
         slips += [name for name, last_key in _MASKS.items() if equals(*attend(problem, dtype, last_key))]
+        if not slips:
+            slips += [name for name, last_key in _short_loops(problem) if equals(*attend(problem, dtype, last_key))]
     factor = float(np.median(out[wrong] / batch["expected"][wrong]))
     in_proportion = abs(out - factor * batch["expected"]) <= abs(factor) * batch["allowed"]
     if not slips and wrong.sum() >= _FEWEST_IN_PROPORTION and in_proportion[wrong].all():
         slips.append(f"those values are multiplied by {factor:.4g}")
-    return Diagnosis(rows, heads, dims, tuple(slips))
+    return found._replace(slips=tuple(slips))
 
 
 _MASKS: dict[str, Callable[[Seq], Array]] = {
@@ -52,6 +61,22 @@ _MASKS: dict[str, Callable[[Seq], Array]] = {
     "there is no causal mask": lambda seq: np.full(seq.rows, seq.cached + seq.rows),
     "the mask leaves out the cached length": lambda seq: np.arange(seq.rows),
 }
+
+
+def _short_loops(problem: Problem) -> Iterator[tuple[str, Callable[[Seq], Array]]]:
+    """A loop over the blocks that ends too soon."""
+    size = problem.k_cache.shape[2]
+
+    def up_to(keys: int, seq: Seq) -> Array:
+        return np.minimum(own_key(seq), keys - 1)
+
+    def full_blocks(seq: Seq) -> Array:
+        return up_to((seq.cached + seq.rows) // size * size, seq)
+
+    yield "a last block that is not full is left out", full_blocks
+    last_block = max(seq.cached + seq.rows - 1 for seq in problem.seqs) // size
+    for blocks in sorted({1, last_block} - {0}):
+        yield f"keys past the first {blocks * size:,} are left out", functools.partial(up_to, blocks * size)
 
 
 def _slipped(p: Problem) -> Iterator[tuple[str, Problem]]:
@@ -65,6 +90,11 @@ def _slipped(p: Problem) -> Iterator[tuple[str, Problem]]:
     yield "the factor log2(e) is used with exp", p._replace(scale=p.scale / math.log(2))
     in_order = tuple(seq._replace(table=tuple(sorted(seq.table))) for seq in p.seqs)
     yield "blocks are read in the order of their ids", p._replace(seqs=in_order)
+    longest = max(p.seqs, key=lambda seq: seq.cached + seq.rows)
+    if (last := (longest.cached + longest.rows - 1) // p.k_cache.shape[2]) > 0:
+        for column in sorted({0, last - 1}):
+            repeated = tuple(seq._replace(table=_repeating(seq.table, column, last)) for seq in p.seqs)
+            yield f"column {last} of the block table is read as column {column}", p._replace(seqs=repeated)
     if kv_heads > 1:
         by_turns = np.arange(q_heads) % kv_heads
         interleaved = p._replace(k_cache=p.k_cache[:, by_turns], v_cache=p.v_cache[:, by_turns])
@@ -78,6 +108,10 @@ def _slipped(p: Problem) -> Iterator[tuple[str, Problem]]:
         )
     yield "the values are read from the key cache", p._replace(v_cache=p.k_cache[..., :value_dim])
     yield from _keyword_slips(p)
+
+
+def _repeating(table: tuple[int, ...], column: int, at: int) -> tuple[int, ...]:
+    return tuple(table[column] if place == at else block for place, block in enumerate(table))
 
 
 def _keyword_slips(p: Problem) -> Iterator[tuple[str, Problem]]:

@@ -12,12 +12,12 @@ from sim.core.evidence import Forward
 from sim.core.records import Step
 from sim.engine.notable_steps import Pause, Wanted
 from sim.engine.stages import OTHER_RANKS, StageGraph, Wait
+from sim.engine.step_log import SAMPLED_STEPS
 from sim.results.summary import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from sim.assembly.numeric_run import NumericRun
 
-_SAMPLED_STEPS = 1000  # of a timing run, beside the notable ones
 PieceRow = tuple[int, int, int, int, int | None]
 """A request, 1 for a prefill, its start, its rows, and the place of its table in `block_tables`."""
 
@@ -34,6 +34,7 @@ class RecordedStep(TypedDict):
     other_decoders: int
     pieces: list[PieceRow]
     caches: NotRequired[dict[str, int]]
+    padding_rows: NotRequired[int]
     out_of_range: NotRequired[dict[str, list[int]]]
     notable: NotRequired[bool]  # a page leaves out others first
 
@@ -66,6 +67,8 @@ class Record(TypedDict):
 
 def build_record(run: Simulation) -> Record:
     logs = [engine.log for engine in run.engines]
+    if run.whole_run:
+        run.whole_run.keep_steps(logs, run.notable, len(run.engines[0].replica.graph.names))
     by_batch: dict[int, list[int]] = {}
     for log in logs:
         for size, counts in log.by_batch.items():
@@ -77,7 +80,7 @@ def build_record(run: Simulation) -> Record:
     notable = {(step.replica, step.number): step for step in run.notable.steps}
     sample = [step for log in logs for step in log.sample]
     if not run.numeric:
-        sample = sample[:: len(sample) // _SAMPLED_STEPS + 1]
+        sample = sample[:: len(sample) // SAMPLED_STEPS + 1]
     steps = []
     for key, step in sorted((notable | {(step.replica, step.number): step for step in sample}).items()):
         steps.append(_recorded(step, run.engines[step.replica].replica.graph, forwards.get(key, []), tables))
@@ -126,6 +129,8 @@ def _recorded(
             for piece in forwards[0].pieces
         ]
         recorded["caches"] = {forward.stage: forward.cache_blocks for forward in forwards}
+        if padding_rows := len(forwards[0].slots) - len(forwards[0].meant_slots):
+            recorded["padding_rows"] = padding_rows
     for forward in forwards:
         if outside := {block for _, block in forward.stray_reads}:
             by_cache = recorded.setdefault("out_of_range", {})

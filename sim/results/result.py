@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
+import msgspec
 import numpy as np
 
 from sim.assembly.simulation import Simulation
@@ -17,6 +18,8 @@ from sim.results.latencies import Latencies
 from sim.results.record import Record, build_record
 from sim.results.summary import Summary, figure_of, passed, summarise
 from sim.scenario.schema import Scenario
+
+_ROWS_AT_A_TIME = 2048
 
 
 class RequestRow(TypedDict):
@@ -56,6 +59,12 @@ class Output(TypedDict):
 def _cell(text: str) -> str:
     text = str(folder.as_text(text))
     return '"' + text.replace('"', '""') + '"' if re.search(r'[,"\r\n]', text) else text
+
+
+def _plain_cells(values: list[float | None]) -> list[str]:
+    """Numbers and truth values as text. msgspec writes a float ten times as fast as Python does."""
+    text = msgspec.json.encode(values).decode().strip("[]")
+    return text.replace("null", "").replace("true", "True").replace("false", "False").split(",")
 
 
 class Result:
@@ -115,17 +124,18 @@ class Result:
             files.write_whole(staging / "outputs.jsonl", "".join(json.dumps(line) + "\n" for line in self.outputs))
 
     def _csv_lines(self) -> Iterator[str]:
-        """Twice as fast as the csv module, since only two columns may need quotes."""
-        names = list(self._columns(slice(0)))
-        yield ",".join(names) + "\n"
-        line = ",".join(["%s"] * len(names)) + "\n"
-        for start in range(0, len(self.simulation.requests), 8192):
-            columns = self._columns(slice(start, start + 8192), empty="")
-            for name in ("reason", "session"):
-                columns[name] = [text and _cell(text) for text in columns[name]]
-            yield "".join(map(line.__mod__, zip(*columns.values())))
+        """Several times as fast as the csv module, since only two columns may need quotes."""
+        yield ",".join(self._columns(slice(0))) + "\n"
+        for start in range(0, len(self.simulation.requests), _ROWS_AT_A_TIME):
+            columns = self._columns(slice(start, start + _ROWS_AT_A_TIME))
+            for name, values in columns.items():
+                if name in ("reason", "session"):
+                    columns[name] = [_cell(text) if text else "" for text in values]
+                elif name != "status":
+                    columns[name] = _plain_cells(values)
+            yield "\n".join(map(",".join, zip(*columns.values()))) + "\n"
 
-    def _columns(self, at: slice, empty: str | None = None) -> dict[str, list[Any]]:
+    def _columns(self, at: slice) -> dict[str, list[Any]]:
         requests, latencies = self.simulation.requests[at], self.latencies
         judged = latencies.judged[at] & bool(self.scenario.slo.bounds)
         turns = [request.spec.turn for request in requests]
@@ -138,15 +148,15 @@ class Result:
             "input_len": latencies.input_len[at].tolist(),
             "output_len": latencies.output_len[at].tolist(),
             "arrival_s": (latencies.sent_ns[at] / 1e9).tolist(),
-            **{key: [ms if ms == ms else empty for ms in all_ms[at].tolist()] for key, all_ms in latencies.ms.items()},
+            **{key: [ms if ms == ms else None for ms in all_ms[at].tolist()] for key, all_ms in latencies.ms.items()},
             "cached_tokens": latencies.cached_tokens[at].tolist(),
             "preemptions": latencies.preemptions[at].tolist(),
             "images": [len(request.spec.images) for request in requests],
-            "replica": [request.replica if request.replica >= 0 else empty for request in requests],
-            "meets_slo": np.where(judged, latencies.meets_slo[at].astype(object), np.array(empty, object)).tolist(),
+            "replica": [request.replica if request.replica >= 0 else None for request in requests],
+            "meets_slo": np.where(judged, latencies.meets_slo[at].astype(object), np.array(None)).tolist(),
             "reason": [request.reason for request in requests],
             "priority": [request.spec.priority for request in requests],
-            "session": [turn.session if turn else empty for turn in turns],
+            "session": [turn.session if turn else None for turn in turns],
             "turn": [turn.number if turn else 0 for turn in turns],
             "cpu_cached_tokens": [request.cpu_cached_tokens if request.loaded else 0 for request in requests],
             "kv_load_ms": [request.load_ns and request.load_ns / 1e6 for request in requests],

@@ -209,6 +209,10 @@ class Frontend(Section):
     image_ms: Milliseconds = key(0.0, "CPU time to prepare one image.")
     workers: Count | None = key(None, "Requests whose images are prepared at once. Null: no limit.")
 
+    @property
+    def latency_ns(self) -> int:
+        return round((self.latency_ms or 0) * 1e6)
+
 
 class ListedRequest(Section):
     input_len: Length = key(..., "Prompt tokens, images included.")

@@ -137,7 +137,7 @@ class Cohort:
                 held = self._side.footprint(held)
             self._new_blocks[step + 1 : end] += sign * (held[1:] - held[:-1])
         else:  # it moves one position a step, so it takes blocks at even intervals
-            runs_short = step + blocks * rules.block_size - rules.headroom - member.starts.item(done) + 1
+            runs_short = step + rules.steps_until_short(blocks, member.starts.item(done))
             self._new_blocks[runs_short : end : rules.stride * rules.block_size] += sign * rules.stride
 
     def _speculative_rounds(

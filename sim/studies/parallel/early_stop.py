@@ -28,6 +28,8 @@ class EarlyStop:
         if ended % max(1, total // _LOOKS):
             return
         newly_ended = [request for request in self._unseen if request.ended]
+        if not any(request.finished or request.aborted for request in newly_ended):
+            return  # a run that is fast-forwarded whole fills them in at its end
         self._unseen = [request for request in self._unseen if not request.ended]
         latencies = Latencies(newly_ended, self._slo)
         met = meet_slo(latencies, self._slo, self._slowdown)[latencies.judged]

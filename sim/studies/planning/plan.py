@@ -20,6 +20,7 @@ from sim.studies.planning.describing import describe
 from sim.studies.planning.frontier import frontier
 from sim.studies.planning.judging import Judge, fresh_outcomes
 from sim.studies.planning.launch.benchmark import benchmark_of, long_benchmark_of
+from sim.studies.planning.launch.commands import Command
 from sim.studies.planning.launch.files import launching
 from sim.studies.planning.load import highest_load
 from sim.studies.planning.losers import losers
@@ -211,6 +212,11 @@ class Planner:
         ]
         return Search(strict).cheapest(open_ladders, None, self._stage("safe"))
 
+    def _commands(self, choice: Choice) -> list[Command]:
+        scenario = loading.override(self.scenario, choice.overrides)
+        with captured_log():
+            return launching(resolve(scenario), scenario.engine).launch["commands"]
+
     def _proposal(self, findings: Findings, best: Choice, ladders: list[Ladder]) -> Proposal:
         safe = self._safe(best, ladders)
         if safe and safe.cost == best.cost:
@@ -248,7 +254,8 @@ class Planner:
             "verdict": proposed["verdict"],
             "proposed": proposed,
             "one_replica_fewer": describe(self._trials, fewer) if fewer else None,
-            "safe": describe(self._trials, safe) if safe and safe is not best else None,
+            "safe": self._with_highest_load(safe) if safe and safe is not best else None,
+            "safe_commands": self._commands(safe) if safe and safe is not best else [],
             "doubt": None if safe is best else doubt(self._trials, best),
             "to_measure": [] if safe is best else thresholds(self._trials, best, benchmark, long),
             **launch,

@@ -6,6 +6,7 @@ from sim.assembly.standing import Standing
 from sim.io.documents import Document, Overrides
 from sim.results.interval import PredictionInterval
 from sim.studies.parallel.slo_detail import WorstMinute
+from sim.studies.planning.launch.commands import Command
 from sim.studies.planning.launch.files import Launch
 
 Answer = Literal["meets", "may meet", "misses"]
@@ -65,7 +66,7 @@ class ChoiceSummary(ChoiceFigures):
     answer: Answer
     verdict: Verdict
     why: str | None  # it misses
-    highest_load: NotRequired[HighestLoad | None]  # of today's choice and the proposed one
+    highest_load: NotRequired[HighestLoad | None]  # of today's choice, the proposed one and the safe one
     fresh_seed_attainment: NotRequired[list[float]]  # of the proposed one
 
 
@@ -127,6 +128,7 @@ class Proposal(Findings, Launch):
     proposed: ChoiceSummary
     one_replica_fewer: ChoiceSummary | None
     safe: ChoiceSummary | None  # the cheapest that meets the SLO, if the proposed one only may
+    safe_commands: list[Command]  # that start it
     doubt: str | None  # what goes wrong at the bad end, if the proposed one only may meet the SLO
     to_measure: list[Threshold]
     benchmark: str  # a command line

@@ -32,6 +32,7 @@ class Point(TypedDict):
     settings: Overrides
     status: Literal["ok", "failed", "impossible"]
     reason: str
+    cards: int | None
     rejected: int
     aborted: int
     mean: dict[str, float]  # by metric
@@ -52,6 +53,7 @@ class SweepSummary(Points):
     format_version: int
     kind: Literal["sweep"]
     notes: list[str]
+    simulated: list[str]  # each model, card and engine
 
 
 def _figures(row: SweepRow) -> SweepRow:
@@ -86,6 +88,7 @@ def summarise_points(settings: list[Overrides], rows: list[SweepRow]) -> Points:
                 "settings": plain(swept),
                 "status": worst["status"],
                 "reason": worst["reason"],
+                "cards": ran[0]["cards"] if ran else None,
                 "rejected": sum(row["rejected"] for row in ran),
                 "aborted": sum(row.get("aborted") or 0 for row in ran),  # a resumed sweep may lack it
                 "mean": {name: statistics.fmean(values) for name, values in samples.items()},

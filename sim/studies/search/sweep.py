@@ -90,6 +90,7 @@ def run_sweep(
         "kind": "sweep",
         **summarise_points(points, rows),
         "notes": sorted({note for run in summaries for note in run.get("notes", [])}),
+        "simulated": sorted({f"{run['served_model']} on {run['hardware']} ({run['scheduler']})" for run in summaries}),
     }
     if store:
         store.finish(rows, summary, dashboard)

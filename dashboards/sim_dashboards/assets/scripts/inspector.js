@@ -55,6 +55,12 @@ function showRows(step) {
     strip.push(make("span", { className: "decode", style: `flex-grow:${step.other_decoders}` }, "\u00a0"));
     lines.push(dom.row("td", [`from ${first}`, `${step.other_decoders} not listed`, "decode", ""]));
   }
+  if (step.padding_rows) {
+    const wrong = fault(step, null);
+    const kind = wrong ? ["padding", make("br", {}), make("b", {}, wrong)] : "padding";
+    const cells = [`${first}–${first + step.padding_rows - 1}`, "none", kind, ""];
+    lines.push(dom.row("td", cells, { className: wrong && "wrong" }));
+  }
   byId("step-rows").replaceChildren(...strip);
   byId("step-table").replaceChildren(...lines);
 }
