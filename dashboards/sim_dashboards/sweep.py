@@ -136,7 +136,11 @@ def _setting(sweep: Folder) -> str:
     given = [f"{key}: {words.value_text(value)}" for key, value in sweep.scenario.items() if key in _SETTING_KEYS]
     unchecked = "Timing only: no tokens were computed or checked. " * (sweep.scenario.get("mode") == "timing")
     simulated = "; ".join(sweep.summary.get("simulated", [])[:_MOST_LINES])
-    return unchecked + f"Simulated: {simulated}. " * bool(simulated) + (f"Where the grid does not say otherwise, {'; '.join(given)}." if given else "")
+    return (
+        unchecked
+        + f"Simulated: {simulated}. " * bool(simulated)
+        + (f"Where the grid does not say otherwise, {'; '.join(given)}." if given else "")
+    )
 
 
 def blocks(sweep: Folder) -> Page:

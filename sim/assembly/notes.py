@@ -151,7 +151,9 @@ def _precision_notes(deployment: Deployment) -> list[str]:
     model = deployment.model
     own = sorted(format_.name for format_ in model.quantization.formats - {PLAIN})
     if own and deployment.quantization != model.quantization:
-        notes.append(f"{model.name}'s weights are stored as {' and '.join(own)}. The run uses engine.quantization instead.")
+        notes.append(
+            f"{model.name}'s weights are stored as {' and '.join(own)}. The run uses engine.quantization instead."
+        )
     return notes
 
 

@@ -210,7 +210,13 @@ class Simulation:
             return False
         try:
             self.whole_run = WholeRun(
-                self.requests, replicas, clients, scenario.frontend.latency_ns, rules_for(settings), pricer, self._progress
+                self.requests,
+                replicas,
+                clients,
+                scenario.frontend.latency_ns,
+                rules_for(settings),
+                pricer,
+                self._progress,
             )
         except PoolMatters:
             return False

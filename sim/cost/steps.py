@@ -29,7 +29,9 @@ class StepPricer:
 
         tokens = decode_rows + prefill_rows
         sampling_seqs = decoders + last_chunks
-        host_ns, base_ns, draft_ns = self.without_attention(tokens, decode_rows + last_chunks, sampling_seqs, prefill_rows > 0)
+        host_ns, base_ns, draft_ns = self.without_attention(
+            tokens, decode_rows + last_chunks, sampling_seqs, prefill_rows > 0
+        )
         decode_attention_ns, prefill_attention_ns = cost.attention_ns(decoders, decode_rows, context, batch.prefills)
         base_ns += decode_attention_ns + prefill_attention_ns
         if cost.draft_attention_share:

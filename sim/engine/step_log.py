@@ -14,7 +14,17 @@ _FLUSH_STEPS = 4096
 _SERIES_POINTS = 3000
 SAMPLED_STEPS = 1000
 _COLUMNS = (
-    *("start_ns", "end_ns", "steps", "decoders", "decode_rows", "prefill_rows", "last_chunks", "prefills", "image_tokens"),
+    *(
+        "start_ns",
+        "end_ns",
+        "steps",
+        "decoders",
+        "decode_rows",
+        "prefill_rows",
+        "last_chunks",
+        "prefills",
+        "image_tokens",
+    ),
     *("preemptions", "limit", "running", "queue", "blocks"),
 )
 
