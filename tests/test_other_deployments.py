@@ -73,7 +73,7 @@ def test_a_checkpoint_that_generates_no_text_is_refused(run, name):
 
 def test_a_precision_that_replaces_the_checkpoints_is_said(run):
     (note,) = run("vllm serve Qwen/Qwen3-8B-AWQ -q fp8").json["notes"]
-    assert "is in int4" in note
+    assert "stored as int4" in note
     assert run(f"{SERVE} -q bitsandbytes").json["precision"] == "int4"
 
 

@@ -78,7 +78,8 @@ def test_a_sweep(cli, visit):
     assert cli(*command.split()[1:], "--json").json == stored[0]
     table = page.locator("table").last
     table.get_by_text("Mean TPOT (ms)").click()
-    column = [float(text) for text in table.locator("td:nth-child(6)").all_inner_texts()]
+    place = [text.strip(" ▲▼") for text in table.locator("th").all_inner_texts()].index("Mean TPOT (ms)") + 1
+    column = [float(text) for text in table.locator(f"td:nth-child({place})").all_inner_texts()]
     assert column == sorted(column)
 
 

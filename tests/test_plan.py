@@ -268,7 +268,8 @@ def test_a_plan_that_cannot_be_made_says_why(cli, keys, words):
 
 
 def test_a_run_is_stopped_early_only_if_it_would_miss():
-    scenario = SMALL | {"workload": {"num_prompts": 100, "request_rate": 40}}
+    workload = {"num_prompts": 100, "request_rate": 40, "shared_prefix_len": 64}  # so not fast-forwarded whole
+    scenario = SMALL | {"workload": workload}
     ttfts = sorted(row["ttft_ms"] for row in sim.run(scenario).requests)
     for missing in (0, 5, 6, 60):
         slo = {"slo": {"ttft_ms": ttfts[99 - missing], "attainment": 0.95}}

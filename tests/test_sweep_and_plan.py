@@ -99,6 +99,10 @@ def test_one_job_two_jobs_and_a_cluster_that_loses_a_worker_agree(cli, scenario,
     write("m.csv", "model,input_len,output_len,concurrency,tpot_ms\nQwen3-8B,64,8,2,9\nno-such-model,64,8,2,9\n")
     here, there = (cli("validate", scenario, "m.csv", "--json", *flags).json for flags in ([], ["--cluster", address]))
     assert here["rows"] == there["rows"] and [row["predicted"] is None for row in there["rows"]] == [False, True]
+    for flags, status in ((["--runs", 45], 0), (["--set", "faults=missing_qkv_offset"], 1)):
+        fuzz = ["fuzz", *flags, "--json", "--out", "fuzz", "--force", "--no-dashboard"]
+        here, there = cli(*fuzz), cli(*fuzz, "--cluster", address)
+        assert here.status == there.status == status and here.json == there.json
     with Workers(cluster=address, files=files_named(sim.load(scenario))) as workers:
         Path("t.csv").unlink()  # so the worker can only use the copy that it was sent
         assert workers.run([task])[0]["summary"] == expected

@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -45,8 +46,12 @@ class Folder:
 
     @functools.cached_property
     def scenario(self) -> Stored:
+        """A long list of requests would take a second to parse. Only its checksum is given, to compare runs by."""
+        text, is_long, requests = self.text("scenario.yaml").partition('\n  requests:\n  - {"')
+        if is_long:
+            text += f"\n  requests: a long list, with checksum {zlib.crc32(requests.encode()):08x}"
         try:
-            return dict(yaml.load(self.text("scenario.yaml"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+            return dict(yaml.load(text, yaml.CSafeLoader))
         except yaml.YAMLError:
             raise FolderError(f"{self.label}: scenario.yaml is damaged. Make the run again.") from None
 
@@ -88,9 +93,18 @@ class Folder:
     def requests(self) -> Requests | None:
         try:
             with (self.path / "requests.csv").open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-                return read_requests(lines)
+                requests = read_requests(lines)
         except (OSError, csv.Error):
             raise FolderError(f"{self.label}: has no requests.csv that can be read. Make the run again.") from None
+        except ValueError as error:
+            raise FolderError(f"{self.label}: requests.csv is damaged ({error}). Make the run again.") from None
+        expected = sum(self.summary.get(status) or 0 for status in ("completed", "rejected", "aborted"))
+        if requests and (found := len(requests.columns["request"])) != expected:
+            raise FolderError(
+                f"{self.label}: requests.csv is damaged (it has {found:,} of the run's {expected:,} requests). "
+                "Make the run again."
+            )
+        return requests
 
     def completed(self, name: str) -> Column:
         """A column of `requests.csv`, for the completed requests."""

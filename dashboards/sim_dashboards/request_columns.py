@@ -29,14 +29,18 @@ class Requests(NamedTuple):
 
 
 def read_requests(lines: Iterable[str]) -> Requests | None:
-    """None for an audit, whose requests have no times."""
+    """None for an audit, whose requests have no times. Raises `ValueError` if the table is not whole."""
     rows = csv.reader(lines)
     header = next(rows, [])
     if "first_step" in header:
         return None
-    parts: dict[str, list[Column]] = {name: [] for name in header if name in _NUMBERS + _WORDS}
+    if "request" not in header:
+        raise ValueError("it has no column names")
+    parts: dict[str, list[Column]] = {name: [np.zeros(0, int)] for name in header if name in _NUMBERS + _WORDS}
     places: dict[str, dict[str, int]] = {name: {} for name in parts if name in _WORDS}
     while some := list(islice(filter(None, rows), _ROWS_AT_ONCE)):
+        if min(map(len, some)) < len(header):
+            raise ValueError("a row is cut short")
         for name, cells in zip(header, zip(*some)):
             if name in places:
                 parts[name].append(np.array([places[name].setdefault(cell, len(places[name])) for cell in cells]))

@@ -1,6 +1,7 @@
 """A scenario made concrete: every default filled in, the pool sized and the clock chosen."""
 
 import sys
+import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -121,7 +122,8 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
 
 
 def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
-    scenario = scenario.model_copy(deep=True)
+    listed = scenario.workload.requests  # may be many, and none is changed
+    scenario = copy.deepcopy(scenario, {id(listed): list(listed)})
     given = scenario.engine
     file_notes = apply_engine_file(scenario)
     engine = scenario.engine

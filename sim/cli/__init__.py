@@ -6,7 +6,9 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
+from sim.cli import streams
 from sim.cli.parser import parse
 from sim.core.errors import InputError, log
 
@@ -35,14 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         module, name = args.handler.split(":")
-        status: int = getattr(importlib.import_module(f"sim.cli.{module}"), name)(args)
+        with ExitStack() as args.until_exit:
+            status: int = getattr(importlib.import_module(f"sim.cli.{module}"), name)(args)
         sys.stdout.flush()
         return status
     except InputError as error:
         return _fail(str(error))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _fail(
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("out of memory. Set workload.limit to run fewer requests.")
     except KeyboardInterrupt:
-        kept = " Finished runs are stored: the same command resumes." * (args.command == "sweep")
+        kept = " Finished runs are stored: the same command resumes." if args.command == "sweep" else ""
         print(f"interrupted: no unfinished result was written.{kept}", file=sys.stderr)
         return _INTERRUPTED
     finally:
@@ -61,6 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def console() -> int:
     """`main` as a whole process, which needs few garbage collections and none on the way out."""
     gc.set_threshold(200_000)
+    streams.make_harmless()
     status = main()
     if "triton" not in sys.modules:  # it would report every object that is left as a leak
         gc.freeze()

@@ -21,7 +21,7 @@ def fuzz(args: Namespace) -> int:
     path = out_folder(args, "fuzz")
     space = Space(scenario_from(args))
     with progress_bar("Runs") as progress:
-        report, small = campaign.fuzz(space, args.runs, args.seed, args.jobs, progress)
+        report, small = campaign.fuzz(space, args.runs, args.seed, args.jobs, progress, args.cluster)
     if small is None:
         folder.save_report(path, args.force, report, {}, not args.no_dashboard)
         show(args, report, _passed, path)

@@ -1,6 +1,7 @@
 """What commands share: the scenario from their flags, progress, and printing."""
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,10 +11,13 @@ from typing import Any, TypeVar
 from sim.core.errors import InputError
 from sim.io import files
 from sim.results import folder
+from sim.results.claims import InUse
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 
 T = TypeVar("T")
+
+_QUIET_SECONDS = 10
 
 
 def scenario_from(args: Namespace) -> Scenario:
@@ -21,7 +25,14 @@ def scenario_from(args: Namespace) -> Scenario:
 
 
 def out_folder(args: Namespace, name: str) -> Path:
-    path = Path(args.out) if args.out else folder.default_path(name)
+    """The folder stays reserved until the command ends."""
+    for path in [Path(args.out)] if args.out else folder.default_paths(name):
+        try:
+            args.until_exit.enter_context(folder.reserved(path))
+            break
+        except InUse:
+            if args.out:
+                raise
     folder.check_free(path, args.force)
     return path
 
@@ -30,20 +41,22 @@ def out_file(args: Namespace) -> Path:
     path = Path(args.out)
     folder.check_usable(path.parent)
     if path.is_dir() or (path.exists() and not args.force):
-        raise InputError(f"--out {path}: already exists. Choose another file{', or add --force' * path.is_file()}.")
+        cure = "Choose another file, or add --force" if path.is_file() else "Choose a file, not a folder"
+        raise InputError(f"--out {path}: already exists. {cure}.")
     return path
 
 
 @contextmanager
-def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int], None] | None]:
-    """A bar on a terminal. Elsewhere nothing, or with `lines` a line for each tenth."""
+def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. Elsewhere a line for each tenth: with `lines` always, and else once the work is long."""
     if not sys.stderr.isatty():
+        quiet_until = time.monotonic() + (0 if lines else _QUIET_SECONDS)
 
-        def tenths(done: int, total: int) -> None:
-            if 10 * done // total > 10 * (done - 1) // total:
+        def line(done: int, total: int) -> None:
+            if time.monotonic() >= quiet_until:
                 print(f"{what}: {done}/{total}", file=sys.stderr)
 
-        yield tenths if lines else None
+        yield _thinned(line, 10)
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -51,12 +64,20 @@ def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int]
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=None)
+        yield _thinned(lambda done, total: bar.update(task, completed=done, total=total), 500)
 
-        def update(done: int, total: int) -> None:
-            if done % (total // 500 + 1) == 0:
-                bar.update(task, completed=done, total=total)
 
-        yield update
+def _thinned(report: Callable[[int, int], None], parts: int) -> Callable[[int, int], None]:
+    """Calls `report` only when the work has entered another of so many equal parts."""
+    last_part = 0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal last_part
+        if (part := parts * done // total) != last_part:
+            last_part = part
+            report(done, total)
+
+    return progress
 
 
 def show(args: Namespace, document: T, report: Callable[[T], None], path: Path | None = None) -> None:

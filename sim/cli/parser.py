@@ -16,7 +16,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--no-dashboard": {"action": "store_true", "help": "skip the page"},
     "--open": {"action": "store_true", "help": "open the page in a browser"},
     "--json": {"action": "store_true", "help": "print the result as one JSON document"},
-    "--jobs": {"type": int, "metavar": "N", "help": "local processes (default: one a core)"},
+    "--jobs": {"type": int, "metavar": "N", "help": "local processes (default: one per core)"},
     "--cluster": {"metavar": "ADDRESS", "help": "run on this Dask scheduler"},
 }
 _RESULTS = "--set --out --force --no-dashboard --open --json"
@@ -44,7 +44,7 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("--show-request", type=int, metavar="N", help="keep this request's steps, and open the page at it")
     sub = command("init", "listing:init", "--json", "print a commented scenario to start from")
     sub.add_argument("--schema", action="store_true", help="print the scenario's JSON Schema instead")
-    sub = command("incident", "running:incident", _RESULTS, "run an incident before and after its cure")
+    sub = command("incident", "running:incident", _RESULTS, "run an incident before and after its fix")
     sub.add_argument(
         "name", help="stale_draft_cache, missing_qkv_offset, one_prefill_per_step or priority_preemption_stale_cache"
     )
@@ -60,7 +60,7 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub = command("diagnose", "debugging:diagnose", "--set --json --jobs", "list known faults that give a symptom")
     sub.add_argument("scenario")
     sub.add_argument("--symptom", required=True, choices=("low-acceptance", "garbled", "stall", "leak"))
-    sub = command("fuzz", "fuzzing:fuzz", f"{_RESULTS} --jobs", "run small checked scenarios until one fails")
+    sub = command("fuzz", "fuzzing:fuzz", f"{_RESULTS} --jobs --cluster", "run small checked scenarios until one fails")
     sub.add_argument("scenario", nargs="?", help="the keys that it sets stay fixed")
     sub.add_argument("--runs", type=int, default=1000, metavar="N", help="how many to try (default: 1000)")
     sub.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the scenarios (default: 0)")

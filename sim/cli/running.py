@@ -107,7 +107,7 @@ def dashboard(args: Namespace) -> int:
     from sim_dashboards import FolderError, build_page
 
     runs = [Path(run) for run in args.runs]
-    page = Path(args.out or (runs[0] if len(runs) == 1 else folder.default_path("comparison")))
+    page = Path(args.out or (runs[0] if len(runs) == 1 else next(folder.default_paths("comparison"))))
     page = page if page.suffix == ".html" else page / "dashboard.html"
     folder.check_usable(page.parent)
     try:

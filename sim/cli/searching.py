@@ -19,7 +19,9 @@ def sweep(args: Namespace) -> int:
     scenario = scenario_from(args)
     path = Path(args.out or default_folder(f"{Path(args.scenario).stem}-sweep", scenario))
     with progress_bar("Runs", lines=True) as progress:
-        result = run_sweep(scenario, path, args.jobs, args.cluster, args.force, not args.no_dashboard, progress)
+        result = run_sweep(
+            scenario, path, args.jobs, args.cluster, args.force, not args.no_dashboard, progress, isolate=True
+        )
     if result.reused:
         log.info(f"{result.reused} of {len(result.rows)} runs were already stored, and were not repeated.")
     statuses = {row["status"] for row in result.rows}

@@ -39,8 +39,6 @@ def serve(args: Namespace) -> int:
     if (result := server.serve(scenario, options, ready)) is None:
         log.info("No request came, so there is no run to save.")
         return 0
-    if not args.out:  # another run may have taken that name by now
-        path = out_folder(args, "serve")
     result.save(path, force=args.force, dashboard=not args.no_dashboard)
     show(args, result.summary, functools.partial(report, result, path), path)
     return 0 if result.passed else 1

@@ -45,7 +45,7 @@ def read_text(path: Path, limit: int = limits.CONFIG_BYTES) -> str:
     return text
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """Refuses a repeated key, which YAML would settle in silence, and reads 1e3 as a number."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
@@ -72,6 +72,7 @@ def parse(text: str, source: str, syntax: str = ".yaml") -> Any:
         elif syntax == ".toml":
             document = tomllib.loads(text)
         else:
+            _check_yaml_size(text, source)
             document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         before, space, _ = text.partition(":\N{NO-BREAK SPACE}")
@@ -82,6 +83,8 @@ def parse(text: str, source: str, syntax: str = ".yaml") -> Any:
         raise InputError(f"{source}{line}: {error.problem}. Fix the YAML on that line.") from None
     except RecursionError:
         raise InputError(_too_deep(source)) from None
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError) as error:
         raise InputError(f"{source}: {' '.join(str(error).split())}. Fix the syntax there.") from None
     _check_size(document, source)
@@ -92,6 +95,30 @@ def _too_deep(source: str) -> str:
     return f"{source}: nested deeper than the limit of {limits.CONFIG_DEPTH} levels. Flatten it."
 
 
+def _too_many(source: str) -> str:
+    return (
+        f"{source}: holds more than the limit of {limits.CONFIG_VALUES:,} values. "
+        "Give a long list of requests as workload.trace."
+    )
+
+
+def _check_yaml_size(text: str, source: str) -> None:
+    """Before anything is built, which takes ten times as long. Keys are not values, so an entry counts once."""
+    weights = [1.0]  # of an event, at each open level
+    values = -1.0  # the document itself is none
+    for event in iter(yaml.CSafeLoader(text).get_event, None):
+        if isinstance(event, yaml.NodeEvent):
+            values += weights[-1]
+            if isinstance(event, yaml.CollectionStartEvent):
+                weights.append(0.5 if isinstance(event, yaml.MappingStartEvent) else 1.0)
+            if values > limits.CONFIG_VALUES:
+                raise InputError(_too_many(source))
+            if len(weights) > 2 * limits.CONFIG_DEPTH:
+                raise InputError(_too_deep(source))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            weights.pop()
+
+
 def _check_size(document: Any, source: str) -> None:
     """YAML aliases can make a short file endless, so count what it expands to."""
     level, count = [document], 0
@@ -99,7 +126,7 @@ def _check_size(document: Any, source: str) -> None:
         groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
         count += sum(map(len, groups))
         if count > limits.CONFIG_VALUES:
-            raise InputError(f"{source}: holds more than the limit of {limits.CONFIG_VALUES:,} values.")
+            raise InputError(_too_many(source))
         if not (level := [value for group in groups for value in group]):
             return
     raise InputError(_too_deep(source))
@@ -114,12 +141,14 @@ def read_mapping(path: Path) -> Document:
 
 
 def read_packaged(path: Path) -> Any:
-    """A YAML file that ships with the package, by the fast parser where there is one."""
-    return yaml.load(path.read_text("utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    """A YAML file that ships with the package."""
+    return yaml.load(path.read_text("utf-8"), yaml.CSafeLoader)
 
 
 def to_yaml(document: Any) -> str:
-    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+    return yaml.dump(
+        document, None, yaml.CSafeDumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+    )
 
 
 def to_json(document: Any) -> str:

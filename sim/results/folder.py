@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -14,14 +14,15 @@ from sim.core import limits
 from sim.core.errors import InputError
 from sim.io import files
 from sim.io.documents import Document
+from sim.results.claims import claimed
 
 MARKER = ".mixstep"  # lists the files that are ours
 
 
-def default_path(name: str, reusable: Callable[[Path], bool] = lambda path: False) -> Path:
-    """The first folder of this name under `runs` that does not exist yet, or is `reusable`."""
+def default_paths(name: str, reusable: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
+    """The folders of this name under `runs` that do not exist yet, or are `reusable`."""
     paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(path for path in paths if not path.exists() or reusable(path))
+    return (path for path in paths if not path.exists() or reusable(path))
 
 
 def _our_files(path: Path) -> list[str] | None:
@@ -35,6 +36,12 @@ def check_usable(path: Path) -> None:
     nearest = next(parent for parent in (path.absolute(), *path.absolute().parents) if os.path.lexists(parent))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"--out {path}: {nearest} is not a folder that can be written. Choose another place.")
+
+
+def reserved(path: Path) -> AbstractContextManager[None]:
+    """While it is open, no other command may write there."""
+    check_usable(path)
+    return claimed(path)
 
 
 def check_free(path: Path, force: bool) -> None:
@@ -52,15 +59,16 @@ def check_free(path: Path, force: bool) -> None:
 @contextmanager
 def writing(path: Path, force: bool) -> Iterator[Path]:
     """Gives a staging folder whose files become `path`'s if all goes well. Other files in `path` stay."""
-    check_free(path, force)
-    staging = (path if path.is_dir() else path.parent) / f".mixstep.{os.getpid()}.partial"
-    staging.mkdir(parents=True)
-    try:
-        yield staging
-        (staging / MARKER).write_text("".join(f"{entry.name}\n" for entry in sorted(staging.iterdir())), "utf-8")
-        _move_in(staging, path)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+    with reserved(path):
+        check_free(path, force)
+        staging = (path if path.is_dir() else path.parent) / f".mixstep.{os.getpid()}.partial"
+        staging.mkdir(parents=True)
+        try:
+            yield staging
+            (staging / MARKER).write_text("".join(f"{entry.name}\n" for entry in sorted(staging.iterdir())), "utf-8")
+            _move_in(staging, path)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 def _move_in(source: Path, path: Path) -> None:

@@ -20,6 +20,7 @@ from sim.results.summary import Summary, figure_of, passed, summarise
 from sim.scenario.schema import Scenario
 
 _ROWS_AT_A_TIME = 2048
+_REQUESTS_IN_FULL = 1000
 
 
 class RequestRow(TypedDict):
@@ -116,12 +117,23 @@ class Result:
 
     def _write(self, staging: Path) -> None:
         files.write_whole(staging / "summary.json", files.to_json(self.summary))
-        files.write_whole(staging / "scenario.yaml", files.to_yaml(self.scenario.model_dump()))
+        files.write_whole(staging / "scenario.yaml", self._scenario_yaml())
         files.write_whole(staging / "record.json", json.dumps(self._record, separators=(",", ":")))
         with (staging / "requests.csv").open("w", encoding="utf-8", newline="") as stream:
             stream.writelines(self._csv_lines())
         if self.outputs:
             files.write_whole(staging / "outputs.jsonl", "".join(json.dumps(line) + "\n" for line in self.outputs))
+
+    def _scenario_yaml(self) -> str:
+        """A long list of requests is written without their defaults, which would pass the limit of a scenario."""
+        requests = self.scenario.workload.requests
+        if len(requests) <= _REQUESTS_IN_FULL:
+            return files.to_yaml(self.scenario.model_dump())
+        document = self.scenario.model_dump(exclude={"workload": {"requests"}})
+        workload = document.pop("workload")
+        # JSON is YAML too, and is written fifty times as fast.
+        lines = "".join(f"  - {request.model_dump_json(exclude_defaults=True)}\n" for request in requests)
+        return f"{files.to_yaml(document | {'workload': workload})}  requests:\n{lines}"
 
     def _csv_lines(self) -> Iterator[str]:
         """Several times as fast as the csv module, since only two columns may need quotes."""

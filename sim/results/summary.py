@@ -316,8 +316,10 @@ def _stores_outrun_the_link(run: Simulation, duration: float) -> bool:
 
 def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[ReplicaSummary]:
     rows: list[ReplicaSummary] = []
-    for replica, log, _ in run.engines:
-        own = latencies.completed & (latencies.replica == replica.index)
+    completed = np.flatnonzero(latencies.completed)
+    by_replica = completed[latencies.replica[completed].argsort(kind="stable")]
+    firsts = latencies.replica[by_replica].searchsorted(np.arange(1, len(run.engines)))
+    for (replica, log, _), own in zip(run.engines, np.split(by_replica, firsts)):
         deployment = run.setup.for_role(replica.settings.role).deployment
         rows.append(
             {
@@ -326,7 +328,7 @@ def _replicas(run: Simulation, latencies: Latencies, rate: float) -> list[Replic
                 "hardware": deployment.hardware.name,
                 "cards": deployment.cards_per_engine,
                 "num_gpu_blocks": replica.settings.num_blocks,
-                "completed": int(own.sum()),
+                "completed": len(own),
                 "output_throughput": int(latencies.output_len[own].sum()) * rate,
                 "p99_ttft_ms": statistics(latencies.ms["ttft_ms"][own]).p99,
                 "mean_tpot_ms": statistics(latencies.ms["tpot_ms"][own]).mean,

@@ -1,6 +1,5 @@
 """From a file and overrides to a checked `Scenario` whose paths are absolute."""
 
-import copy
 import os
 import typing
 from collections.abc import Iterator, Mapping
@@ -154,19 +153,19 @@ def build(data: Document, overrides: UserMapping, source: str, setter: str = "--
         raise InputError(
             f"overrides: should map dotted keys to values, as in {{'seed': 1}} (found {brief(overrides)})."
         )
-    data = copy.deepcopy(data)
+    data = dict(data)
     for dotted, value in overrides.items():
         _assign(data, dotted, _anchored(dotted, value, Path()))
     return validated(Scenario, data, source, dict.fromkeys(overrides, setter))
 
 
 def _assign(data: Document, dotted: str, value: Any) -> None:
+    """Each section on the way is copied, so the caller's stay as they were."""
     *parents, last = _split(dotted)
     for name in parents:
         if isinstance(text := data.get(name), str) and name == "speculative_config":
             data[name] = files.parse(text, name)
-        if not isinstance(data.get(name), dict):
-            data[name] = {}
+        data[name] = dict(data[name]) if isinstance(data.get(name), dict) else {}
         data = data[name]
     data[last] = value
 

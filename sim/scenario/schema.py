@@ -305,8 +305,10 @@ class Slo(Section):
 
 
 class Cluster(Section):
-    replicas: Cards = key(1, "Replicas; the decode replicas when prefill is apart.")
-    prefill_replicas: Annotated[int, Field(ge=0, le=1024), Number] = key(0, "Replicas that only prefill.")
+    replicas: Annotated[int, Field(ge=1, le=limits.ENGINES), Number] = key(
+        1, "Replicas; the decode replicas when prefill is apart."
+    )
+    prefill_replicas: Annotated[int, Field(ge=0, le=limits.ENGINES), Number] = key(0, "Replicas that only prefill.")
     prefill: Annotated[dict[str, Any], BeforeValidator(_prefill_keys)] = key(
         {}, "Engine keys, and `hardware`, that differ on the prefill replicas."
     )

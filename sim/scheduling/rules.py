@@ -114,8 +114,7 @@ class Rules:
 
     def steps_until_short(self, held: Length, start: Length) -> Length:
         """After so many steps of one token, a decoder that holds enough now wants more."""
-        steps: Length = held * self.block_size - self.headroom - start + 1
-        return steps
+        return held * self.block_size - self.headroom - start + 1  # type: ignore[no-any-return]
 
     def decoder_blocks(self, state: RequestState, start: int, rows: int) -> int:
         """The same, for any decoder."""

@@ -3,7 +3,7 @@
 import functools
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple, TypedDict
@@ -22,10 +22,12 @@ from sim.studies.fuzz.cases import draw_case
 from sim.studies.fuzz.known_bugs import bugs_to_avoid
 from sim.studies.fuzz.situations import Situation, Situations, reached_elsewhere
 from sim.studies.fuzz.space import Space
-from sim.studies.parallel.tasks import captured_log
+from sim.studies.parallel.tasks import Outcome, Task, captured_log
 from sim.studies.parallel.workers import Workers
 
 _MOST_RUNS = 1_000_000
+_RUNS_OF_A_TASK = 20  # on a cluster
+_TASKS_AT_A_TIME = 1000
 _DRAWS = 200  # for one case that can run with the user's keys
 # Shrinking is bounded by runs and not by time, so that its result does not depend on the machine.
 _SHRINK_RUNS = 400
@@ -51,6 +53,10 @@ class Trial(NamedTuple):
     case: Document
     reached: set[Situation]
     finding: ListedFinding | None
+
+
+class _Trials(Outcome, total=False):
+    trials: list[Trial]
 
 
 def run_case(case: Document) -> tuple[Result, set[Situation]]:
@@ -119,12 +125,60 @@ def check_runs(runs: int) -> None:
         raise InputError(f"--runs {runs}: give a number from 1 to {_MOST_RUNS:,}.")
 
 
+def _trials_elsewhere(seed: int, task: Task) -> _Trials:
+    """On a worker of a cluster, up to the first that fails."""
+    trials = []
+    try:
+        with captured_log():
+            space = Space(loading.build(task.scenario, {}, "scenario"))
+        for number in task.overrides["numbers"]:
+            trials.append(_trial(space, seed, number))
+            if trials[-1].finding:
+                break
+    except InputError as error:
+        return {"reason": str(error)}
+    return {"trials": trials}
+
+
+def _on_cluster(space: Space, seed: int, runs: int, address: str) -> Generator[Trial, None, None]:
+    """A failing trial is made again here, since the worker's case names the worker's copies of the user's files."""
+    parts = [range(first, min(first + _RUNS_OF_A_TASK, runs)) for first in range(0, runs, _RUNS_OF_A_TASK)]
+    with Workers(cluster=address, files=space.files) as workers:
+        for first in range(0, len(parts), _TASKS_AT_A_TIME):
+            tasks = [Task(space.given, {"numbers": numbers}) for numbers in parts[first : first + _TASKS_AT_A_TIME]]
+            outcomes = workers.as_finished(tasks, functools.partial(_trials_elsewhere, seed))
+            for task, outcome in zip(tasks, _in_order(outcomes)):
+                if "reason" in outcome:
+                    raise InputError(f"--cluster: {outcome['reason']}")
+                for number, trial in zip(task.overrides["numbers"], outcome["trials"]):
+                    yield trial._replace(case=_trial(space, seed, number).case) if trial.finding else trial
+
+
+def _in_order(outcomes: Iterator[tuple[int, _Trials]]) -> Iterator[_Trials]:
+    early: dict[int, _Trials] = {}
+    wanted = 0
+    for index, outcome in outcomes:
+        early[index] = outcome
+        while wanted in early:
+            yield early.pop(wanted)
+            wanted += 1
+
+
 def fuzz(
-    space: Space, runs: int, seed: int, jobs: int | None, progress: Callable[[int, int], None] | None = None
+    space: Space,
+    runs: int,
+    seed: int,
+    jobs: int | None,
+    progress: Callable[[int, int], None] | None = None,
+    cluster: str | None = None,
 ) -> tuple[Report, Document | None]:
-    """Returns the shrunk case too, if one failed. Neither depends on `jobs`."""
+    """Returns the shrunk case too, if one failed. Neither depends on `jobs` or `cluster`."""
     counts: Counter[Situation] = Counter()
-    with closing(Workers(jobs).in_order(functools.partial(_trial, space, seed), runs)) as trials:
+    if cluster:
+        trials = _on_cluster(space, seed, runs, cluster)
+    else:
+        trials = Workers(jobs).in_order(functools.partial(_trial, space, seed), runs)
+    with closing(trials):
         for done, trial in enumerate(trials, 1):
             counts.update(trial.reached)
             if progress:

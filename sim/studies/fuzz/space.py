@@ -22,6 +22,7 @@ _SOURCES = ("trace", "prompts", "requests")
 class Space:
     def __init__(self, scenario: Scenario) -> None:
         self.given = loading.given_keys(scenario)
+        self.files = loading.files_named(scenario)
         self.base = dict(self.given)
         """What every case starts from."""
         setup = resolve(scenario)

@@ -20,6 +20,8 @@ from sim.studies.parallel.early_stop import EarlyStop, SloMissed
 from sim.studies.parallel.slo_detail import SloDetail, Slowdown, slo_detail
 from sim.workload.build import Requests
 
+OUT_OF_MEMORY = "it ran out of memory, or its worker was killed. Use fewer requests, fewer --jobs or more memory."
+
 _last_workload: dict[object, Requests] = {}
 
 
@@ -68,6 +70,9 @@ def run_task(task: Task) -> Outcome:
             result = Result(Simulation(setup, _workload(scenario)).run())
         except InputError as error:
             return {"reason": " ".join(str(error).split())}
+        except MemoryError:
+            _last_workload.clear()
+            return {"reason": OUT_OF_MEMORY}
     return {"summary": result.summary, "warnings": warnings}
 
 

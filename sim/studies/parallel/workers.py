@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from sim.core.errors import InputError, log
 from sim.io import processes
-from sim.studies.parallel.tasks import Outcome, Task, run_task
+from sim.studies.parallel.tasks import OUT_OF_MEMORY, Outcome, Task, run_task
 
 T = TypeVar("T")
 OutcomeT = TypeVar("OutcomeT", bound=Outcome)
@@ -21,12 +21,18 @@ _KILLED = "A worker was killed, perhaps for memory. Run again with fewer --jobs.
 
 
 class Workers:
-    """`files` travel with the tasks to a cluster, so that its workers need no shared disk."""
+    """`files` travel with the tasks to a cluster, so that its workers need no shared disk.
 
-    def __init__(self, jobs: int | None = None, cluster: str | None = None, files: Sequence[Path] = ()) -> None:
+    With `isolate`, even one job runs in another process, so that this one survives if that is killed for memory.
+    """
+
+    def __init__(
+        self, jobs: int | None = None, cluster: str | None = None, files: Sequence[Path] = (), isolate: bool = False
+    ) -> None:
         if jobs is not None and not 1 <= jobs <= 1024:
             raise InputError(f"--jobs {jobs}: give a number from 1 to 1024.")
         self._jobs = jobs or processes.cores()
+        self._isolate = isolate
         self._pool: ProcessPoolExecutor | None = None
         self._said: set[str] = set()
         self._client = _connect(cluster) if cluster else None
@@ -83,16 +89,30 @@ class Workers:
     def _dispatch(self, tasks: Sequence[Task], run: Callable[[Task], OutcomeT]) -> Iterator[tuple[int, OutcomeT]]:
         if self._client:
             yield from self._on_cluster(self._client, [_Opaque(task, run) for task in tasks])
-        elif self._jobs == 1 or len(tasks) < 2:
-            yield from enumerate(map(run, tasks))
+        elif self._isolate or (self._jobs > 1 and len(tasks) > 1):
+            yield from self._on_cores(dict(enumerate(tasks)), run)
         else:
-            self._pool = self._pool or processes.start_pool(self._jobs)
-            try:
-                futures = {self._pool.submit(run, task): index for index, task in enumerate(tasks)}
-                for future in as_completed(futures):
-                    yield futures.pop(future), future.result()
-            except BrokenProcessPool:
-                raise InputError(_KILLED) from None
+            yield from enumerate(map(run, tasks))
+
+    def _on_cores(self, left: dict[int, Task], run: Callable[[Task], Outcome]) -> Iterator[tuple[int, Any]]:
+        """A killed worker breaks the pool. The tasks that were running then run again, each one alone."""
+        while left:
+            for index, outcome in self._until_killed(left, run):
+                del left[index]
+                yield index, outcome
+            for index in list(left)[: self._jobs]:  # tasks start in order
+                alone = dict(self._until_killed({index: left.pop(index)}, run))
+                yield index, alone.get(index, {"reason": OUT_OF_MEMORY})
+
+    def _until_killed(self, tasks: dict[int, Task], run: Callable[[Task], Outcome]) -> Iterator[tuple[int, Outcome]]:
+        self._pool = self._pool or processes.start_pool(self._jobs)
+        try:
+            futures = {self._pool.submit(run, task): index for index, task in tasks.items()}
+            for future in as_completed(futures):
+                yield futures.pop(future), future.result()
+        except BrokenProcessPool:
+            processes.stop_pool(self._pool, abandon=False)
+            self._pool = None
 
     def _on_cluster(self, client: Any, tasks: Sequence["_Opaque"]) -> Iterator[tuple[int, Any]]:
         import distributed
@@ -103,6 +123,8 @@ class Workers:
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 yield futures[future], future.result()
+            except distributed.KilledWorker:  # it has been tried on several
+                yield futures[future], {"reason": OUT_OF_MEMORY}
             except Exception as error:  # whatever was raised on another machine
                 raise InputError(
                     f"--cluster: a run failed there ({type(error).__name__}: {error}). Check that every worker "

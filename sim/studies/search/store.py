@@ -34,7 +34,7 @@ def default_folder(name: str, scenario: Scenario) -> Path:
         began = path / "sweep.json"
         return began.is_file() and folder.read_json(began, FORMAT_VERSION).get("inputs") == digests
 
-    return folder.default_path(name, same_sweep)
+    return next(folder.default_paths(name, same_sweep))
 
 
 class Store:

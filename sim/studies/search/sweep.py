@@ -3,7 +3,8 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ from sim.core import limits
 from sim.core.errors import InputError, log
 from sim.executors.timing import acceptance_by_position
 from sim.io.documents import Overrides
+from sim.results import folder
 from sim.results.summary import findings_of, passed
 from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
-from sim.studies.parallel.tasks import Outcome, Task, run_task
+from sim.studies.parallel.tasks import OUT_OF_MEMORY, Outcome, Task, run_task
 from sim.studies.parallel.workers import Workers
 from sim.studies.search.points import SweepRow, SweepSummary, summarise_points
 from sim.studies.search.store import FORMAT_VERSION, Store
@@ -58,6 +60,7 @@ def run_sweep(
     force: bool = False,
     dashboard: bool = True,
     progress: Callable[[int, int], None] | None = None,
+    isolate: bool = False,
 ) -> SweepResult:
     grid, seeds, given = scenario.sweep.grid, scenario.sweep.seeds, loading.given_keys(scenario)
     if not grid and seeds == 1:
@@ -73,28 +76,34 @@ def run_sweep(
     base = {name: value for name, value in given.items() if name not in ("sweep", "plan")}
     tasks = [Task(base, p | {"seed": p.get("seed", scenario.seed) + n}) for p in points for n in range(seeds)]
     inputs = loading.files_named(scenario)
-    with Workers(jobs, cluster, inputs) as workers:
+    reservation = nullcontext() if out is None else folder.reserved(Path(out))
+    with reservation, Workers(jobs, cluster, inputs, isolate) as workers:
         store = Store(Path(out), given, inputs, force) if out is not None else None
         outcomes = store.finished() if store else {}
-        reused, todo = len(outcomes), [index for index in range(len(tasks)) if index not in outcomes]
+        reused = len(outcomes)
+        todo = [index for index in range(len(tasks)) if index not in outcomes]
         for n, outcome in workers.as_finished([tasks[index] for index in todo], run_task):
             outcomes[todo[n]] = outcome
-            if store:
+            if store and outcome.get("reason") != OUT_OF_MEMORY:  # so the same command tries it again
                 store.add(todo[n], outcome)
             if progress:
                 progress(len(outcomes), len(tasks))
-    rows = _rows([task.overrides for task in tasks], [outcomes[index] for index in range(len(tasks))])
-    summaries = [outcome["summary"] for outcome in outcomes.values() if "summary" in outcome]
-    summary: SweepSummary = {
+        rows = _rows([task.overrides for task in tasks], [outcomes[index] for index in range(len(tasks))])
+        summary = _summary(points, rows, outcomes.values())
+        if store:
+            store.finish(rows, summary, dashboard)
+    return SweepResult(rows, summary, reused)
+
+
+def _summary(points: list[Overrides], rows: list[SweepRow], outcomes: Iterable[Outcome]) -> SweepSummary:
+    summaries = [outcome["summary"] for outcome in outcomes if "summary" in outcome]
+    return {
         "format_version": FORMAT_VERSION,
         "kind": "sweep",
         **summarise_points(points, rows),
         "notes": sorted({note for run in summaries for note in run.get("notes", [])}),
         "simulated": sorted({f"{run['served_model']} on {run['hardware']} ({run['scheduler']})" for run in summaries}),
     }
-    if store:
-        store.finish(rows, summary, dashboard)
-    return SweepResult(rows, summary, reused)
 
 
 def _rows(settings: list[Overrides], outcomes: list[Outcome]) -> list[SweepRow]:

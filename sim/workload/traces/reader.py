@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sim.core import limits
 from sim.core.errors import InputError, brief, log, suggest
-from sim.io import values
+from sim.io import files, values
 from sim.io.bad_rows import BadRows
 from sim.io.table import Row, Table, plain
 from sim.scenario.schema import Workload
@@ -22,6 +22,7 @@ Times = list[int | None]
 
 _READ_WHOLE_BYTES = 2**20
 _LOOK_AHEAD_ROWS = 1000
+_SAMPLE_ROWS = 50_000
 
 
 class Reader:
@@ -144,10 +145,24 @@ class Reader:
         return rows, times
 
     def _take(self, limit: int | None) -> list[Row]:
-        rows = list(itertools.islice(self._rows, limit or limits.REQUESTS + 1))
-        if len(rows) > limits.REQUESTS:
-            raise InputError(f"{self._path}: over the limit of {limits.REQUESTS:,} requests. Set workload.limit.")
-        return rows
+        rows = list(itertools.islice(self._rows, limit or _SAMPLE_ROWS))
+        if limit or len(rows) < _SAMPLE_ROWS:
+            return rows
+        if not self._has_too_many_lines(rows):
+            rows += itertools.islice(self._rows, limits.REQUESTS + 1 - len(rows))
+            if len(rows) <= limits.REQUESTS:
+                return rows
+        raise InputError(f"{self._path}: over the limit of {limits.REQUESTS:,} requests. Set workload.limit.")
+
+    def _has_too_many_lines(self, first_rows: list[Row]) -> bool:
+        """Counting lines is far quicker than reading rows. It settles the matter if each line is a row."""
+        is_by_line = self._table.is_json_lines or not self._table.document
+        first_line, last_line = first_rows[0][0], first_rows[-1][0]
+        if not is_by_line or last_line - first_line >= len(first_rows) or not self._path.is_file():
+            return False
+        with files.open_text(self._path) as stream:
+            lines = filter(str.strip, itertools.islice(stream, first_line - 1, None))
+            return next(itertools.islice(lines, limits.REQUESTS, None), None) is not None
 
     def _times(self, rows: list[Row]) -> Times:
         self._learn_columns()
