@@ -373,3 +373,8 @@ def test_random_lines_give_the_settings_that_vllms_parser_gives(parser):
         draft = ours.engine.speculation
         assert (draft and draft.method) == (theirs.spec_method or config.get("method")), line
         assert (draft and draft.num_speculative_tokens) == (theirs.spec_tokens or config.get("num_speculative_tokens"))
+
+
+def test_a_null_draft_length_is_an_input_error():
+    with pytest.raises(sim.InputError, match="num_speculative_tokens"):
+        read("""vllm serve m --speculative-config '{"method": "mtp", "num_speculative_tokens": null}'""")

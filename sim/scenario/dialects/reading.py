@@ -108,7 +108,7 @@ def _gather_speculation(reading: Reading, source: str, needs_method: bool) -> No
             config[name] = "mtp" if word.endswith("_mtp") else _OUR_WORDS.get(word.lower(), word)
     if "method" not in config and "eagle" in str(keys.get(_DRAFT_MODEL)).lower():  # as vLLM tells it
         config["method"] = "eagle3"
-    if config.get("num_model_steps") == config.get("num_speculative_tokens", 1):
+    if "num_model_steps" in config and config["num_model_steps"] == config.get("num_speculative_tokens", 1):
         del config["num_model_steps"]  # a forward for each draft, at whatever length a sweep tries
     draft_name = reading.their_names.get(_DRAFT_MODEL, _DRAFT_MODEL)
     if _DRAFT_MODEL in keys and config.get("method") == "mtp":  # only where the model's own layer is kept
