@@ -49,11 +49,36 @@ def _extended(name: str, services: Document, source: str) -> Document:
         base_name = text(dig(base, "service") or base)
         if dig(base, "file") or base_name not in services:
             break
-        service = mapping(services[base_name]) | service
+        service = _merged(mapping(services[base_name]), service)
     raise InputError(
         f"{source}: the service {name} extends one that is not in this file. "
         "Give the output of `docker compose config` instead."
     )
+
+
+def _merged(base: Document, service: Document) -> Document:
+    """Variables and mounts add up, and a later entry wins. Any other key replaces the base's."""
+    return {
+        **base,
+        **service,
+        **{key: _as_list(base.get(key)) + _as_list(service.get(key)) for key in ("env_file", "volumes", "configs")},
+        "environment": _assignments(base) + _assignments(service),
+        "deploy": mapping(base.get("deploy")) | mapping(service.get("deploy")),
+    }
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
+
+
+def _assignments(service: Document) -> list[str]:
+    """Its `environment` as NAME=VALUE, or as a bare NAME that takes the host's value."""
+    given = service.get("environment")
+    if isinstance(given, list):
+        return [text(item) for item in given]
+    return [name if value is None else f"{name}={text(value)}" for name, value in mapping(given).items()]
 
 
 def _interpolated(value: Any, host: Place) -> Any:
@@ -69,16 +94,12 @@ def _interpolated(value: Any, host: Place) -> Any:
 
 def _environment(service: Document, host: Place) -> dict[str, str]:
     variables: dict[str, str] = {}
-    env_files = service.get("env_file") or []
-    for file in env_files if isinstance(env_files, list) else [env_files]:
+    for file in _as_list(service.get("env_file")):
         variables |= docker.env_file(text(dig(file, "path") or file), host)
-    given = service.get("environment")
-    if isinstance(given, list):
-        pairs = (text(item).partition("=") for item in given)
-        given = {name: value if equals else None for name, equals, value in pairs}
-    for name, value in mapping(given).items():
-        if value is not None:
-            variables[name] = text(value)
+    for assignment in _assignments(service):
+        name, equals, value = assignment.partition("=")
+        if equals:
+            variables[name] = value
         elif name in host.variables:
             variables[name] = host.variables[name]
     return variables
@@ -86,8 +107,7 @@ def _environment(service: Document, host: Place) -> dict[str, str]:
 
 def _volumes(service: Document) -> dict[str, str]:
     volumes: dict[str, str] = {}
-    given = service.get("volumes")
-    for item in given if isinstance(given, list) else []:
+    for item in _as_list(service.get("volumes")):
         volumes |= docker.volume(f"{item.get('source')}:{item.get('target')}" if isinstance(item, dict) else text(item))
     return volumes
 

@@ -13,6 +13,7 @@ _SWITCHES = re.compile(
     r"-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|publish-all|quiet|replace|no-healthcheck"
     r"|oom-kill-disable|sig-proxy)"
 )
+_JOINED_TO_VALUE = re.compile(r"(-[acehlmpuvw])=?(.+)", re.S)  # as in -p8000:8000
 
 
 class Run(NamedTuple):
@@ -32,14 +33,7 @@ def is_run(words: list[str], index: int) -> bool:
 
 def read_run(words: list[str], outer: Place) -> Run:
     """`words` follow "run"."""
-    words = list(words)
-    options: list[tuple[str, str]] = []
-    while words and (words[0].startswith("-") or _stands_for_options(words)):
-        name, equals, value = words.pop(0).partition("=")
-        if name.startswith("-") and not equals and not _SWITCHES.fullmatch(name) and words:
-            value = words.pop(0)
-        options.append((name, value))
-
+    options, words = _split_options(words)
     variables: dict[str, str] = {}
     volumes: dict[str, str] = {}
     for name, value in options:
@@ -60,6 +54,21 @@ def read_run(words: list[str], outer: Place) -> Run:
         name=last.get("--name", ""),
         gpus=_gpu_count(last.get("--gpus", "")),
     )
+
+
+def _split_options(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """The name and value of each of Docker's options, and the words from the image on."""
+    words = list(words)
+    options: list[tuple[str, str]] = []
+    while words and (words[0].startswith("-") or _stands_for_options(words)):
+        word = words.pop(0)
+        name, equals, value = word.partition("=")
+        if joined := _JOINED_TO_VALUE.fullmatch(word):
+            name, value = joined.groups()
+        elif name.startswith("-") and not equals and not _SWITCHES.fullmatch(name) and words:
+            value = words.pop(0)
+        options.append((name, value))
+    return options, words
 
 
 def _stands_for_options(words: list[str]) -> bool:

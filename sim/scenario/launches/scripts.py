@@ -122,6 +122,8 @@ class Script:
         elif words[0] == "unset":
             for name in words[1:]:
                 place.variables.pop(name, None)
+                if name in place.arrays:
+                    place.arrays[name] = []
         elif words[0] in ("source", ".") and len(words) > 1:
             if place.has(words[1]) and not words[1].endswith("activate"):
                 place.depth += 1
@@ -142,11 +144,15 @@ class Script:
             text = command.here_document
         else:
             text = shell.substitute(command.here_document, self.place)
-        target = command.redirects.get(">") or command.redirects.get(">>")
-        if target or words[0] == "tee":
-            path = posixpath.normpath(words[-1] if words[0] == "tee" else shell.expand_whole(str(target), self.place))
-            earlier = self.place.texts.get(path, "") if ">>" in command.redirects else ""
-            self.place.texts[path] = earlier + text
+        if words[0] == "tee":
+            self._save(words[-1], text, appends="-a" in words or "--append" in words)
+        elif target := command.redirects.get(">") or command.redirects.get(">>"):
+            self._save(shell.expand_whole(target, self.place), text, appends=">>" in command.redirects)
+
+    def _save(self, path: str, text: str, appends: bool) -> None:
+        path = posixpath.normpath(path)
+        earlier = self.place.texts.get(path, "") if appends else ""
+        self.place.texts[path] = earlier + text
 
 
 def _assign(word: str, place: Place) -> bool:
