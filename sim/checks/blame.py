@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from sim.checks.checker import Checker
 
-_CHAIN_LINES = 8
+_MOST_LINKS = 8
 
 
 class BatchEntry(TypedDict):
@@ -63,7 +63,7 @@ def blame(checker: "Checker", specs: Sequence[RequestSpec], block_size: int, k: 
     chain = []
     if forward:
         history = checker.slot_history(forward)
-        chain = _chain(provenance(history, first), history)
+        chain = _chain(_provenance(history, first), history)
     return {
         **first.listed(),
         "layer": first.layer,
@@ -77,23 +77,32 @@ def blame(checker: "Checker", specs: Sequence[RequestSpec], block_size: int, k: 
     }
 
 
-def provenance(history: SlotHistory, first: Finding) -> "nx.DiGraph[Any]":
+def _suspect_slots(history: SlotHistory, first: Finding) -> set[int]:
+    """The slots that the wrong rows wrote or should have written, or else those that they misread."""
+    origin = history.origin
+    rows = list(first.rows)
+    suspects = set(origin.slots[rows].tolist())
+    suspects |= {int(origin.meant_slots[row]) for row in rows if row < len(origin.meant_slots)}
+    if first.kernel in ("attention", None):  # its inputs were right, so look at what it read
+        suspects = set(history.wrong_reads(first.request).values()) or suspects
+    return suspects
+
+
+def _provenance(history: SlotHistory, first: Finding) -> "nx.DiGraph[Any]":
     """Writes, the suspect KV slots, and the reads that saw them, in the cache of the first finding."""
     import networkx as nx
 
-    origin, block_size = history.origin, history.block_size
-    rows = list(first.rows)
-    suspects = set(origin.slots[rows].tolist()) | {
-        int(origin.meant_slots[r]) for r in rows if r < len(origin.meant_slots)
-    }
-    if first.kernel in ("attention", None):  # its inputs were right, so look at what it read
-        suspects = set(history.wrong_reads(first.request).values()) or suspects
+    origin = history.origin
+    block_size = history.block_size
     graph: nx.DiGraph[Any] = nx.DiGraph()
-    live = {}
-    for slot in (slot for slot in suspects if slot >= 0):
+    live = {}  # the node of each suspect slot, until a later forward overwrites it
+    for slot in _suspect_slots(history, first):
+        if slot < 0:
+            continue
         write = history.writes.get(slot)
         source = (write.step, write.request) if write else None
-        live[slot] = group = ("slots", source)
+        group = ("slots", source)
+        live[slot] = group
         graph.add_edge(("write", source), group)
         graph.nodes[group].setdefault("slots", []).append(slot)
     for forward in history.forwards:
@@ -113,7 +122,7 @@ def _chain(graph: "nx.DiGraph[Any]", history: SlotHistory) -> list[Link]:
     """A link for each group of slots that one write filled, with those who read it."""
     links: list[Link] = []
     writes = sorted((node for node in graph if node[0] == "write"), key=lambda node: node[1] or (-1, -1))
-    for write in writes[:_CHAIN_LINES]:
+    for write in writes[:_MOST_LINKS]:
         (group,) = graph.successors(write)
         readers: dict[int, list[int]] = {}
         for _, request, step in sorted(graph.successors(group)):

@@ -22,7 +22,11 @@ Doubles = NDArray[np.float64]
 FEATURES = ("the base's own odds", "the draft's odds", "the noise that chose the rejected draft")
 _TILTS = np.array([-1.5, -0.5, -0.15, -0.05, 0.05, 0.15, 0.5, 1.5])
 _CANDIDATES = 32  # the likeliest tokens; the rest count as one outcome
-_SHIFT_ROWS, _SHIFT_DRAWS = 48, 2048
+# The shift under top-p verification is estimated for so many rows, from so many draws among the likeliest tokens.
+_SHIFT_ROWS = 48
+_SHIFT_DRAWS = 2048
+_SHIFT_CANDIDATES = 12
+_SHIFT_NOISE = sampling.reference_noise(0, 0, np.arange(_SHIFT_DRAWS), _SHIFT_CANDIDATES)
 
 
 class Evidence(NamedTuple):
@@ -42,11 +46,13 @@ class Outcome(TypedDict):
 
 
 def _bets(odds: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
+    """For each tilt: the log likelihood ratio of `tokens` under odds * exp(tilt * feature), against `odds`."""
     if not len(tokens):
         return np.zeros(len(_TILTS))
     rows = np.arange(len(tokens))[:, None]
     top = np.argpartition(odds, -min(_CANDIDATES, odds.shape[1]))[:, -_CANDIDATES:]
-    odds, feature = odds[rows, top], feature[rows, top]
+    odds = odds[rows, top]
+    feature = feature[rows, top]
     tilted = np.exp(_TILTS.astype(np.float32)[:, None, None] * feature.astype(np.float32))
     expected = np.vecdot(tilted, odds) + np.maximum(0, 1 - odds.sum(-1))
     return np.asarray(_TILTS * feature[top == tokens[:, None]].sum() - np.log(expected).sum(-1))
@@ -74,11 +80,11 @@ def weigh(
     else:  # an n-gram draft is certain
         draft = np.equal.outer(proposed, np.arange(odds.shape[1])).astype(np.float64)
     redrawn = [verified[n] for n in rejected]
-    rest = np.maximum(odds[redrawn] - draft[rejected], 1e-300)
+    residual = np.maximum(odds[redrawn] - draft[rejected], 1e-300)
     log_ratios = [
         _bets(odds, np.log(np.maximum(odds, 1e-5)), tokens),
         _bets(odds[verified], draft, tokens[verified]),
-        _bets(rest / rest.sum(1, keepdims=True), noise[redrawn].astype(np.float64), tokens[redrawn]),
+        _bets(residual / residual.sum(1, keepdims=True), noise[redrawn].astype(np.float64), tokens[redrawn]),
     ]
     shifts = []
     if config.verify_strategy == "top_p":
@@ -88,16 +94,16 @@ def weigh(
 
 def _top_p_shift(base: Doubles, draft: Doubles, config: Speculation) -> float:
     """Total variation between the base's odds and what top-p verification emits, by simulated draws."""
-    top = np.argsort(-base - draft)[:12]
+    top = np.argsort(-base - draft)[:_SHIFT_CANDIDATES]
     top = top[np.argsort(-base[top])]
-    base, draft, noise = base[top], draft[top], _SHIFT_NOISE[:, : len(top)]
+    base = base[top]
+    draft = draft[top]
+    noise = _SHIFT_NOISE[:, : len(top)]
     allowed = (base.cumsum() - base < config.top_p) & (np.arange(len(top)) < config.max_candidate_len)
     own, proposed = ((np.log(np.maximum(odds, 1e-300)) + noise).argmax(1) for odds in (base, draft))
-    counts = [np.bincount(x, minlength=len(top)) for x in (own, np.where(allowed[proposed], proposed, own))]
-    return float(np.abs(counts[0] - counts[1]).sum() / 2 / _SHIFT_DRAWS)
-
-
-_SHIFT_NOISE = sampling.reference_noise(0, 0, np.arange(_SHIFT_DRAWS), 12)
+    emitted = np.where(allowed[proposed], proposed, own)
+    difference = np.bincount(own, minlength=len(top)) - np.bincount(emitted, minlength=len(top))
+    return float(np.abs(difference).sum() / 2 / _SHIFT_DRAWS)
 
 
 def conclude(evidence: Sequence[Evidence]) -> Outcome:

@@ -56,8 +56,19 @@ class Finding:
         rows: tuple[int, ...] = (),
         positions: tuple[int, ...] = (),
     ) -> "Finding":
-        place = (stage or forward.stage, forward.replica, forward.step)
-        return cls(check, *place, request, message, forward.order, layer, kernel, rows, positions)
+        return cls(
+            check=check,
+            stage=stage or forward.stage,
+            replica=forward.replica,
+            step=forward.step,
+            request=request,
+            message=message,
+            order=forward.order,
+            layer=layer,
+            kernel=kernel,
+            rows=rows,
+            positions=positions,
+        )
 
     @property
     def rank(self) -> tuple[float, int]:

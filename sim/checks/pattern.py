@@ -31,7 +31,9 @@ def _traits(
 ) -> set[str]:
     """What is true of one step. `seen` is how far each request had got before it."""
     base = forwards[0]
-    prefills, decodes = ([p for p in base.pieces if p.prefill == kind] for kind in (True, False))
+    prefills = [p for p in base.pieces if p.prefill]
+    decodes = [p for p in base.pieces if not p.prefill]
+    image_prefills = [p for p in prefills if images_in(specs[p.request].images, p.start, p.rows)]
     with_image = [p for p in base.pieces if specs[p.request].images]
     drafted = [p for forward in forwards if forward.depth == 1 for p in forward.pieces if not p.prefill]
     traits = {
@@ -40,10 +42,7 @@ def _traits(
         "decode rows": decodes,
         "several requests": len(base.pieces) > 1,
         "several prefills": len(prefills) > 1,
-        "several prefills with image tokens": sum(
-            bool(images_in(specs[p.request].images, p.start, p.rows)) for p in prefills
-        )
-        > 1,
+        "several prefills with image tokens": len(image_prefills) > 1,
         "a request with an image": with_image,
         "a later chunk of a request with an image": any(p.prefill and p.start for p in with_image),
         "a one-token prefill chunk": any(p.rows == 1 for p in prefills),
@@ -60,9 +59,25 @@ def _traits(
     return {name for name, holds in traits.items() if holds}
 
 
+def _traits_by_step(
+    by_step: dict[StepId, list[Forward]], specs: Sequence[RequestSpec], k: int
+) -> dict[StepId, set[str]]:
+    seen: Counter[int] = Counter()
+    preempted: set[int] = set()
+    traits = {}
+    for step, forwards in by_step.items():
+        preempted |= {p.request for p in forwards[0].pieces if p.prefill and p.start < seen[p.request]}
+        traits[step] = _traits(forwards, specs, seen, preempted, k)
+        for forward in forwards:
+            for piece in forward.pieces:
+                seen[piece.request] = piece.start + piece.rows
+    return traits
+
+
 def _sizes(forwards: list[Forward], block_size: int) -> dict[str, int]:
     """How large one step is, by each measure that a bug may have a threshold in."""
-    base, pieces = forwards[0].pieces, [piece for forward in forwards for piece in forward.pieces]
+    base = forwards[0].pieces
+    pieces = [piece for forward in forwards for piece in forward.pieces]
     return {
         "{} or more requests": len(base),
         "{} or more decoders": sum(not piece.prefill for piece in base),
@@ -72,7 +87,7 @@ def _sizes(forwards: list[Forward], block_size: int) -> dict[str, int]:
     }
 
 
-def _hits(checker: "Checker") -> dict[int, dict[StepId, int]]:
+def _wrong_steps(checker: "Checker") -> dict[int, dict[StepId, int]]:
     """For each request, the steps in which it was wrong no later than in the first finding's kernel.
 
     A step maps to 0 if that same kernel was the first wrong one, and to less if its inputs were wrong already.
@@ -91,7 +106,7 @@ def _hits(checker: "Checker") -> dict[int, dict[StepId, int]]:
     }
 
 
-def _heals(hits: dict[int, dict[StepId, int]], by_step: dict[StepId, list[Forward]]) -> bool:
+def _recovers(hits: dict[int, dict[StepId, int]], by_step: dict[StepId, list[Forward]]) -> bool:
     """Whether some request is right in a step after a wrong one, with no recompute between them."""
     wrong_up_to: dict[int, int] = {}
     for step, forwards in by_step.items():
@@ -112,8 +127,8 @@ def _failing_and_clean(checker: "Checker", by_step: dict[StepId, list[Forward]])
     first = checker.findings[0]
     findings = checker.findings + checker.violations + [f for v in checker.verdicts.values() for f in v.findings]
     failing = {(f.replica, f.step) for f in findings if (f.check, f.kernel) == (first.check, first.kernel)}
-    hits = _hits(checker)
-    if first.kernel not in ("attention", "recurrent_state") or _heals(hits, by_step):
+    hits = _wrong_steps(checker)
+    if first.kernel not in ("attention", "recurrent_state") or _recovers(hits, by_step):
         failing.update(step for steps in hits.values() for step, offset in steps.items() if offset == 0)
     unclean = {(f.replica, f.step) for f in findings}.union(*hits.values())
     failing &= by_step.keys()
@@ -138,37 +153,28 @@ def find_pattern(checker: "Checker", specs: Sequence[RequestSpec], block_size: i
         "clean_steps": len(clean),
         "traits": [],
         "clean_steps_alike": 0,
-        "rival_traits": [],  # these part the steps just as well
+        "rival_traits": [],  # these tell failing steps from clean ones just as well
     }
     if not failing or first.check == "distribution":
         return result
-    seen: Counter[int] = Counter()
-    preempted: set[int] = set()
-    traits: dict[StepId, set[str]] = {}
-    for step, forwards in by_step.items():
-        preempted |= {
-            piece.request for piece in forwards[0].pieces if piece.prefill and piece.start < seen[piece.request]
-        }
-        traits[step] = _traits(forwards, specs, seen, preempted, k)
-        for piece in (piece for forward in forwards for piece in forward.pieces):
-            seen[piece.request] = piece.start + piece.rows
+    traits = _traits_by_step(by_step, specs, k)
     shared = sorted(set.intersection(*(traits[step] for step in failing)))
-    if _MIXED in shared:  # which says both
+    if _MIXED in shared:  # it implies the other two
         shared = [name for name in shared if name not in ("prefill rows", "decode rows")]
     sizes = {step: _sizes(by_step[step], block_size) for step in failing | clean}
     bounds = {name: min(sizes[step][name] for step in failing) for name in sizes[min(failing)]}
     outside = [block for forward in checker.forwards for _, block in forward.stray_reads if block >= 0]
     bounds[_BLOCK_ID] = min([*outside, bounds[_BLOCK_ID]])
 
-    def count(names: tuple[str, ...]) -> tuple[tuple[str, ...], int]:
-        return names, sum(traits[step].issuperset(names) for step in clean)
+    def clean_steps_with(size: int) -> dict[tuple[str, ...], int]:
+        """For each combination of `size` shared traits."""
+        return {names: sum(traits[step].issuperset(names) for step in clean) for names in combinations(shared, size)}
 
-    singles, pairs = dict(map(count, combinations(shared, 1))), dict(map(count, combinations(shared, 2)))
     thresholds: dict[tuple[str, ...], int] = {
         (name.format(bound),): sum(sizes[step][name] >= bound for step in clean) for name, bound in bounds.items()
     }
     # Of those that fewest clean steps share, the plainest comes first: a bound can be fitted to any few steps.
-    counts: dict[tuple[str, ...], int] = {**singles, **thresholds, **pairs}
+    counts = clean_steps_with(1) | thresholds | clean_steps_with(2)
     if (fewest := min(counts.values())) == len(clean):
         return result
     best = [names for names, alike in counts.items() if alike == fewest]

@@ -9,8 +9,9 @@ from sim.core.settings import EngineSettings
 from sim.core.violations import Halt, Report, Violation
 from sim.workload.progress import NOT_YET, RequestProgress
 
-_RECOMPUTES = 8  # of every request that has started, with no token emitted, make a livelock
-_FEWEST_IDLE_STEPS = 200
+# It is a livelock if every started request could have been recomputed this often since the last token.
+_RECOMPUTES = 8
+_LIVELOCK_TEST_INTERVAL = 200  # steps without a token between two tests for it
 
 
 class ProgressCheck:
@@ -56,7 +57,7 @@ class ProgressCheck:
     def _count_step_without_tokens(self, step: Step) -> None:
         self._steps_without_tokens += 1
         self._rows_without_tokens += step.cost.prefill_rows
-        if self._steps_without_tokens % _FEWEST_IDLE_STEPS:
+        if self._steps_without_tokens % _LIVELOCK_TEST_INTERVAL:
             return
         started = [request for request in self._requests if request.scheduled_ns != NOT_YET and not request.ended]
         if self._rows_without_tokens > _RECOMPUTES * sum(r.spec.input_len + r.generated for r in started):
@@ -70,7 +71,7 @@ class ProgressCheck:
             raise Halt("progress", request.index, message)
 
     def at_rest(self, usage: Usage, unfinished: Sequence[RequestProgress]) -> Iterator[Violation]:
-        """When no event is left, no request may be, and nothing may be held."""
+        """Once the last event is over, every request must have ended, and nothing may be held."""
         running = [request.index for request in unfinished if request.running_on == self._replica]
         yield from leaks(self._settings, usage, Holdings(running, self._settings.num_blocks if running else 0))
         if left := [request for request in unfinished if request.replica == self._replica]:

@@ -15,14 +15,11 @@ def reference_prompt(spec: RequestSpec, prompts: Prompts) -> Ints:
     is_text = np.ones(spec.input_len, bool)
     for image in spec.images:
         is_text[image.start : image.end] = False
-    pieces = [spec.token_ids] if _is_tokens(spec) else [prompts.text(*segment) for segment in text_segments(spec)]
+    is_given = spec.token_ids and not spec.history_len
+    pieces = [spec.token_ids] if is_given else [prompts.text(*segment) for segment in text_segments(spec)]
     prompt = np.full(spec.input_len, corpus.IMAGE_TOKEN)
     prompt[is_text] = np.concatenate(pieces) if pieces else []
     return prompt
-
-
-def _is_tokens(spec: RequestSpec) -> bool:
-    return bool(spec.token_ids) and not spec.history_len
 
 
 def shared_tokens(spec_of: Callable[[int], RequestSpec], first: int, second: int) -> int:

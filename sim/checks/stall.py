@@ -8,8 +8,8 @@ from sim.core.settings import EngineSettings
 from sim.core.violations import Violation
 from sim.workload.progress import NOT_YET, RequestProgress
 
-_DESCRIBED = 3  # requests
-_LISTED = 6
+_DESCRIBED_REQUESTS = 3
+_LISTED_ITEMS = 6
 
 
 class Stall:
@@ -31,6 +31,7 @@ class Stall:
         self._unfinished = running + [request for request in unfinished if request.index not in self._running]
         self._free_blocks = settings.num_blocks - usage.blocks
         self._free_slots = settings.max_num_seqs - usage.slots
+        self._largest_chunk = min(settings.max_num_batched_tokens, settings.long_prefill_token_threshold)
 
     def violation(self) -> Violation:
         """Running requests come first, since the others mostly wait for what those hold."""
@@ -39,7 +40,8 @@ class Stall:
             f"the engine stalled with {len(self._unfinished)} unfinished, while {self._free_blocks} of "
             f"{settings.num_blocks} blocks and {self._free_slots} of {settings.max_num_seqs} slots were free"
         )
-        waits = [f"request {r.index} {self._state(r)}, and {self._wait(r)}" for r in self._unfinished[:_DESCRIBED]]
+        described = self._unfinished[:_DESCRIBED_REQUESTS]
+        waits = [f"request {r.index} {self._state(r)}, and {self._wait(r)}" for r in described]
         return Violation("progress", self._unfinished[0].index, f"{opening}: {'. Also, '.join(waits)}")
 
     def _state(self, request: RequestProgress) -> str:
@@ -48,7 +50,7 @@ class Stall:
         if request.index not in self._running:
             return "was preempted and never admitted again"
         if request.prefilled:
-            return f"was left running after {request.prefilled} of the {_known(request)} tokens of its prefill"
+            return f"was left running after {request.prefilled} of the {_sequence_len(request)} tokens of its prefill"
         return f"was left running after {request.generated} of its {request.spec.output_len} output tokens"
 
     def _wait(self, request: RequestProgress) -> str:
@@ -57,13 +59,14 @@ class Stall:
         if not is_running and self._free_slots <= 0:
             return f"waits for a slot: they are held by {self._holders()}"
         start = self._computed(request)
-        rows = min(_known(request) - start, settings.max_num_batched_tokens, settings.long_prefill_token_threshold)
+        length = _sequence_len(request)
+        rows = min(length - start, self._largest_chunk)
         images = images_in(request.spec.images, start, rows)
         if images and any(index not in self._running and index != request.index for index in self._usage.image_holders):
             return self._wait_for_image(request, images[0])
 
-        end = start + rows if is_running else _known(request)  # admission may ask for room for the whole prompt
-        if end == _known(request):
+        end = start + rows if is_running else length  # admission may ask for room for the whole prompt
+        if end == length:
             end += settings.lookahead_slots + (settings.num_speculative_tokens if rows == 1 and is_running else 0)
         needed = self._blocks_for(end) - self._held_blocks(request)
         if needed > self._free_blocks:
@@ -88,7 +91,7 @@ class Stall:
             held.append(f"KV transfers hold {self._usage.transfer_blocks}")
         if not held:
             return f"{wait}; no running request holds the other {self._usage.blocks}"
-        return f"{wait}; of the other {self._usage.blocks}, {_some(held)}"
+        return f"{wait}; of the other {self._usage.blocks}, {_short_list(held)}"
 
     def _wait_for_image(self, request: RequestProgress, image: Image) -> str:
         settings = self._settings
@@ -97,8 +100,7 @@ class Stall:
             idle = [index for index in holders if index not in self._running]
             wait = f"waits for room in the encoder cache for {named}: it is held by {_requests(holders)}"
             return wait + (f" (not running: {_requests(idle)})" if idle else "")
-        largest_chunk = min(settings.max_num_batched_tokens, settings.long_prefill_token_threshold)
-        limits = f"a chunk may have {largest_chunk} tokens"
+        limits = f"a chunk may have {self._largest_chunk} tokens"
         if settings.disable_chunked_mm_input:
             limits += " and may not cut an image"
         if settings.encoder_cache_size < sys.maxsize:
@@ -106,7 +108,7 @@ class Stall:
         return f"waits at {named}, although its blocks fit: {limits}"
 
     def _why_no_rows(self, request: RequestProgress, start: int, images: Sequence[Image]) -> str:
-        left = _known(request) - start
+        left = _sequence_len(request) - start
         if request.index in self._running and not request.prefilled:
             chunk = self._latest_chunk(request)
             if chunk and chunk.draft_rows:
@@ -122,7 +124,7 @@ class Stall:
     def _computed(self, request: RequestProgress) -> int:
         if request.index not in self._running:
             return 0
-        return request.prefilled or _known(request) - 1
+        return request.prefilled or _sequence_len(request) - 1
 
     def _latest_chunk(self, request: RequestProgress) -> Chunk | None:
         step = self._latest_steps.get(request.index)
@@ -145,14 +147,14 @@ class Stall:
         return "KV transfers" if self._usage.transfers else "no running request"
 
 
-def _known(request: RequestProgress) -> int:
+def _sequence_len(request: RequestProgress) -> int:
     return request.spec.input_len + request.generated
 
 
 def _requests(indexes: Sequence[int]) -> str:
-    return f"request{'s' if len(indexes) > 1 else ''} {_some([str(index) for index in indexes])}"
+    return f"request{'s' if len(indexes) > 1 else ''} {_short_list([str(index) for index in indexes])}"
 
 
-def _some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + more
+def _short_list(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _LISTED_ITEMS} more" if len(items) > _LISTED_ITEMS else ""
+    return ", ".join(items[:_LISTED_ITEMS]) + more
