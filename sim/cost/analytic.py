@@ -1,7 +1,7 @@
 """Step time from a model's shape and a card's peaks.
 
-A step is the sum of three parts that are each priced once and remembered (by its tokens, its sampled rows and its
-sampling sequences), of any wait for the CPU to launch kernels, of attention, and of the vision tower.
+Three parts of a step are cached by size: one depends on its tokens, one on its sampled rows, and one on the sequences
+that sample. Attention, the vision tower and any wait for the CPU to launch kernels are added to them.
 """
 
 import functools
@@ -16,6 +16,7 @@ from sim.cost.deployment import EAGLE3_VOCAB, Deployment, PlacedLayer
 from sim.cost.graphs import Graphs
 from sim.cost.links import Links
 from sim.cost.products import Products, plain_peak
+from sim.cost.shape import Layer
 from sim.cost.terms import Meter, Price, Times, charge, no_time, price
 
 _MIXER_OVERHEADS = {
@@ -42,8 +43,8 @@ class AnalyticCost:
         self.draft_attention_share = self.attention.draft_share
         self._links = Links(deployment, coefficients)
         self._has_links = deployment.tp > 1 or deployment.layout.expert_ranks > 1
-        self._meter = meter = Meter(coefficients)
-        self._byte = meter.slowed("activation_efficiency") / deployment.hardware.bandwidth_gb_s
+        self._meter = Meter(coefficients)
+        self._activation_byte = self._meter.slowed("activation_efficiency") / deployment.hardware.bandwidth_gb_s
         self._layer_terms = functools.cache(self._new_layer_terms)
         self._layers = list(deployment.layers.items())
         self.launch = sum((count * self._launch(placed) for placed, count in self._layers), no_time())
@@ -81,10 +82,14 @@ class AnalyticCost:
         return max(0, self._launch_ns - layers_ns)
 
     def _launch(self, placed: PlacedLayer) -> Times:
-        layer, each = placed.layer, self._meter.each
+        """The CPU's time to launch one layer's kernels."""
+        layer = placed.layer
+        each = self._meter.each
         special_mixers = sum(mixer.kind in _MIXER_OVERHEADS for mixer in layer.mixers)
-        plain = layer.blocks / 2 * each("eager_layer_us")
-        return plain + bool(layer.experts) * each("eager_experts_us") + special_mixers * each("eager_mixer_us")
+        total = layer.blocks / 2 * each("eager_layer_us")
+        if layer.experts:
+            total += each("eager_experts_us")
+        return total + special_mixers * each("eager_mixer_us")
 
     def step_overhead(self) -> Times:
         at_least = charge("gap_us", 1)  # time must pass
@@ -92,7 +97,7 @@ class AnalyticCost:
 
     def sequence_overhead(self, seqs: int) -> Times:
         each = self._meter.each
-        verifying = bool(self.deployment.draft_tokens) * each("verify_us")
+        verifying = each("verify_us") if self.deployment.draft_tokens else no_time()
         return seqs * (each("sequence_us") + each("sample_us") + verifying)
 
     def forward(self, tokens: int) -> Times:
@@ -144,7 +149,7 @@ class AnalyticCost:
         return self.layer(tokens, placed) + self._collectives(tokens, placed) + joined + self._meter.each("draft_us")
 
     def embedding(self, tokens: int) -> Times:
-        return 8 * tokens * self.model.hidden * self._byte
+        return 8 * tokens * self.model.hidden * self._activation_byte
 
     def layer(self, tokens: int, placed: PlacedLayer) -> Times:
         """One layer without attention or collectives."""
@@ -154,28 +159,40 @@ class AnalyticCost:
 
     def _new_layer_terms(self, placed: PlacedLayer) -> tuple[Times, Times]:
         """What a layer does beside its products: once, and for each token."""
-        layer, tp, each = placed.layer, self.deployment.tp, self._meter.each
+        return self._layer_overhead(placed), self._layer_per_token(placed.layer)
+
+    def _layer_overhead(self, placed: PlacedLayer) -> Times:
+        layer = placed.layer
+        each = self._meter.each
         fixed = layer.blocks / 2 * each("layer_us")
         fixed += layer.blocks / 2 * self.products.share_in(8, placed.dense) * each("quantise_8bit_us")
         fixed += layer.blocks / 2 * self.products.share_in(4, placed.dense) * each("quantise_4bit_us")
         for mixer in layer.mixers:
-            fixed += mixer.has_qk_norm * each("qk_norm_us")
+            if mixer.has_qk_norm:
+                fixed += each("qk_norm_us")
             fixed += sum(map(each, _MIXER_OVERHEADS.get(mixer.kind, ())))
+        if layer.experts:
+            fixed += each("expert_layer_us") + self.products.share_in(8, placed.expert) * each("expert_8bit_us")
+            if self.products.widens(placed.expert):
+                fixed += each("expert_weight_only_us")
+            fixed += self.products.share_in(4, placed.expert) * each("expert_4bit_us")
+            if layer.mlp and layer.mlp.ffn:
+                fixed += each("shared_expert_us")
+        return fixed
+
+    def _layer_per_token(self, layer: Layer) -> Times:
+        tp = self.deployment.tp
         ffn = layer.mlp.ffn if layer.mlp else 0
         if experts := layer.experts:
-            fixed += each("expert_layer_us") + self.products.share_in(8, placed.expert) * each("expert_8bit_us")
-            fixed += self.products.widens(placed.expert) * each("expert_weight_only_us")
-            fixed += self.products.share_in(4, placed.expert) * each("expert_4bit_us")
-            fixed += bool(ffn) * each("shared_expert_us")
             ffn += experts.active * experts.ffn
 
         # Norms and residuals are not split among cards; the activation and RoPE are.
         mixed_values = sum(2 * mixer.heads * mixer.head_dim for mixer in layer.mixers)
         values = 3 * layer.blocks * self.model.hidden + (3 * ffn + mixed_values) / tp
-        per_token = self.deployment.plain.weight_bytes * values * self._byte
+        per_token = self.deployment.plain.weight_bytes * values * self._activation_byte
         # A recurrence decays its state, updates it and reads it for each token.
         recurrence_ns = sum(6 * state.recurrent_values for state in layer.states) / tp / plain_peak(self.deployment)
-        return fixed, per_token + recurrence_ns * self._meter.slowed("recurrent_efficiency", "attention_efficiency")
+        return per_token + recurrence_ns * self._meter.slowed("recurrent_efficiency", "attention_efficiency")
 
     def _collectives(self, tokens: int, placed: PlacedLayer) -> Times:
         total = placed.layer.blocks * self._links.block(tokens)
@@ -186,7 +203,7 @@ class AnalyticCost:
     def head(self, rows: int, vocab: int) -> Times:
         """The output projection, and sampling from its logits."""
         weights = ((self.deployment.plain, vocab * self.model.hidden / self.deployment.tp),)
-        return self.products.dense(weights, rows) + 8 * rows * vocab * self._byte
+        return self.products.dense(weights, rows) + 8 * rows * vocab * self._activation_byte
 
     def reach(self, context: Length) -> Length:
         """Keys that a query at `context` reads, averaged over layers. Takes a number or an array."""
@@ -206,10 +223,12 @@ class AnalyticCost:
 
     def vision(self, image_tokens: Sequence[int]) -> Times:
         """One call of the tower on images of these sizes."""
-        tower, tp = self.model.vision, self.deployment.tp
+        tower = self.model.vision
+        tp = self.deployment.tp
         assert tower is not None
         sizes = [tokens * tower.patches_per_token for tokens in image_tokens]
-        full, windowed = tower.full_attention_layers, tower.layers - tower.full_attention_layers
+        full = tower.full_attention_layers
+        windowed = tower.layers - full
         pairs = sum(n * (full * n + windowed * min(n, tower.window_patches)) for n in sizes)
         total = self.products.dense(((self.deployment.plain, tower.params / tp),), sum(sizes))
         total += 4 * pairs * tower.width / tp / plain_peak(self.deployment) * self._meter.slowed("attention_efficiency")

@@ -88,7 +88,7 @@ class AttentionTimes:
                 state_bytes += count * state.bytes_per_request(deployment.tp, deployment.plain.weight_bytes)
         draft = deployment.draft_layer.layer.caches
         self._decode_caches = base + Counter(draft * deployment.draft_forwards)
-        prefill_caches = base + Counter(draft * deployment.has_draft_layer)
+        prefill_caches = base + Counter(draft) if deployment.has_draft_layer else base
         # A step reads a request's state once, and writes it for each row, since a draft may be rejected.
         self._state = state_bytes / deployment.hardware.bandwidth_gb_s * self._meter.slowed("kv_efficiency")
         self._state_ns = float(self._state.sum())
@@ -108,6 +108,7 @@ class AttentionTimes:
         self._prefill_read_ns = float(self._prefill_read.sum())
 
     def _read(self, cache: Cache) -> Times:
+        """Reading one token's KV in one layer."""
         deployment = self._deployment
         efficiencies = ["latent_kv_efficiency"] if cache.is_latent else []
         efficiencies.append("kv_efficiency" if deployment.kv_bytes >= 2 else "kv_8bit_efficiency")
@@ -115,17 +116,19 @@ class AttentionTimes:
         return at_peak_ns * self._meter.slowed(*efficiencies)
 
     def _pair(self, cache: Cache, width: int) -> Times:
+        """The arithmetic for one query and one key in one layer."""
         deployment = self._deployment
         ranks: float = 1 if cache.copied else deployment.tp
         if cache.top_k and cache.is_latent:
             ranks = min(ranks, width / (2 * cache.width) / _SPARSE_HEAD_TILE)
         efficiencies = ["sparse_attention_efficiency"] if cache.top_k else []
-        efficiencies += ["attention_8bit_efficiency"] if deployment.kv_bytes < 2 else []
+        if deployment.kv_bytes < 2:
+            efficiencies.append("attention_8bit_efficiency")
         at_peak_ns = 2 * width / ranks / cache.tokens_per_entry / plain_peak(deployment)
         return at_peak_ns * self._meter.slowed(*efficiencies, "attention_efficiency")
 
     def _decode(self, caches: Mapping[Cache, int], rows: float, mixed: bool) -> dict[Cache, Times]:
-        """For one token of a decoder's context."""
+        """For one token of a decoder's context: the slower of reading it and computing with it."""
         if mixed or rows > 1:
             rows = max(rows, self._query_tile)
         return {
@@ -137,7 +140,7 @@ class AttentionTimes:
         return float(_total(self._decode(self._decode_caches, rows, mixed)).sum())
 
     def slopes(self) -> Slopes | None:
-        """None if `step_ns` depends on more."""
+        """None if some layer skips keys or keeps a recurrent state."""
         if self.decode_reach.is_limited or self._prefill_reach.is_limited or self._state_ns:
             return None
         return Slopes(self._steady_ns, self._mixed_ns, self._prefill_pair_ns, self._prefill_read_ns)

@@ -133,7 +133,8 @@ class Deployment:
         """The layers on each pipeline stage. The draft's is on the last."""
         bounds = accumulate(self.layers_by_stage, initial=0)
         stages = [list(self._placed[first:end]) for first, end in pairwise(bounds)]
-        stages[-1] += [self.draft_layer] if self.has_draft_layer else []
+        if self.has_draft_layer:
+            stages[-1].append(self.draft_layer)
         return stages
 
     @property

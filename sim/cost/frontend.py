@@ -9,4 +9,6 @@ def frontend_times(cost: AnalyticCost, is_split: bool) -> Times:
     decode_step_ns = cost.by_tokens(1).total + cost.by_rows(1).total
     total = charge("frontend_ms", coefficients.frontend_ms * 1e6)
     total += charge("frontend_steps", coefficients.frontend_steps * decode_step_ns)
-    return total + charge("handover_ms", is_split * coefficients.handover_ms * 1e6)
+    if is_split:
+        total += charge("handover_ms", coefficients.handover_ms * 1e6)
+    return total

@@ -21,15 +21,15 @@ class Links:
         self._network_per_card = min(self._card.link_gb_s, self._card.network_gb_s / self._card.cards_per_node)
 
         meter = Meter(coefficients)
-        self._doubling = meter.each("all_reduce_us")
-        self._collective = meter.each("collective_us")
-        self._large = meter.each("large_collective_us")
-        self._all_to_all = meter.each("all_to_all_us")
-        self._reducing = meter.slowed("link_efficiency")
-        self._exchanging = meter.slowed("all_to_all_efficiency", "link_efficiency")
+        self._latency_per_doubling = meter.each("all_reduce_us")
+        self._fixed_latency = meter.each("collective_us")
+        self._large_latency = meter.each("large_collective_us")
+        self._all_to_all_latency = meter.each("all_to_all_us")
+        self._reduce_slowdown = meter.slowed("link_efficiency")
+        self._exchange_slowdown = meter.slowed("all_to_all_efficiency", "link_efficiency")
 
     def _latency(self, ranks: int) -> Times:
-        return self._collective + math.log2(ranks) * self._doubling
+        return self._fixed_latency + math.log2(ranks) * self._latency_per_doubling
 
     def _ring_ns(self, size: float, ranks: int) -> float:
         """At the link's peak. Between nodes, a ring uses the whole node's network."""
@@ -41,8 +41,8 @@ class Links:
         if ranks == 1:
             return no_time()
         one_shot_bytes = (ranks - 1) * size
-        rounds = math.log2(ranks) * one_shot_bytes / (one_shot_bytes + _ONE_SHOT_BYTES) * self._large
-        return self._latency(ranks) + rounds + self._ring_ns(size, ranks) * self._reducing
+        rounds = math.log2(ranks) * one_shot_bytes / (one_shot_bytes + _ONE_SHOT_BYTES) * self._large_latency
+        return self._latency(ranks) + rounds + self._ring_ns(size, ranks) * self._reduce_slowdown
 
     def block(self, tokens: int) -> Times:
         """The all-reduce that ends attention, or an MLP."""
@@ -62,7 +62,7 @@ class Links:
             in_node = min(ranks, max(1, self._card.cards_per_node // layout.pp))
             ns_per_byte = max((in_node - 1) / self._card.link_gb_s, (ranks - in_node) / self._network_per_card) / ranks
             at_peak_ns = 2 * sent * ns_per_byte
-        return 2 * self._latency(ranks) + self._all_to_all + at_peak_ns * self._exchanging
+        return 2 * self._latency(ranks) + self._all_to_all_latency + at_peak_ns * self._exchange_slowdown
 
     def hops(self, tokens: int) -> Times:
         """Each GPU sends its part of the hidden states and the residual to the next stage."""
@@ -73,5 +73,5 @@ class Links:
         for stage in range(1, self._layout.pp):
             in_one_node = (stage - 1) * tp // per_node == ((stage + 1) * tp - 1) // per_node
             link = self._card.link_gb_s if in_one_node else self._network_per_card
-            total += self._latency(2) + size / link * self._reducing
+            total += self._latency(2) + size / link * self._reduce_slowdown
         return total

@@ -47,7 +47,7 @@ class StageMemory:
     libraries: float
 
     def kv_room(self, scheduler: str, share: float) -> float:
-        """Each engine counts other things against its share of the memory."""
+        """The bytes left for KV. Engines differ in what they count against their share of the memory."""
         loaded = self.weights + self.rope_table
         if scheduler == "vllm":
             return share * self.total - loaded - self.activations - self.libraries
@@ -76,8 +76,12 @@ class StageMemory:
 def stage_memories(deployment: Deployment, engine: Engine, overheads: Overheads | None = None) -> list[StageMemory]:
     overheads = overheads or Overheads()
     layout = deployment.layout
-    has_collectives = layout.expert_ranks > 1
-    is_distributed = has_collectives or layout.pp > 1
+    context_gib = overheads.context_gib
+    libraries_gib = overheads.outside_torch_gib
+    if layout.expert_ranks > 1 or layout.pp > 1:
+        context_gib += overheads.process_group_gib
+    if layout.expert_ranks > 1:
+        libraries_gib += overheads.collectives_gib
     return [
         StageMemory(
             total=deployment.hardware.memory_gb * 1e9,
@@ -85,8 +89,8 @@ def stage_memories(deployment: Deployment, engine: Engine, overheads: Overheads 
             rope_table=deployment.model.rope_values * deployment.plain.weight_bytes,
             activations=_activations(deployment, engine, stage, overheads),
             graphs=overheads.graphs_gib * GIB,
-            context=(overheads.context_gib + is_distributed * overheads.process_group_gib) * GIB,
-            libraries=(overheads.outside_torch_gib + has_collectives * overheads.collectives_gib) * GIB,
+            context=context_gib * GIB,
+            libraries=libraries_gib * GIB,
         )
         for stage in range(layout.pp)
     ]
@@ -103,7 +107,8 @@ def _layer_bytes(deployment: Deployment, placed: PlacedLayer) -> float:
 def _weights(deployment: Deployment, stage: int) -> float:
     """Embeddings, heads and the vision tower are not quantised."""
     model = deployment.model
-    is_first, is_last = stage == 0, stage == deployment.pp - 1
+    is_first = stage == 0
+    is_last = stage == deployment.pp - 1
     total = sum(_layer_bytes(deployment, placed) for placed in deployment.stages[stage])
     plain_params = 0
     if is_first:
@@ -112,7 +117,8 @@ def _weights(deployment: Deployment, stage: int) -> float:
         plain_params += model.vocab * model.hidden
     if is_last and deployment.has_draft_layer:
         total += weight_bytes(deployment.draft_input)
-        plain_params += EAGLE3_VOCAB * model.hidden * (deployment.draft_method == "eagle3")
+        if deployment.draft_method == "eagle3":  # it has a head of its own
+            plain_params += EAGLE3_VOCAB * model.hidden
     return total + plain_params * deployment.plain.weight_bytes / deployment.tp
 
 

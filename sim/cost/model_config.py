@@ -94,7 +94,7 @@ class Choice(NamedTuple):
 
 
 def choose_model(given: str | None, named: str, source: str) -> Choice:
-    """The model to simulate, when the scenario has `given` one or not, and another file has `named` one."""
+    """The model to simulate. `given` is the scenario's, if it has one, and `named` is the one in another file."""
     if given is None:
         return Choice(_resolvable(named, source))
     named_preset = preset_name(named)

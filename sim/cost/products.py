@@ -9,7 +9,8 @@ from sim.cost.precision import FLOAT32, Format
 from sim.cost.terms import Meter, Times, charge, no_time
 
 _FLOAT32_SHARE = 1 / 16  # of the 16-bit peak, since float32 products do not use the tensor cores
-_COMPUTE = {
+# By the bits of the arithmetic. The first that is set applies, and the first of all is only for routed experts.
+_COMPUTE_EFFICIENCIES = {
     16: ("expert_compute_efficiency", "compute_efficiency"),
     8: ("expert_8bit_efficiency", "compute_8bit_efficiency"),
     4: ("expert_4bit_efficiency", "compute_4bit_efficiency", "compute_8bit_efficiency"),
@@ -32,9 +33,10 @@ class Products:
     def share_in(self, bits: int, weights: Weights) -> float:
         """Of the weights, those that are stored and multiplied in so many bits."""
         chosen = sum(params for format_, params in weights if format_.bits == self._bits(format_) == bits)
-        return chosen and chosen / sum(params for _, params in weights)
+        return chosen / sum(params for _, params in weights) if chosen else 0.0
 
     def widens(self, weights: Weights) -> bool:
+        """Whether some weights are stored quantised, and multiplied in 16 bits."""
         return any(format_.bits < self._bits(format_) == 16 for format_, _ in weights)
 
     def _bits(self, format_: Format) -> int:
@@ -50,12 +52,14 @@ class Products:
         for format_, params in weights:
             bits = self._bits(format_)
             reading = ["weight_only_efficiency"] if format_.bits < bits == 16 else []
-            reading += ["expert_bandwidth_efficiency"] if routed else []
+            if routed:
+                reading.append("expert_bandwidth_efficiency")
             read_ns = params * format_.weight_bytes / card.bandwidth_gb_s
             read += read_ns * self._meter.slowed(*reading, "bandwidth_efficiency")
             peak = card.peak_tflops(format_.arithmetic)
             compute_ns = 2 * params / (peak * 1e3 if peak else plain_peak(self._deployment))
-            compute += compute_ns * self._meter.slowed(*(_COMPUTE[bits] if routed else _COMPUTE[bits][1:]))
+            computing = _COMPUTE_EFFICIENCIES[bits] if routed else _COMPUTE_EFFICIENCIES[bits][1:]
+            compute += compute_ns * self._meter.slowed(*computing)
         return read, float(read.sum()), compute, float(compute.sum())
 
     def _product(self, weights: Weights, routed: bool, copies: float, rows: float) -> Times:
@@ -75,7 +79,8 @@ class Products:
     def experts(self, tokens: float, placed: PlacedLayer) -> Times:
         """The routed experts of one layer on the busiest card, when each engine that shares them has `tokens`."""
         deployment = self._deployment
-        layout, experts = deployment.layout, placed.layer.experts
+        layout = deployment.layout
+        experts = placed.layer.experts
         assert experts is not None
         held = -(-experts.count // layout.ep)
         imbalance = 1 + math.sqrt(math.log(layout.ep) * self._coefficients.routing_skew / held)
@@ -89,7 +94,8 @@ class Products:
 
     def experts_read(self, tokens: float) -> float:
         """Experts' worth of weights that the busiest card reads."""
-        layout, experts = self._deployment.layout, self._deployment.model.experts
+        layout = self._deployment.layout
+        experts = self._deployment.model.experts
         assert experts is not None
         chosen = 1 - self._missed(experts.active / experts.count, tokens * layout.expert_ranks / layout.tp)
         held = -(-experts.count // layout.ep)

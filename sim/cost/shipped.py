@@ -10,7 +10,8 @@ from sim.cost.hardware import PRESETS, Hardware
 from sim.io import files
 
 # Cards with a lower peak come nearer to it. This is an assumption, between the fits for the H100 and the RTX cards.
-_SLOW_CARD_TFLOPS, _SLOW_CARD_EFFICIENCIES = 500, {"compute_efficiency": 0.7, "compute_8bit_efficiency": 0.6}
+_SLOW_CARD_TFLOPS = 500
+_SLOW_CARD_EFFICIENCIES = {"compute_efficiency": 0.7, "compute_8bit_efficiency": 0.6}
 
 Novelty = Literal["pair", "model", "card", "engine"]
 """What a deployment has that no fitted run had. A pair is a model on a card and an engine."""
@@ -44,7 +45,7 @@ class Factors(BaseModel):
 class ShippedFit(Factors):
     profiles: dict[str, Profile]  # of cards that have a fit of their own
     runs: int
-    parameters: dict[str, int]  # of the models in those runs, which tells them under any name
+    parameters: dict[str, int]  # of each model in those runs, to recognise it under another name
     pairs: dict[str, dict[str, list[str]]]  # by model and card, the engines
     loads: Loads
     spreads: dict[str, Spread]  # on held-out layouts, by kind of deployment

@@ -113,6 +113,19 @@ class Tables:
         return alpha if 0 <= alpha <= 1 else 0.0
 
 
+def _refuse_mismatch(tables: Tables, deployment: Deployment) -> None:
+    model = deployment.model
+    folder = tables.folder
+    if (match := re.search(r"tp(\d+)$", folder.name)) and int(match[1]) != deployment.tp:
+        raise InputError(f"profile: {folder} was measured at tensor_parallel_size {match[1]}. Set that.")
+    if model.experts and tables.moe is None:
+        raise InputError(f"profile: {folder} has no moe.csv, which {model.name} needs. Use its own tables.")
+    if any(not placed.layer.experts for placed in deployment.layers) and not tables.dense.keys() & set(_MLP):
+        raise InputError(f"profile: {folder} times no dense MLP, which {model.name} has. Use its own tables.")
+    if any(placed.layer.states or placed.layer.blocks < 2 for placed in deployment.layers):
+        raise InputError(f"profile: {folder} times attention layers, and {model.name} has others. Remove the key.")
+
+
 class TableCost(AnalyticCost):
     def __init__(self, tables: Tables, deployment: Deployment, coefficients: Coefficients, graphs: Graphs) -> None:
         super().__init__(deployment, coefficients, graphs, query_tile=1, skew=tables.skew(deployment.tp))
@@ -121,16 +134,8 @@ class TableCost(AnalyticCost):
         self._notes: list[str] = []
         self._decode_layers = deployment.model.layers + deployment.draft_forwards
         self._prefill_layers = deployment.model.layers + deployment.has_draft_layer
-        model, folder = deployment.model, tables.folder
-        if (match := re.search(r"tp(\d+)$", folder.name)) and int(match[1]) != deployment.tp:
-            raise InputError(f"profile: {folder} was measured at tensor_parallel_size {match[1]}. Set that.")
-        if model.experts and tables.moe is None:
-            raise InputError(f"profile: {folder} has no moe.csv, which {model.name} needs. Use its own tables.")
-        if any(not placed.layer.experts for placed in deployment.layers) and not tables.dense.keys() & set(_MLP):
-            raise InputError(f"profile: {folder} times no dense MLP, which {model.name} has. Use its own tables.")
-        if any(placed.layer.states or placed.layer.blocks < 2 for placed in deployment.layers):
-            raise InputError(f"profile: {folder} times attention layers, and {model.name} has others. Remove the key.")
-        for kind, name in (("model", model.name), ("hardware", deployment.hardware.name)):
+        _refuse_mismatch(tables, deployment)
+        for kind, name in (("model", deployment.model.name), ("hardware", deployment.hardware.name)):
             if (measured := tables.meta.get(kind)) and plain(name) not in plain(measured):
                 self._notes.append(f"The operator tables were measured on {measured}, not {name}.")
         self.foreign = bool(self._notes)

@@ -37,7 +37,8 @@ def load_checkpoint(name: str) -> Model:
     shape = load_shape(str(folder))
     if any(0 < cache.window < shape.context for cache in shape.caches):
         raise InputError(f"numerics.model: {name} uses a sliding window, which the kernels lack. Use another.")
-    attention, mlp = shape.groups[0].layer.mixers[0], shape.groups[0].layer.mlp
+    attention = shape.groups[0].layer.mixers[0]
+    mlp = shape.groups[0].layer.mlp
     assert mlp is not None
     if 4 * shape.params > limits.NUMERIC_BYTES:
         raise InputError(
@@ -155,7 +156,7 @@ def _refuse_unsupported(config: Document, name: str) -> None:
 def _inv_freq(config: Document, head_dim: int) -> NDArray[np.float64]:
     rope = _rope(config)
     plain = float(rope["rope_theta"]) ** (-np.arange(0, head_dim, 2) / head_dim)
-    kept: Any = rope["rope_type"] == "default"
+    kept: Any = 1 if rope["rope_type"] == "default" else 0  # the share of each frequency that is not scaled
     if rope["rope_type"] == "llama3":  # slow rotations are stretched, fast ones kept, and the rest blended
         turns = plain * rope["original_max_position_embeddings"] / (2 * np.pi)
         kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
@@ -180,7 +181,8 @@ class _Tensors:
         return np.asarray(shard.get_tensor(tensor), np.float32)
 
     def layer(self, prefix: str, hidden: int, q_heads: int, kv_heads: int, head_dim: int, ffn: int) -> Layer:
-        attention, heads = f"{prefix}self_attn.", {"q": q_heads, "k": kv_heads, "v": kv_heads}
+        attention = f"{prefix}self_attn."
+        heads = {"q": q_heads, "k": kv_heads, "v": kv_heads}
         bias = norm = None
         if f"{attention}q_proj.bias" in self.left:
             bias = np.concatenate([self.take(f"{attention}{p}_proj.bias", n * head_dim) for p, n in heads.items()])

@@ -27,25 +27,35 @@ def decode(tokens: Sequence[int]) -> str:
 @functools.cache
 def load_embedded(name: str = "embedded") -> Model:
     with np.load(Path(__file__).with_name(f"{name}.npz")) as archive:
-        w = {key: v.astype(np.float32) if v.dtype == np.float16 else v for key, v in archive.items()}
+        weights = {
+            key: array.astype(np.float32) if array.dtype == np.float16 else array for key, array in archive.items()
+        }
 
     def arrays(prefix: str) -> dict[str, Any]:
-        return {key.removeprefix(prefix): v if v.ndim else int(v) for key, v in w.items() if key.startswith(prefix)}
+        return {
+            key.removeprefix(prefix): array if array.ndim else int(array)
+            for key, array in weights.items()
+            if key.startswith(prefix)
+        }
 
-    layers = [arrays(f"layers.{n}.") for n in range(sum(key.startswith("layers") and ".down" in key for key in w))]
+    num_layers = sum(key.startswith("layers") and ".down" in key for key in weights)
+    layers = [arrays(f"layers.{n}.") for n in range(num_layers)]
     return Model(
         name=name,
-        embedding=w["embedding"],
+        embedding=weights["embedding"],
         layers=[Layer(**layer) if "qkv" in layer else RecurrentLayer(**layer) for layer in layers],
-        final_norm=w["final_norm"],
-        head=w["head"],
-        eps=float(w["eps"]),
-        inv_freq=w["inv_freq"],
-        rope_axes=w["rope_axes"],
+        final_norm=weights["final_norm"],
+        head=weights["head"],
+        eps=float(weights["eps"]),
+        inv_freq=weights["inv_freq"],
+        rope_axes=weights["rope_axes"],
         encode=encode,
         decode=decode,
         draft=DraftHead(
-            w["draft_embedding_norm"], w["draft_hidden_norm"], w["draft_join"], Layer(**arrays("draft_layer."))
+            weights["draft_embedding_norm"],
+            weights["draft_hidden_norm"],
+            weights["draft_join"],
+            Layer(**arrays("draft_layer.")),
         ),
-        tower=Tower(w["vision_patch"], w["vision_pool"], w["vision_out"]),
+        tower=Tower(weights["vision_patch"], weights["vision_pool"], weights["vision_out"]),
     )

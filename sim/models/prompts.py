@@ -8,6 +8,8 @@ from sim.models.weights import Model
 from sim.workload.spec import ContentKind, content_parts
 from sim_kernels.noise import Stream, make_key
 
+_SPARE_TOKENS = 32  # so that the tokens kept never depend on where the story was cut
+
 
 class Prompts:
     def __init__(self, model: Model, seed: int, answer_of: Callable[[int], Sequence[int]]) -> None:
@@ -23,7 +25,9 @@ class Prompts:
         if kind == ContentKind.TOKEN:
             return (number,)
         key = make_key(self._seed, Stream.CONTENT, name % 2**64, name >> 64)
-        characters = length + 32  # so that the tokens kept never depend on where the story was cut
-        while len(tokens := self._model.encode(bytes(corpus.text_tokens(key, characters)).decode())) < length + 32:
+        characters = length + _SPARE_TOKENS
+        while True:
+            tokens = self._model.encode(bytes(corpus.text_tokens(key, characters)).decode())
+            if len(tokens) >= length + _SPARE_TOKENS:
+                return tuple(tokens[:length])
             characters *= 2
-        return tuple(tokens[:length])

@@ -5,11 +5,12 @@ from dataclasses import replace
 from sim.cost.config.fields import Fields
 from sim.cost.shape import ANY_SPLIT, Cache, Matrix, Mixer, MixerKind
 
-_COPIED = 1
+_COPIED = 1  # as a matrix's `parts`: every rank holds all of it
 _SPARSE_RATIO = 4  # of the compressed layers that also choose their entries
 _COMPRESS_RATIOS = {"compressed_sparse_attention": _SPARSE_RATIO, "heavily_compressed_attention": 128}
 # In 8 bits these caches keep the RoPE part in 16 bits, and have scales: 656 and 584 bytes in DeepSeek's models.
-_SPARSE_LATENT_SCALE_BYTES, _COMPRESSED_SCALE_BYTES = 16, 8
+_SPARSE_LATENT_SCALE_BYTES = 16
+_COMPRESSED_SCALE_BYTES = 8
 
 
 def _matrix(name: str, params: int, parts: int = ANY_SPLIT) -> Matrix:
@@ -41,7 +42,7 @@ def _grouped_query(config: Fields, kind: str) -> Mixer:
     keys_are_values = config.switch("attention_k_eq_v") and not is_local  # one projection, and still two caches
 
     matrices = [
-        _matrix("q_proj", hidden * heads * head_dim * (1 + has_gate)),
+        _matrix("q_proj", hidden * heads * head_dim * (2 if has_gate else 1)),
         _matrix("k_proj", hidden * kv_heads * head_dim, kv_heads),
         _matrix("v_proj", 0 if keys_are_values else hidden * kv_heads * value_dim, kv_heads),
         _matrix("o_proj", heads * value_dim * hidden),

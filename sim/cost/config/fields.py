@@ -21,19 +21,20 @@ class Fields:
         return next((self._values[name] for name in names if self._values.get(name) is not None), None)
 
     def number(self, *names: str, default: int | None = None) -> int:
-        """Above 0 unless there is a default. Of a list, which is by modality, the text's."""
+        """It must be above 0 unless there is a default. A list is by modality, and its first entry is the text's."""
         value = self.get(*names)
         if value is None and default is not None:
             return default
         if value is None:
             raise self.error(f"{names[0]} is missing. Add it, as in the model's own config.json.")
         name = next(name for name in names if self._values.get(name) is not None)
-        return self.whole(name, value[0] if isinstance(value, list) and value else value, int(default is None))
+        if isinstance(value, list) and value:
+            value = value[0]
+        return self.whole(name, value, least=1 if default is None else 0)
 
     def whole(self, name: str, value: Any, least: int = 0) -> int:
-        if (isinstance(value, str) and value.strip().isdecimal() and len(value) < 20) or (
-            isinstance(value, float) and value.is_integer()
-        ):
+        is_digits = isinstance(value, str) and value.strip().isdecimal() and len(value) < 20
+        if is_digits or (isinstance(value, float) and value.is_integer()):
             value = int(value)
         if type(value) is not int or not least <= value <= _LARGEST:
             raise self.error(f"{name} is {brief(value)}. Give a whole number, as in the model's own config.json.")

@@ -26,23 +26,25 @@ _TEXT_SECTIONS = ("text_config", "language_config", "llm_config")
 
 
 @functools.cache
-def _knowledge() -> Document:
+def _families_file() -> Document:
     return dict(files.read_packaged(Path(__file__).with_name("families.yaml")))
 
 
 def _family(model_type: Any) -> Document | None:
-    families: dict[str, Document] = _knowledge()["families"]
+    families: dict[str, Document] = _families_file()["families"]
     return families.get(str(model_type), families.get(str(model_type).removesuffix("_text")))
 
 
 def read_model(name: str, values: Document, source: str, quantization_file: Path | None = None) -> ModelShape:
-    """`quantization_file`, such as a checkpoint's `hf_quant_config.json`, goes before `quantization_config`."""
+    """`quantization_file`, such as a checkpoint's `hf_quant_config.json`, overrides `quantization_config`."""
     text: Document = next((values[key] for key in _TEXT_SECTIONS if isinstance(values.get(key), dict)), {})
-    outer, inner = _family(values.get("model_type")), _family(text.get("model_type"))
+    outer = _family(values.get("model_type"))
+    inner = _family(text.get("model_type"))
     is_known = (inner if "model_type" in text else outer) is not None
     model_type = text.get("model_type") or values.get("model_type")
     defaults = (outer or {}) | (inner or {})
-    config = Fields(defaults | values | text | _of_the_whole(values), f"{source} ({brief(model_type)})")
+    config = Fields(defaults | values | text | _outer_fields(values), f"{source} ({brief(model_type)})")
+    # Marked as read, so that they are never reported as not modelled.
     config.get(*_TEXT_SECTIONS, *(name for name in defaults if name not in values and name not in text))
     _refuse_other_tasks(config, values, is_known, has_text_section=bool(text))
 
@@ -51,6 +53,7 @@ def read_model(name: str, values: Document, source: str, quantization_file: Path
     context = config.number("max_position_embeddings", "model_max_length", "seq_length")
     layers = _layers(config)
     per_layer_inputs = len(layers) * config.number("hidden_size_per_layer_input", default=0)
+    per_layer_vocab = config.number("vocab_size_per_layer_input", default=vocab)
     last_attention = next((mixer for layer in reversed(layers) for mixer in layer.mixers if mixer.caches), None)
     if last_attention is None:
         raise config.error("a model with no attention layer is not modelled. Hybrids of attention and Mamba are.")
@@ -63,8 +66,7 @@ def read_model(name: str, values: Document, source: str, quantization_file: Path
         context=context,
         groups=_grouped(layers),
         tied_head=config.switch("tie_word_embeddings"),
-        embedding_params=vocab * hidden
-        + per_layer_inputs * (config.number("vocab_size_per_layer_input", default=vocab) + hidden),
+        embedding_params=vocab * hidden + per_layer_inputs * (per_layer_vocab + hidden),
         rope_values=_rope_values(config, context, last_attention),
         mtp_layer=Layer((last_attention,), mlps[-1] if mlps else None),
         eagle_layer=Layer((last_attention,), dense_mlp(config) if config.get("intermediate_size") else None),
@@ -75,8 +77,8 @@ def read_model(name: str, values: Document, source: str, quantization_file: Path
     return replace(shape, notes=_not_understood(config, name, model_type, is_known))
 
 
-def _of_the_whole(values: Document) -> Document:
-    """The fields of a multimodal model that go before its text section's."""
+def _outer_fields(values: Document) -> Document:
+    """The fields of a multimodal model that override its text section's."""
     names = ("tie_word_embeddings", "quantization_config")
     return {name: values[name] for name in names if values.get(name) is not None}
 
@@ -153,8 +155,8 @@ def _rope_values(config: Fields, context: int, mixer: Mixer) -> int:
 
 
 def _not_understood(config: Fields, name: str, model_type: Any, is_known: bool) -> tuple[str, ...]:
-    """Notes for a family that we know. In another, a field that we do not know may be the whole design."""
-    no_cost = set(_knowledge()["no_cost"].split())
+    """Unknown fields get a note in a known family. In a new family they are an error: they may change its design."""
+    no_cost = set(_families_file()["no_cost"].split())
     unknown = [field for field in config.unread() if field not in no_cost and not field.endswith(_TOKEN_FIELDS)]
     if not is_known and config.get("hidden_act") not in (None, "silu", "swiglu", "relu2"):
         unknown.append("hidden_act")  # the MLP may have no gate

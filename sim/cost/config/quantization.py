@@ -11,9 +11,7 @@ from sim.cost.precision import FORMATS, INT4, MXFP4, NVFP4, PLAIN, ROUTED_EXPERT
 from sim.io import files
 from sim.io.documents import Document
 
-_LEFT_OUT = (
-    *("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "exclude", "llm_int8_skip_modules"),
-)
+_SKIPPED = ("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "exclude", "llm_int8_skip_modules")
 _EVERY_MODULE = "Linear"
 Rule = tuple[Modules, Format]
 
@@ -23,7 +21,7 @@ def _mapping(value: Any) -> Document:
 
 
 def read_quantization(model: Fields, file: Path | None, has_experts: bool) -> Quantization:
-    """`file`, such as a checkpoint's `hf_quant_config.json`, goes before the model's `quantization_config`."""
+    """`file`, such as a checkpoint's `hf_quant_config.json`, overrides the model's `quantization_config`."""
     inside = model.get("quantization_config", "compression_config")
     expert_dtype = model.get("expert_dtype")
     config = files.read_mapping(file) if file else inside
@@ -56,7 +54,7 @@ def read_quantization(model: Fields, file: Path | None, has_experts: bool) -> Qu
 
 
 def _left_out(config: Document) -> list[str]:
-    names = [name for key in _LEFT_OUT for name in _names(config.get(key))]
+    names = [name for key in _SKIPPED for name in _names(config.get(key))]
     gptq_rules = _names(list(_mapping(config.get("dynamic"))))
     return names + [f"re:{rule[2:]}" for rule in gptq_rules if rule.startswith("-:")]
 
