@@ -41,7 +41,8 @@ def read_engine(engine: Engine) -> EngineFile:
         return EngineFile(engine)
     own: Document = given_keys(engine) | {"file": None}
     server, replicas = the_server(servers_in(engine.file, own))
-    source, reading = server.launch.place.source, server.reading
+    source = server.launch.place.source
+    reading = server.reading
     keys = dict(reading.keys)
     copies = take_count(keys, "independent_copies", 1, source)
     result = _merged(keys, own, server)
@@ -91,7 +92,9 @@ def _merged(keys: Document, own: Document, server: Server) -> Engine:
 
 
 def _report(server: Server, own: Document) -> None:
-    source, reading, name = server.launch.place.source, server.reading, ENGINE_NAMES[server.dialect]
+    source = server.launch.place.source
+    reading = server.reading
+    name = ENGINE_NAMES[server.dialect]
     if reading.irrelevant:
         log.info(f"{source}: ignored, as they cannot affect a simulation: {', '.join(reading.irrelevant)}.")
     if reading.not_modelled:

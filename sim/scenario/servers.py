@@ -49,7 +49,7 @@ class Server:
         return next(filter(None, (_ROLES.get(str(word).lower()) for word in given)), None)
 
     @property
-    def does_prefill_apart(self) -> bool:
+    def is_prefill_server(self) -> bool:
         """Both sides may have the same flags, and differ only in their names."""
         return self.role == "prefill" or "prefill" in self.launch.name.lower()
 
@@ -60,7 +60,7 @@ class Server:
 
     @property
     def nodes(self) -> int:
-        """That one replica spans."""
+        """How many nodes one replica spans."""
         ranks = whole_number(self.settings.get("data_parallel_size")) or 1
         local_ranks = whole_number(self.settings.get("data_parallel_size_local")) or ranks
         if "data_parallel_rank" in self.settings:
@@ -89,7 +89,7 @@ def files_read(file: str, own: Document) -> list[Path]:
 
 
 def the_server(servers: list[Server]) -> tuple[Server, int | None]:
-    """The server that all of these are, and its replicas if the file counts them."""
+    """The one server that these are copies of, and its replicas if the file counts them."""
     running = [server for server in servers if server.launch.copies != 0] or servers
     leaders = [server for server in running if not server.is_follower] or running[:1]
     different: list[Server] = []
@@ -97,7 +97,7 @@ def the_server(servers: list[Server]) -> tuple[Server, int | None]:
         if not any(_is_same(server, other) for other in different):
             different.append(server)
     if len(different) > 1:
-        raise InputError(_several(different))
+        raise InputError(_several_engines_message(different))
     counted = [server for server in leaders if not server.launch.conditional] or leaders[:1]
     if len(counted) == 1 and not counted[0].launch.copies:
         return counted[0], None
@@ -107,7 +107,7 @@ def the_server(servers: list[Server]) -> tuple[Server, int | None]:
 def _is_same(one: Server, other: Server) -> bool:
     def identity(server: Server) -> tuple[object, ...]:
         keys = server.reading.keys | dict.fromkeys(("model", *reading.NODE_KEYS))
-        return server.dialect, server.model, server.does_prefill_apart, server.launch.cards, keys
+        return server.dialect, server.model, server.is_prefill_server, server.launch.cards, keys
 
     return identity(one) == identity(other)
 
@@ -118,10 +118,10 @@ def _replicas(server: Server) -> int:
     return max(1, (server.launch.copies or 1) // pods_each)
 
 
-def _several(servers: list[Server]) -> str:
+def _several_engines_message(servers: list[Server]) -> str:
     source = servers[0].launch.place.source
     found = f"{source}: starts {len(servers)} different engines: {'; '.join(map(str, servers))}."
-    prefill = [server for server in servers if server.does_prefill_apart]
+    prefill = [server for server in servers if server.is_prefill_server]
     if len({server.launch.name for server in servers}) < len(servers) or not servers[0].launch.name:
         return f"{found} Give only one's launch line. A prefill server's goes in cluster.prefill.file."
     name = os.path.basename(source)
@@ -136,12 +136,13 @@ def _several(servers: list[Server]) -> str:
 
 
 def _server(launch: Launch, assumed: str | None, own: Document) -> Server:
+    named = str(dig(launch.mapping, "scheduler")).lower()
     if launch.engine:
         dialects = [launch.engine]
-    elif str(dig(launch.mapping, "scheduler")).lower() in DIALECTS:
-        dialects = [str(dig(launch.mapping, "scheduler")).lower()]
+    elif named in DIALECTS:
+        dialects = [named]
     else:
-        dialects = _likeliest(launch, assumed)
+        dialects = _likeliest_dialects(launch, assumed)
     table = table_of(dialects[0])
     settings = _variables(launch, table) | _settings(launch, dialects[0])
     source = launch.place.source
@@ -161,7 +162,7 @@ def _refuse_unless_misspelt(unknown: list[str], table: Table, source: str) -> No
         )
 
 
-def _likeliest(launch: Launch, assumed: str | None) -> list[str]:
+def _likeliest_dialects(launch: Launch, assumed: str | None) -> list[str]:
     """The engines whose tables have the most of these settings. Of equals, the scenario's is taken."""
     given = dict(launch.mapping or {})
     given |= {word.partition("=")[0]: None for word in launch.words if word.startswith("-")}
@@ -191,7 +192,8 @@ def _variables(launch: Launch, table: Table) -> Document:
 
 def _settings(launch: Launch, dialect: str) -> Document:
     """A flag replaces the same key of the `--config` file."""
-    table, source = table_of(dialect), launch.place.source
+    table = table_of(dialect)
+    source = launch.place.source
     abbreviations = dialect in ("vllm", "sglang")  # these pass their YAML files through argparse
     if launch.mapping is not None:
         return flags.flattened(flags.from_mapping(launch.mapping, table, source, abbreviations), table, source)

@@ -17,6 +17,7 @@ _SERVE = {
     "sglang": "python -m sglang.launch_server --model-path",
     "trtllm": "trtllm-serve",
 }
+_DRAFT_FORWARDS = "speculative_config.num_model_steps"
 _ALWAYS_CARRIED = ("file", "scheduler", "speculative_config", "async_scheduling", "enable_expert_parallel")
 
 
@@ -48,7 +49,7 @@ def quoted_path(path: str) -> str:
     home = "~/" if path.startswith("~/") else ""
     parts = re.split(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\})", path.removeprefix(home))
     quoted = [f'"{part}"' if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part]
-    return home + "".join(quoted) or "''"
+    return (home + "".join(quoted)) or "''"
 
 
 def left_out(engine: Engine) -> list[str]:
@@ -57,14 +58,10 @@ def left_out(engine: Engine) -> list[str]:
     if engine.enable_chunked_prefill:
         carried.append("enable_chunked_prefill")
     left = engine.changed(*(name for name in Engine.model_fields if name not in carried))
-    draft, steps = engine.speculation, "speculative_config.num_model_steps"
-    if (
-        draft
-        and draft.num_model_steps
-        and draft.num_model_steps < draft.num_speculative_tokens
-        and steps not in carried
-    ):
-        left.append(steps)
+    draft = engine.speculation
+    has_fewer_forwards = draft and draft.num_model_steps and draft.num_model_steps < draft.num_speculative_tokens
+    if has_fewer_forwards and _DRAFT_FORWARDS not in carried:
+        left.append(_DRAFT_FORWARDS)
     return left
 
 

@@ -1,5 +1,8 @@
-"""What the dialects share. Each one's `read` works out our keys from the modelled settings, which it is given under
-our names where the table has one. What it leaves under another name is reported as not modelled."""
+"""What the dialects share.
+
+A dialect's `read` is given the modelled settings, under our names where its table has one, and turns the rest into our
+keys. A setting that it leaves under the engine's name is reported as not modelled.
+"""
 
 from sim.core.errors import InputError, brief
 from sim.io.documents import Document
@@ -52,7 +55,7 @@ def tier_ratio(engine: Engine) -> float | None:
 
 
 def tier_keys(engine: Engine) -> list[str]:
-    """Those that an engine carries if it takes only a size."""
+    """The CPU tier's keys that a launch line carries, for an engine that takes a size and no ratio."""
     return ["kv_offloading_size"] if tier_ratio(engine) else ["kv_offloading_size", "kv_offloading_ratio"]
 
 

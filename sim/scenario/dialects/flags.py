@@ -45,20 +45,23 @@ def from_words(words: list[str], table: Table, source: str) -> Document:
         head, dot, path = written.partition(".")
         spelling = table.find(normalised(head)) or table.unabbreviated(normalised(head))
         name = spelling.flag.name if spelling else normalised(head)
-        takes = "value" if dot else spelling.flag.takes if spelling else "unknown"
+        takes: str = spelling.flag.takes if spelling else "unknown"
+        if dot:
+            takes = "value"
         given = [attached] if equals else _take(waiting, takes, model_is_known=bool(positional) or "model" in settings)
         if not given and takes != "switch" and spelling and spelling.flag.treatment == "modelled":
             raise InputError(f"{source}: {written} has no value. Give one after it.")
+        first = given[0] if given else True  # a flag alone is switched on
         if dot:
             _set_dotted(dotted.setdefault(name, {}), path, given[0] if given else "true")
         elif spelling is None:
-            settings[name] = given[0] if given else True
+            settings[name] = first
         elif name == "set":  # TensorRT-LLM's PATH=VALUE
             key, _, text = given[0].partition("=")
             overrides[key] = files.parse(text, f"{source}: --set {key}")
         else:
             settings.pop(name, None)  # so that the last of two names for one key holds
-            settings[name] = _value(spelling, given if takes == "list" else given[0] if given else True, source)
+            settings[name] = _value(spelling, given if takes == "list" else first, source)
     positional = [word for word in positional if word not in ("", "--")]
     if positional and "model" not in settings and "model_path" not in settings:
         settings[table.spellings["model"].flag.name] = positional.pop(0)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from sim.core.errors import InputError, brief
 from sim.io.documents import Document
 from sim.scenario.dialects import fastdeploy, sglang, trtllm, vllm, vllm_connectors
-from sim.scenario.dialects.table import FILE_KEYS, SPECULATION_KEYS, Flag, table_of
+from sim.scenario.dialects.table import FILE_KEYS, SPECULATION_KEYS, Flag, Table, table_of
 from sim.scenario.schema import Engine
 
 
@@ -44,11 +44,24 @@ class Reading:
 
 def read(settings: Document, dialect: str, is_sure: bool, own: Document, source: str) -> Reading:
     """`settings` are flat, under the table's names. `own` are the scenario's keys, which replace the file's."""
-    table = table_of(dialect)
     if dialect == "vllm":
         settings = vllm_connectors.with_tier_as_flag(settings, source)
+    reading, flags = _by_treatment(settings, table_of(dialect), own, source)
+    if reading.keys.get("max_model_len") in (-1, "auto"):
+        reading.keys["max_model_len"] = None
+    DIALECTS[dialect].read(reading.keys, source)
+    _gather_speculation(reading, source, needs_method=dialect == "fastdeploy" and is_sure)
+    for key in [key for key in reading.keys if key not in FILE_KEYS and key not in _PENDING]:
+        value = reading.keys.pop(key)
+        if key not in flags or not flags[key].needs_no_report(value):
+            reading.not_modelled.append(reading.their_names.get(key, key))
+    return reading
+
+
+def _by_treatment(settings: Document, table: Table, own: Document, source: str) -> tuple[Reading, dict[str, Flag]]:
+    """The settings as their table sorts them, and the flag that set each of our keys."""
     reading = Reading()
-    flags: dict[str, Flag] = {}  # by our key
+    flags: dict[str, Flag] = {}
     for name, value in settings.items():
         spelling = table.find(name.lower())
         if spelling is None:
@@ -71,15 +84,7 @@ def read(settings: Document, dialect: str, is_sure: bool, own: Document, source:
             reading.not_modelled.append(name)
     reading.their_names = {key: flag.name for key, flag in flags.items() if flag.name != key}
 
-    if reading.keys.get("max_model_len") in (-1, "auto"):
-        reading.keys["max_model_len"] = None
-    DIALECTS[dialect].read(reading.keys, source)
-    _gather_speculation(reading, source, needs_method=dialect == "fastdeploy" and is_sure)
-    for key in [key for key in reading.keys if key not in FILE_KEYS and key not in _PENDING]:
-        value = reading.keys.pop(key)
-        if key not in flags or not flags[key].needs_no_report(value):
-            reading.not_modelled.append(reading.their_names.get(key, key))
-    return reading
+    return reading, flags
 
 
 def _resolved(flag: Flag, value: Any, own: Document, source: str) -> Any:
@@ -88,12 +93,12 @@ def _resolved(flag: Flag, value: Any, own: Document, source: str) -> Any:
     if reference is None or flag.key in ("model", _DRAFT_MODEL, *NODE_KEYS):
         return value
     section, _, name = flag.key.rpartition(".")
-    given = own.get(section) or {} if section else own
+    given = (own.get(section) or {}) if section else own
     if name in given:
         return given[name]
-    cure = f", or set engine.{flag.key}" if flag.key in (*FILE_KEYS, *SPECULATION_KEYS) else ""
+    hint = f", or set engine.{flag.key}" if flag.key in (*FILE_KEYS, *SPECULATION_KEYS) else ""
     raise InputError(
-        f"{source}: {flag.name} depends on {reference[0]}, whose value is not in the file. Write the value there{cure}."
+        f"{source}: {flag.name} depends on {reference[0]}, whose value is not in the file. Write the value there{hint}."
     )
 
 

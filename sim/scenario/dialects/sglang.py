@@ -19,12 +19,17 @@ _SWITCHES = {"disable_radix_cache": "enable_prefix_caching", "disable_overlap_sc
 _PRIORITY = ("enable_priority_scheduling", "schedule_low_priority_values_first")
 _METHODS = {"NEXTN": "mtp", "EAGLE": "mtp", "EAGLE3": "eagle3", "NGRAM": "ngram"}  # EAGLE has an MTP layer's shape
 _ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "ngram": "NGRAM"}
+_THEIR_WEIGHT_TYPES = {"nvfp4": "modelopt_fp4", "w8a8": "w8a8_int8"}
+_THEIR_KV_TYPES = {"auto": None, "fp8": "fp8_e4m3"}
 # With one of these, SGLang spreads the experts over all GPUs, whatever --ep-size says.
 _SPANNING_BACKENDS = (
     *("deepep", "deepep_v2", "mooncake", "nixl", "mori", "pplx", "ascend_fuseep"),
     *("flashinfer", "flashinfer_megamoe", "megamoe"),
 )
-_UNCHUNKED_BUDGET, _DRAFT_STEPS, _NGRAM_ROWS = 16_384, 3, 12
+# SGLang's defaults.
+_UNCHUNKED_BUDGET = 16_384
+_DRAFT_STEPS = 3
+_NGRAM_ROWS = 12
 _HICACHE_RATIO = 2.0
 _GB = 10**9  # `--hicache-size` is a whole number of these for each GPU
 
@@ -122,21 +127,20 @@ def write(engine: Engine) -> Document:
         "tp_size": cards,
     }
     optional = {
-        "attn_dp_size": ranks > 1 and ranks,
-        "dp_size": engine.data_parallel_size > ranks and engine.data_parallel_size,
-        "ep_size": expert_gpus(engine) > 1 and expert_gpus(engine),
-        "pp_size": engine.pipeline_parallel_size > 1 and engine.pipeline_parallel_size,
-        "dtype": engine.dtype != "auto" and engine.dtype,
+        "attn_dp_size": ranks if ranks > 1 else None,
+        "dp_size": engine.data_parallel_size if engine.data_parallel_size > ranks else None,
+        "ep_size": expert_gpus(engine) if expert_gpus(engine) > 1 else None,
+        "pp_size": engine.pipeline_parallel_size if engine.pipeline_parallel_size > 1 else None,
+        "dtype": engine.dtype if engine.dtype != "auto" else None,
         "max_total_tokens": (engine.num_gpu_blocks_override or 0) * engine.block_size,
         "enable_hierarchical_cache": bool(engine.kv_offloading_size or tier_ratio(engine)),
         "hicache_size": _hicache_size(engine),
         "hicache_ratio": tier_ratio(engine),
         "prefill_max_requests": engine.max_prefills_per_step,
-        "scheduler_recv_interval": engine.scheduler_recv_interval > 1 and engine.scheduler_recv_interval,
+        "scheduler_recv_interval": engine.scheduler_recv_interval if engine.scheduler_recv_interval > 1 else None,
         "disable_cuda_graph": engine.enforce_eager,
-        "quantization": {"nvfp4": "modelopt_fp4", "w8a8": "w8a8_int8"}.get(str(engine.quantization))
-        or engine.quantization,
-        "kv_cache_dtype": {"auto": None, "fp8": "fp8_e4m3"}.get(engine.kv_cache_dtype, engine.kv_cache_dtype),
+        "quantization": _THEIR_WEIGHT_TYPES.get(str(engine.quantization), engine.quantization),
+        "kv_cache_dtype": _THEIR_KV_TYPES.get(engine.kv_cache_dtype, engine.kv_cache_dtype),
         **{flag: not getattr(engine, name) for flag, name in _SWITCHES.items()},
         **dict.fromkeys(_PRIORITY, engine.scheduling_policy == "priority"),
     }

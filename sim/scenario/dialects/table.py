@@ -28,7 +28,7 @@ Takes = Literal["value", "switch", "list", "variable"]
 # An engine's own file never makes us load code.
 FILE_KEYS = [name for name in Engine.model_fields if name not in ("scheduler_cls", "policy")]
 SPECULATION_KEYS = [f"speculative_config.{name}" for name in Speculation.model_fields]
-# All but the first tell whose a file is.
+# Our keys that are not accepted in every engine's file. Apart from `file`, each helps to tell the engine.
 _NOT_IN_EVERY_FILE = ("file", "enforce_eager", "scheduler_recv_interval", "kv_offloading_size")
 _SHORT_NAMES = {"tp": "tensor_parallel_size", "dp": "data_parallel_size", "pp": "pipeline_parallel_size"}
 _SHORT_NAMES |= {"q": "quantization"}

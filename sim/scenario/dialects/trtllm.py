@@ -74,9 +74,9 @@ def write(engine: Engine) -> Document:
     if engine.kv_cache_dtype != "auto":
         cache["dtype"] = "fp8" if engine.kv_cache_dtype.startswith("fp8") else engine.kv_cache_dtype
     optional = {
-        "moe_expert_parallel_size": expert_gpus(engine) > 1 and min(expert_gpus(engine), cards),
-        "pipeline_parallel_size": engine.pipeline_parallel_size > 1 and engine.pipeline_parallel_size,
-        "dtype": engine.dtype != "auto" and engine.dtype,
+        "moe_expert_parallel_size": min(expert_gpus(engine), cards) if expert_gpus(engine) > 1 else None,
+        "pipeline_parallel_size": engine.pipeline_parallel_size if engine.pipeline_parallel_size > 1 else None,
+        "dtype": engine.dtype if engine.dtype != "auto" else None,
         "enable_attention_dp": ranks > 1,
         "enable_chunked_prefill": engine.enable_chunked_prefill,
         "disable_overlap_scheduler": not engine.async_scheduling,

@@ -2,7 +2,7 @@
 
 from sim.io.documents import Document
 from sim.scenario.dialects.common import spreads_over_every_gpu, tier_keys
-from sim.scenario.dialects.vllm_connectors import expanded
+from sim.scenario.dialects.vllm_connectors import parse_size
 from sim.scenario.schema import Engine
 
 _SIZES = ("max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes")
@@ -21,7 +21,7 @@ _WRITTEN_IF_SET = (
 def read(settings: Document, source: str) -> None:
     for name in _SIZES:
         if name in settings:
-            settings[name] = expanded(settings[name])
+            settings[name] = parse_size(settings[name])
     if settings.get("quantization") == "":
         settings["quantization"] = None
     if settings.get("dtype") == "float":

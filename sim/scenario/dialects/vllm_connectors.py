@@ -7,12 +7,14 @@ from sim.io import files
 from sim.io.documents import Document
 from sim.scenario.dialects.common import GIB, amount, engine_gpus, in_gib
 
-_CONFIG, _EXTRA = "kv_transfer_config", "kv_connector_extra_config"
-_SIMPLE, _SIMPLE_DEFAULT_BYTES = "SimpleCPUOffloadConnector", 8 * GIB
+_CONFIG = "kv_transfer_config"
+_EXTRA = "kv_connector_extra_config"
+_SIMPLE = "SimpleCPUOffloadConnector"
+_SIMPLE_DEFAULT_BYTES = 8 * GIB
 _MULTIPLIERS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
-def expanded(size: Any) -> Any:
+def parse_size(size: Any) -> Any:
     """A size such as 32K or 10g as a number. Anything else is left as it is."""
     if match := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)([kmgtKMGT])\s*", str(size)):
         return int(float(match[1]) * _MULTIPLIERS[match[2]])
@@ -31,7 +33,7 @@ def with_tier_as_flag(settings: Document, source: str) -> Document:
     result = dict(settings)
     if len(connectors) == 1:
         del result[_CONFIG]
-    extra = {name: expanded(value) for name, value in _extra(offloading).items()}
+    extra = {name: parse_size(value) for name, value in _extra(offloading).items()}
     total = extra.pop("cpu_bytes_to_use", _SIMPLE_DEFAULT_BYTES if offloading["kv_connector"] == _SIMPLE else None)
     if offloading["kv_connector"] == _SIMPLE and "cpu_bytes_to_use_per_rank" in extra:
         total = amount(extra.pop("cpu_bytes_to_use_per_rank"), "cpu_bytes_to_use_per_rank", source)

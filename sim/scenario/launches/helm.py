@@ -16,7 +16,7 @@ from sim.scenario.launches.records import Launch, Place
 from sim.scenario.launches.values import dig, mapping, mappings, text, whole_number
 from sim.scenario.schema import ENGINE_NAMES
 
-_MARKS = {"servingEngineSpec", "modelArtifacts", "replicaCount", "extraArgs"}
+_HELM_ONLY_KEYS = {"servingEngineSpec", "modelArtifacts", "replicaCount", "extraArgs"}
 _PRODUCTION_STACK_ONLY = ("extraArgs", "v0", "v1", "prometheusMultiprocDir", "enablePrefixCaching")
 _LLM_D_SIZES = {
     "tensor": ("--tensor-parallel-size", "TP_SIZE"),
@@ -32,7 +32,7 @@ _NOT_THE_ENGINE = ("autoscaling", "env", "extraEnv", "extraInit", "configs", "ro
 
 def is_values(document: Document) -> bool:
     """A chart that is used within another has its values further down."""
-    if document.keys() & _MARKS or _image(document) or _implied_image(document):
+    if document.keys() & _HELM_ONLY_KEYS or _image(document) or _implied_image(document):
         return True
     return any(map(is_values, mappings(list(document.values()))))
 
@@ -106,7 +106,8 @@ def _in_production_stack(model: Document, place: Place) -> list[Launch]:
         "args": config.get("extraArgs"),
         "env": model.get("env"),
     }
-    copies, gpus = whole_number(model.get("replicaCount")), whole_number(model.get("requestGPU"))
+    copies = whole_number(model.get("replicaCount"))
+    gpus = whole_number(model.get("requestGPU"))
     if "raySpec" in model:  # its pods make up one engine
         copies = gpus = None
     found = Manifest([], place).in_container(container, model)
@@ -153,7 +154,7 @@ def _in_one_container(chart: Document, place: Place) -> list[Launch]:
     variables = {key: text(value) for key, value in mapping(chart.get("configs")).items()}
     found = Manifest([], place.container(variables, {})).in_container(container, chart)
     if found:
-        _refuse_rival_values(by_level, place)
+        _refuse_conflicting_values(by_level, place)
     if downloaded := dig(chart, "extraInit", "s3modelpath"):
         for launch in found:
             launch.place.volumes["/data"] = text(downloaded)
@@ -190,7 +191,7 @@ def _flags_in_keys(level: Document, engine: str | None) -> Iterator[str]:
             yield _flag(key, value)
 
 
-def _refuse_rival_values(by_level: list[list[str]], place: Place) -> None:
+def _refuse_conflicting_values(by_level: list[list[str]], place: Place) -> None:
     """Only the chart's templates say whether one overrides the other, or each is for an engine of its own."""
     earlier: dict[str, str] = {}
     for words in by_level:

@@ -44,7 +44,7 @@ def model_in(uri: str) -> str:
     return path.partition(":")[0] if scheme == "hf" else path.rstrip("/")
 
 
-def gpu_limit(resources: Any) -> int | None:
+def _gpu_limit(resources: Any) -> int | None:
     given = mapping(dig(resources, "requests")) | mapping(dig(resources, "limits"))
     return next((whole_number(given[name]) for name in _GPU_RESOURCES if name in given), None)
 
@@ -58,7 +58,8 @@ class Manifest:
         has_services = any(item.get("kind") == "InferenceService" for item in self._objects)
         found: list[Launch] = []
         for item in self._objects:
-            kind, spec = item.get("kind"), mapping(item.get("spec"))
+            kind = item.get("kind")
+            spec = mapping(item.get("spec"))
             name = text(dig(item, "metadata", "name") or kind)
             if kind == "LeaderWorkerSet":
                 found += self._in_groups(spec, name)
@@ -146,7 +147,11 @@ class Manifest:
         served_by = f"{model.get('runtime')} {dig(model, 'modelFormat', 'name')}".lower()
         if not base and ("vllm" in served_by or "huggingface" in served_by):
             base = {"image": "vllm-openai", "args": ["--model", _KSERVE_MODELS] if model.get("storageUri") else []}
-        args = [*self._words(base, "args"), *self._words(model, "args"), *_sizes(predictor.get("workerSpec"))]
+        args = [
+            *self._words(base, "args"),
+            *self._words(model, "args"),
+            *_parallelism_flags(predictor.get("workerSpec")),
+        ]
         container = base | model | {"args": args, "env": mappings(base.get("env")) + mappings(model.get("env"))}
         found = self.in_container(container, predictor, storage=text(model.get("storageUri")))
         if predictor.get("workerSpec"):  # the limit is then only the first node's
@@ -159,7 +164,7 @@ class Manifest:
         container = next((item for item in containers if item.get("name") == "main"), containers[0])
         if not container.get("command"):
             extra = self._variables(container).get("VLLM_ADDITIONAL_ARGS", "")
-            args = [*_sizes(workload.get("parallelism")), *shell.split(extra, self._place.source)]
+            args = [*_parallelism_flags(workload.get("parallelism")), *shell.split(extra, self._place.source)]
             env = [item for item in mappings(container.get("env")) if item.get("name") != "VLLM_ADDITIONAL_ARGS"]
             container = container | {"command": ["vllm", "serve", _KSERVE_MODELS, *args], "env": env}
         found = self.in_container(container, pod, storage=text(dig(spec, "model", "uri")))
@@ -179,11 +184,12 @@ class Manifest:
         command = [_filled_in(word, variables) for word in self._words(container, "command")]
         args = [_filled_in(word, variables) for word in self._words(container, "args")]
         found = in_container(text(container.get("image")), command, args, place)
-        gpus = gpu_limit(container.get("resources"))
-        cards, absent = selected_cards(pod), self._absent(container)
+        gpus = _gpu_limit(container.get("resources"))
+        cards = selected_cards(pod)
+        absent = self._missing_config_maps(container)
         return [replace(launch, gpus=gpus, cards=cards, doubts=(*launch.doubts, *absent)) for launch in found]
 
-    def _absent(self, container: Document) -> list[str]:
+    def _missing_config_maps(self, container: Document) -> list[str]:
         names = [dig(source, "configMapRef", "name") for source in mappings(container.get("envFrom"))]
         return [
             f"the ConfigMap {name} is not in the file, so its variables are taken as unset."
@@ -227,7 +233,7 @@ def _filled_in(word: str, variables: dict[str, str]) -> str:
     return re.sub(r"\$\(([\w.-]+)\)", lambda match: variables.get(match[1], match[0]), word)[: 2**20]
 
 
-def _sizes(parallelism: Any) -> list[str]:
+def _parallelism_flags(parallelism: Any) -> list[str]:
     given = mapping(parallelism)
     flags = [f"{flag}={text(given[key])}" for key, flag in _KSERVE_SIZES.items() if key in given]
     return [*flags, "--enable-expert-parallel"] if given.get("expert") else flags

@@ -49,6 +49,6 @@ def engine_of_image(image: str) -> str | None:
 
 
 def is_launch_line(text: str) -> bool:
-    """As against the path of a file."""
+    """Whether `text` is a command rather than the path of a file."""
     starts = r"(^|\s)--|\b(vllm|sglang|fastdeploy)\s+serve\b|\btrtllm-serve\s|\bpython[\d.]*\s+-m\s|\bdocker\s+run\s"
     return bool(re.search(starts, text))

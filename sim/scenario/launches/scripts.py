@@ -20,6 +20,7 @@ _CLOSERS = ("fi", "done", "esac")
 _OTHER_KEYWORDS = ("then", "do", "else", "elif", "{", "}", "!")
 _TESTS = ("[", "[[", "test")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+# Commands that may name an engine, and never start one.
 _ONLY_MENTION = ("echo", "printf", "pip", "pip3", "which", "grep", "pgrep", "pkill", "ls", "sed", "chmod", *_TESTS)
 
 
@@ -64,7 +65,10 @@ class Script:
                 self._before_branches.pop()
             if keyword in _OPENERS:
                 self._before_branches.append(self.place.copy())
-            self._loops += (keyword == "do") - (keyword == "done")
+            if keyword == "do":
+                self._loops += 1
+            elif keyword == "done":
+                self._loops -= 1
             if keyword in ("for", "select") and words:
                 self.place.variables[words[0]] = f"${words[0]}"
                 return []
@@ -91,7 +95,7 @@ class Script:
         if raw[0].endswith("=("):
             name = raw[0].removesuffix("=(").removesuffix("+")
             earlier = self.place.arrays.get(name, []) if raw[0].endswith("+=(") else []
-            self.place.arrays[name] = earlier + self._expanded(raw[1:])
+            self.place.arrays[name] = earlier + _expanded(raw[1:], self.place)
             return
         if raw[0] in _DECLARATIONS or all(map(_ASSIGNMENT.fullmatch, raw)):
             for word in raw:
@@ -100,8 +104,8 @@ class Script:
         place = self.place.copy() if _ASSIGNMENT.fullmatch(raw[0]) else self.place
         while _assign(raw[0], place):
             raw = raw[1:]
-        words = [text for word in raw for text in shell.expand(word, place)]
-        if not words or self._is_built_in(words, command):
+        words = _expanded(raw, place)
+        if not words or self._run_built_in(words, command):
             return
         if any(word.startswith("--") for word in words):
             self.with_flags.append(Launch(engine=None, words=words, place=place.copy()))
@@ -110,11 +114,8 @@ class Script:
                 launch = replace(launch, doubts=(*launch.doubts, _IN_A_LOOP))
             self._launches.append(replace(launch, conditional=True) if self._before_branches else launch)
 
-    def _expanded(self, raw: list[str]) -> list[str]:
-        return [text for word in raw for text in shell.expand(word, self.place)]
-
-    def _is_built_in(self, words: list[str], command: shell.Command) -> bool:
-        """Does what changes the folder, the variables or the files that later commands see."""
+    def _run_built_in(self, words: list[str], command: shell.Command) -> bool:
+        """Follows a command that changes the folder, variables or files that later ones see. False for any other."""
         place = self.place
         if words[0] == "cd":
             if os.path.isdir(place.local(words[-1])):
@@ -155,7 +156,12 @@ class Script:
         self.place.texts[path] = earlier + text
 
 
+def _expanded(raw: list[str], place: Place) -> list[str]:
+    return [text for word in raw for text in shell.expand(word, place)]
+
+
 def _assign(word: str, place: Place) -> bool:
+    """Sets the variable, if `word` is an assignment."""
     assignment = _ASSIGNMENT.fullmatch(word)
     if assignment:
         name, appends, value = assignment.groups()

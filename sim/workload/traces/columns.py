@@ -31,7 +31,7 @@ def named_columns(workload: Workload) -> dict[str, str]:
 
 
 def find_columns(names: Collection[str], workload: Workload) -> dict[str, str]:
-    """Plain names, by role. A column that the scenario names has no other role among the turns'."""
+    """Plain names, by role. A column that the scenario names is never guessed to be a session, turn or delay."""
     named = named_columns(workload)
     found = {}
     for role, known in _NAMES.items():

@@ -44,7 +44,7 @@ def yaml_runs(path: Path, keeps_records: bool = False) -> list[Run] | None:
 
 
 def runs_in(table: Table, bad_rows: BadRows, keeps_records: bool = False) -> list[Run] | None:
-    """None if the table is no export, and then none of its rows is used up."""
+    """None if the table is not an export. Its rows are then left unread."""
     path = bad_rows.path
     names = {plain(name) for name in table.names}
     rows = itertools.islice(table.rows, limits.REQUESTS + 1)
@@ -66,7 +66,7 @@ def runs_in(table: Table, bad_rows: BadRows, keeps_records: bool = False) -> lis
 
 
 def _settled(path: Path, runs: list[Run]) -> list[Run]:
-    """Those in which a request succeeded."""
+    """Links each run's sessions, logs what it left out, and keeps the runs in which a request succeeded."""
     for run in runs:
         settle_sessions(run.requests)
         where = f"{path} {run.label}".strip()

@@ -10,7 +10,8 @@ from sim.io import values
 from sim.workload.traces.trace import Trace
 
 NO_PARENT = (None, "-1")
-_FEW = 1 / 3  # of later turns: whole prompts shrink too, when their history is summarised
+# Up to this share of later turns may look like new text in a trace of whole prompts, since histories get summarised.
+_MOST_SHRUNK_SHARE = 1 / 3
 
 
 class Links(NamedTuple):
@@ -116,7 +117,7 @@ def arrival_order(previous: list[int | None], times: Sequence[int | None]) -> tu
 
 
 def gives_only_new_text(trace: Trace) -> bool:
-    """A whole prompt begins with the blocks of the one before, and is longer."""
+    """Whether later turns leave out their history. A whole prompt begins as the one before does, and is longer."""
     links = [(before, place) for place, before in enumerate(trace.previous or []) if before is not None]
 
     def is_whole(before: int, place: int) -> bool:
@@ -124,7 +125,7 @@ def gives_only_new_text(trace: Trace) -> bool:
             return trace.hash_ids[place][0] == trace.hash_ids[before][0]
         return trace.input_len[place] > trace.input_len[before]
 
-    return sum(not is_whole(*link) for link in links) > _FEW * len(links)
+    return sum(not is_whole(*link) for link in links) > _MOST_SHRUNK_SHARE * len(links)
 
 
 def add_history(trace: Trace) -> None:

@@ -47,7 +47,7 @@ class TimeColumn:
         return [round(number * scale) for number in numbers]
 
     def check(self, cell: Any, is_number: bool) -> None:
-        """Raises `BadValue` if no other row can make sense of this one."""
+        """Raises `BadValue` if this cell is bad whatever the other rows hold."""
         if is_number:
             not_negative([cell])
         else:
