@@ -19,10 +19,13 @@ from torch.nn import functional
 
 from sim.models import corpus
 
-WIDTH, HEAD_DIM, FFN = 64, 16, 128
+WIDTH = 64
+HEAD_DIM = 16
+FFN = 128
 # Query and KV heads. A run's time goes by them, so only one layer has enough to show a kernel that pairs them wrongly.
 HEADS = ((2, 1), (4, 2))
-DRAFT_HEADS, DRAFT_FFN = (2, 1), 32
+DRAFT_HEADS = (2, 1)
+DRAFT_FFN = 32
 EPS = 1e-5
 INV_FREQ = 1e6 ** (-torch.arange(HEAD_DIM // 2, dtype=torch.float64) / (HEAD_DIM // 2))
 ROPE_AXES = torch.tensor([0, 1, 2, 0, 1, 2, 0, 0])
@@ -47,9 +50,12 @@ class Layer(nn.Module):
     def __init__(self, q_heads: int, kv_heads: int, ffn: int) -> None:
         super().__init__()
         self.kv_heads = kv_heads
-        self.attention_norm, self.mlp_norm = gain(), gain()
-        self.qkv, self.out = linear(WIDTH, (q_heads + 2 * kv_heads) * HEAD_DIM), linear(q_heads * HEAD_DIM, WIDTH)
-        self.gate_up, self.down = linear(WIDTH, 2 * ffn), linear(ffn, WIDTH)
+        self.attention_norm = gain()
+        self.mlp_norm = gain()
+        self.qkv = linear(WIDTH, (q_heads + 2 * kv_heads) * HEAD_DIM)
+        self.out = linear(q_heads * HEAD_DIM, WIDTH)
+        self.gate_up = linear(WIDTH, 2 * ffn)
+        self.down = linear(ffn, WIDTH)
 
     def forward(self, x: Tensor, residual: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         qkv = (norm(x, self.attention_norm) @ self.qkv).unflatten(-1, (-1, HEAD_DIM)).transpose(1, 2)
@@ -73,10 +79,14 @@ class Model(nn.Module):
         super().__init__()
         self.embedding = nn.Parameter(torch.randn(corpus.VOCAB_SIZE, WIDTH) * 0.5)
         self.layers = nn.ModuleList(Layer(*heads, FFN) for heads in HEADS)
-        self.final_norm, self.head = gain(), linear(WIDTH, corpus.VOCAB_SIZE)
-        self.draft_embedding_norm, self.draft_hidden_norm = gain(), gain()
-        self.draft_join, self.draft_layer = linear(2 * WIDTH, WIDTH), Layer(*DRAFT_HEADS, DRAFT_FFN)
-        self.vision_patch, self.vision_pool = linear(corpus.PATCH_VALUES, FFN), linear(FFN, FFN)
+        self.final_norm = gain()
+        self.head = linear(WIDTH, corpus.VOCAB_SIZE)
+        self.draft_embedding_norm = gain()
+        self.draft_hidden_norm = gain()
+        self.draft_join = linear(2 * WIDTH, WIDTH)
+        self.draft_layer = Layer(*DRAFT_HEADS, DRAFT_FFN)
+        self.vision_patch = linear(corpus.PATCH_VALUES, FFN)
+        self.vision_pool = linear(FFN, FFN)
         self.vision_out = linear(FFN, WIDTH)
         self.probe = linear(WIDTH, 64)  # reads what an image shows from its features; not saved
 

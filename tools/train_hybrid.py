@@ -45,7 +45,8 @@ class RecurrentLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.input_norm, self.mlp_norm = gain(), gain()
+        self.input_norm = gain()
+        self.mlp_norm = gain()
         self.value_keep_gate = linear(WIDTH, 3 * STATE)
         self.keep_bias = nn.Parameter(torch.linspace(0, 5, STATE))  # memories of 2 to 150 tokens
         self.out = linear(STATE, WIDTH)

@@ -17,7 +17,9 @@ from sim.studies.calibration.prediction import Predictor
 from sim.studies.calibration.regression import Prior, costs_of, solve
 
 ENGINE = "fastdeploy"
-_CARD, _CLIENTS, _REQUESTS = "h800", 100, 2000
+_CARD = "h800"
+_CLIENTS = 100
+_REQUESTS = 2000
 _SETTINGS = {
     "mode": "timing",
     "model": "ERNIE-4.5-21B-A3B",

@@ -9,7 +9,8 @@ from sim.studies.calibration.measurement import Measurement
 from sim.studies.calibration.prediction import Predictor
 from sim.studies.calibration.validate import Score, score
 
-_FITTED, _FEWEST_OTHERS = 5, 3
+_FITTED = 5
+_FEWEST_OTHERS = 3
 
 
 def deployments_in(measurements: Sequence[Measurement], versions: Sequence[str]) -> list[list[int]]:

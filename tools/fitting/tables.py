@@ -35,15 +35,12 @@ TABLES = {
 def step_times(setup) -> np.ndarray:
     """For each step: its attention, and the rest. Fitting both keeps one from standing in for the other."""
     cost = setup.cost
-    return np.array(
-        [
-            (
-                sum(cost.attention_ns(n, n, n * context, [sim.Chunk(0, 0, 256, chunk, ())] * bool(chunk))),
-                cost.by_tokens(n + chunk).total + cost.by_rows(n).total,
-            )
-            for n, context, chunk in STEPS
-        ]
-    )
+    times = []
+    for decoders, context, chunk in STEPS:
+        prefills = [sim.Chunk(request=0, slot=0, start=256, rows=chunk, block_tables=())] if chunk else []
+        attention_ns = sum(cost.attention_ns(decoders, decoders, decoders * context, prefills))
+        times.append((attention_ns, cost.by_tokens(decoders + chunk).total + cost.by_rows(decoders).total))
+    return np.array(times)
 
 
 def fit_to_tables(card: str, data: Path, fixed: dict) -> dict:
