@@ -1,7 +1,7 @@
 """A scenario made concrete: every default filled in, the pool sized and the clock chosen."""
 
-import sys
 import copy
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
