@@ -14,7 +14,8 @@ from sim.workload.spec import RequestSpec
 
 HEAD_SIZES = (16, 32, 64, 80, 96, 112, 128, 192, 256)
 BLOCK_SIZES = (1, 4, 8, 16, 24, 32, 64, 128, 256)
-
+_IDLE_BLOCKS = 3
+_IDLE_SLOTS = 2
 
 Pattern = Callable[[int, int], list[Case]]
 """From a head size and a block size to cases."""
@@ -47,10 +48,10 @@ class CaseOptions(TypedDict, total=False):
     padded_rows: int
 
 
-def made(
+def from_lengths(
     name: str,
     lengths: Callable[[int], Sequence[tuple[int, int, bool]]],
-    order: str = "shuffled",
+    order: Literal["shuffled", "rising", "falling"] = "shuffled",
     *,
     ahead: int = 0,
     pool: int = 0,
@@ -58,7 +59,8 @@ def made(
 ) -> Pattern:
     """`lengths` gives (cached, rows, prefill) for a block size. Slots are shuffled, with idle ones between.
 
-    Each sequence holds `ahead` blocks beyond its length. `pool` asks for a pool of that many blocks.
+    `order` is that of the block ids. Each sequence holds `ahead` blocks beyond its length.
+    `pool` asks for a pool of that many blocks.
     """
 
     def make(head_dim: int, size: int) -> list[Case]:
@@ -68,18 +70,23 @@ def made(
         used = sum(counts)
         # A large pool of large blocks would take gigabytes, so it shrinks with them.
         affordable = min(pool, 2**23 // (size * head_dim * options.get("kv_heads", 2)))
-        blocks = max(affordable, used + 3 * (order == "shuffled"))
-        ids = (
-            sorted(range(blocks), key=lambda _: rng.random())[:used]
-            if order == "shuffled"
-            else list(range(blocks - used, blocks))
-        )
-        ids = ids[::-1] if order == "falling" else ids
-        slots = sorted(range(len(wanted) + 2 * (order == "shuffled")), key=lambda _: rng.random())
+        if order == "shuffled":
+            blocks = max(affordable, used + _IDLE_BLOCKS)
+            ids = _shuffled(blocks, rng)[:used]
+            slots = _shuffled(len(wanted) + _IDLE_SLOTS, rng)
+        else:
+            blocks = max(affordable, used)
+            ids = sorted(range(blocks - used, blocks), reverse=order == "falling")
+            slots = _shuffled(len(wanted), rng)
         seqs = [Seq(*row, slot, tuple(ids.pop(0) for _ in range(n))) for row, slot, n in zip(wanted, slots, counts)]
         return [Case(name, head_dim, size, _packed(seqs), blocks, **options)]
 
     return make
+
+
+def _shuffled(count: int, rng: random.Random) -> list[int]:
+    """Unlike `shuffle`, `random()` gives the same numbers in every version of Python."""
+    return sorted(range(count), key=lambda _: rng.random())
 
 
 def _packed(seqs: list[Seq]) -> tuple[Seq, ...]:
@@ -87,7 +94,7 @@ def _packed(seqs: list[Seq]) -> tuple[Seq, ...]:
 
 
 def scheduled(rules: Literal["fastdeploy", "vllm"], k: int) -> Pattern:
-    """The first step of each kind that the built-in scheduler builds for a crowd in a small pool."""
+    """The first step of each kind that the built-in scheduler builds for many requests in a small pool."""
 
     def make(head_dim: int, size: int) -> list[Case]:
         rng = random.Random(k)
@@ -128,9 +135,10 @@ def scheduled(rules: Literal["fastdeploy", "vllm"], k: int) -> Pattern:
             seqs = [
                 Seq(c.start, c.rows, n < len(batch.prefills), c.slot, c.block_tables[0]) for n, c in enumerate(chunks)
             ]
-            for n, kind in enumerate([kind for kind, holds in kinds.items() if holds and kind not in found]):
+            new_kinds = [kind for kind, holds in kinds.items() if holds and kind not in found]
+            for kind in new_kinds:
                 case = Case(f"{rules}-k{k}-{kind}", head_dim, size, _packed(seqs), settings.num_blocks)
-                (also_seen if n else found).setdefault(kind, case)
+                (found if kind == new_kinds[0] else also_seen).setdefault(kind, case)
             tokens = {chunk.request: (0,) * (1 + int(rng.random() * chunk.rows)) for chunk in batch.decodes}
             tokens |= {chunk.request: (0,) for chunk in batch.prefills if chunk.samples}
             scheduler.update(batch, StepOutput(tokens, dict.fromkeys(tokens, (0,) * k)))
@@ -140,6 +148,7 @@ def scheduled(rules: Literal["fastdeploy", "vllm"], k: int) -> Pattern:
 
 
 def mixed(b: int) -> list[tuple[int, int, bool]]:
+    """Prefills and decodes, for the block size `b`."""
     return [(0, b + 3, True), (b + 1, 5, True), (2 * b, 1, False), (3 * b - 2, 4, False), (7, 2, False)]
 
 
@@ -148,4 +157,5 @@ def fixed(lengths: list[tuple[int, int, bool]]) -> Callable[[int], list[tuple[in
 
 
 def around(*edges: int) -> list[int]:
+    """Each edge, and the lengths on both sides of it."""
     return sorted({max(1, edge + step) for edge in edges for step in (-1, 0, 1)})

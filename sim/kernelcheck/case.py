@@ -76,7 +76,7 @@ class Case:
         return [block for seq in self.seqs for block in seq.table[: max(0, seq.cached + 1 - window) // self.block_size]]
 
     def last_rows(self) -> "Case":
-        """For a kernel that only decodes."""
+        """Only the last row of each sequence, for a kernel that only decodes."""
         decodes = (seq._replace(cached=seq.cached + seq.rows - 1, rows=1, prefill=False) for seq in self.seqs)
         return replace(self, seqs=tuple(decodes))
 
@@ -86,42 +86,75 @@ class Case:
 
     @property
     def size(self) -> int:
+        """A rough measure of the work, by which the smallest cases run first."""
         return sum(seq.rows * (seq.cached + seq.rows) + 200 for seq in self.seqs) * self.q_heads + self.blocks
 
 
 def smaller(case: Case) -> Iterator[Case]:
     """Cases one step simpler than this one. Head size and block size stay, as the device may need them."""
-    plainer = (
-        *(replace(case, softcap=None), replace(case, sinks=None), replace(case, k_scale=1, v_scale=1)),
-        *(() if case.is_latent else (replace(case, k_scale=1), replace(case, v_scale=1))),  # one cache, one scale
-        *(replace(case, window=None, frees_blocks=False), replace(case, frees_blocks=False)),
-        *(replace(case, strided=""), replace(case, big_pool=False)),
-        *(replace(case, empty_seqs=0), replace(case, padded_rows=0)),
-    )
-    yield from (simpler for simpler in plainer if simpler != case)
-    seqs, size = case.seqs, len(case.seqs)
+    for simplify in (
+        _without_a_feature,
+        _with_fewer_seqs,
+        _with_fewer_heads,
+        _with_a_shorter_seq,
+        _with_a_plainer_pool,
+    ):
+        yield from (simpler for simpler in simplify(case) if simpler != case)
+
+
+def _without_a_feature(case: Case) -> Iterator[Case]:
+    yield replace(case, softcap=None)
+    yield replace(case, sinks=None)
+    yield replace(case, k_scale=1, v_scale=1)
+    if not case.is_latent:  # a latent cache has one scale
+        yield replace(case, k_scale=1)
+        yield replace(case, v_scale=1)
+    yield replace(case, window=None, frees_blocks=False)
+    yield replace(case, frees_blocks=False)
+    yield replace(case, strided="")
+    yield replace(case, big_pool=False)
+    yield replace(case, empty_seqs=0)
+    yield replace(case, padded_rows=0)
+
+
+def _with_fewer_seqs(case: Case) -> Iterator[Case]:
+    """Drops each half, then each quarter, and so on."""
+    seqs = case.seqs
+    size = len(seqs)
     while size > 1:
         size = (size + 1) // 2
         yield from (replace(case, seqs=seqs[:n] + seqs[n + size :]) for n in range(0, len(seqs), size))
+
+
+def _with_fewer_heads(case: Case) -> Iterator[Case]:
     halved_groups = max(1, case.q_heads // case.kv_heads // 2) * case.kv_heads
     if halved_groups < case.q_heads:
         yield replace(case, q_heads=halved_groups)
     for q_heads, kv_heads in ((1, 1), (2, 1), (2, 2), (4, 2)):
         if q_heads < case.q_heads and not case.value_dim:
             yield replace(case, q_heads=q_heads, kv_heads=kv_heads)
+
+
+def _with_a_shorter_seq(case: Case) -> Iterator[Case]:
+    seqs = case.seqs
     for n, seq in enumerate(seqs[:8]):
         least = 0 if seq.prefill else 1
         options = [seq._replace(rows=rows) for rows in (1, 2, seq.rows // 2, seq.rows - 1) if 0 < rows < seq.rows]
         for cached in (least, seq.cached // 2, seq.cached - case.block_size, seq.cached - 1):
-            options += [seq._replace(cached=cached)] * (least <= cached < seq.cached)
+            if least <= cached < seq.cached:
+                options.append(seq._replace(cached=cached))
+        others = {block for other in seqs if other is not seq for block in other.table}
         for option in options:
             own = option._replace(table=option.table[: -(-(option.cached + option.rows) // case.block_size)])
-            others = {block for other in seqs if other is not seq for block in other.table}
             if others.isdisjoint(own.table[own.cached // case.block_size :]):  # shared blocks are never written
                 yield replace(case, seqs=(*seqs[:n], own, *seqs[n + 1 :]))
+
+
+def _with_a_plainer_pool(case: Case) -> Iterator[Case]:
+    seqs = case.seqs
     ids = {block: n for n, block in enumerate(sorted({block for seq in seqs for block in seq.table}))}
     slots = {slot: n for n, slot in enumerate(sorted(seq.slot for seq in seqs))}
     compact = tuple(seq._replace(slot=slots[seq.slot], table=tuple(ids[block] for block in seq.table)) for seq in seqs)
-    for simpler in (replace(case, seqs=compact, blocks=len(ids) + 1, spare_columns=0), replace(case, nan_poison=False)):
-        if simpler != case and simpler.blocks <= case.blocks:
-            yield simpler
+    if len(ids) < case.blocks:
+        yield replace(case, seqs=compact, blocks=len(ids) + 1, spare_columns=0)
+    yield replace(case, nan_poison=False)

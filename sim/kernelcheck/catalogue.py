@@ -24,7 +24,7 @@ class Selection(NamedTuple):
 def choose(selection: Selection, abilities: Abilities) -> tuple[list[Case], int]:
     """The cases in the order to run them, and how many were skipped for their sizes."""
     if selection.ids:
-        return [_for(abilities, _case_called(name, abilities)) for name in selection.ids], 0
+        return [_adapted(abilities, _case_called(name, abilities)) for name in selection.ids], 0
     selection = selection._replace(block_sizes=selection.block_sizes or abilities.block_sizes)
     is_plain = not (selection.quick or abilities.is_preset or abilities.options.features)
     cases, skipped = _at_sizes(selection, is_plain)
@@ -37,7 +37,7 @@ def choose(selection: Selection, abilities: Abilities) -> tuple[list[Case], int]
     # A preset is slow, so the features that a user names for it go first. Otherwise the plain cases do.
     # Freed blocks go last, since their NaN would hide which slip a wrong window is.
     features_first = abilities.is_preset and abilities.options.features is not None
-    fitted = [_for(abilities, case) for case in cases]
+    fitted = [_adapted(abilities, case) for case in cases]
     fitted.sort(key=lambda case: (bool(case.needs) != features_first, case.frees_blocks, case.size))
     return fitted, sum(case.needs <= abilities.tested for case in skipped)
 
@@ -48,11 +48,11 @@ def _fits(case: Case, abilities: Abilities) -> bool:
     return case.window is None or case.window >= abilities.least_window
 
 
-def _for(abilities: Abilities, case: Case) -> Case:
+def _adapted(abilities: Abilities, case: Case) -> Case:
     return case.last_rows() if abilities.decodes_only else case
 
 
-def _nearest(usual: int, given: Sequence[int] | None, ours: Iterable[int]) -> int:
+def _nearest_size(usual: int, given: Sequence[int] | None, ours: Iterable[int]) -> int:
     return min((size for size in ours if not given or size in given), key=lambda size: abs(size - usual), default=0)
 
 
@@ -67,8 +67,8 @@ def _at_sizes(selection: Selection, is_plain: bool) -> tuple[list[Case], list[Ca
         usual = [case for case in pattern(head_dim, block_size) if not selection.quick or case.id in QUICK]
         head_sizes = [head_dim] if any(case.value_dim for case in usual) else HEAD_SIZES
         sizes = (
-            _nearest(head_dim, selection.head_sizes, head_sizes),
-            _nearest(block_size, selection.block_sizes, BLOCK_SIZES),
+            _nearest_size(head_dim, selection.head_sizes, head_sizes),
+            _nearest_size(block_size, selection.block_sizes, BLOCK_SIZES),
         )
         if sizes == (head_dim, block_size):
             cases |= {case.id: case for case in usual}

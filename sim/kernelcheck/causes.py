@@ -42,7 +42,8 @@ def causes_of(failures: Sequence[tuple[Case, Failure]]) -> list[Cause]:
         simpler = [cause for cause in alike if cause.case.needs <= case.needs and not (slips and cause.slips)]
         cause = next(iter(same_slip + simpler), None)
         if cause is None:
-            causes.append(cause := Cause(case, failure, slips))
+            cause = Cause(case, failure, slips)
+            causes.append(cause)
         cause.cases.append(case)
         if same_slip:
             cause.slips = tuple(slip for slip in cause.slips if slip in slips)
@@ -65,7 +66,7 @@ def shared_by(failing: Sequence[Case], passing: Sequence[Case]) -> list[str]:
 
 
 def _traits(case: Case) -> list[str]:
-    """Of two that tell as much, the earlier is named."""
+    """In order of preference: of two that rule out as many passing cases, the earlier is reported."""
     seqs, size = case.seqs, case.block_size
     group = case.q_heads // case.kv_heads
     lengths = [seq.cached + seq.rows for seq in seqs]

@@ -11,7 +11,8 @@ from sim.kernelcheck.causes import Cause, Failure, causes_of, shared_by
 from sim.kernelcheck.child import COPIES_THE_POOL, Child
 from sim.kernelcheck.options import Options
 
-_SECONDS, _PRESET_SECONDS = 10, 300  # for one call. A preset's includes compiling or interpreting.
+_SECONDS = 10  # for one call
+_PRESET_SECONDS = 300  # includes compiling or interpreting
 _SHRINK_SECONDS = 12
 _MOST_SHRUNK = 6  # causes
 _CASES_PER_PROCESS = 12  # fewer would not repay its start
@@ -64,7 +65,8 @@ class Checker:
         idle = self._children[::-1]
         running: dict[Future[Failure | None], tuple[int, Child]] = {}
         results: dict[int, Failure | None] = {}
-        started, end = 0, len(cases)
+        started = 0
+        end = len(cases)  # no case from here on is needed
         threads = ThreadPoolExecutor(jobs)
         try:
             while started < end or any(n < end for n, _ in running.values()):
@@ -96,14 +98,17 @@ class Checker:
         """Makes the cause's case as small as it can. Returns the cases on the way that failed, and that passed."""
         child = self._children[0]
         failing, passing = [], []
-        deadline, candidates = time.monotonic() + _SHRINK_SECONDS, smaller(cause.case)
+        deadline = time.monotonic() + _SHRINK_SECONDS
+        candidates = smaller(cause.case)
         while time.monotonic() < deadline and (candidate := next(candidates, None)):
             again = child.call(candidate, self.seconds, explain=False)
             if again is None:
                 passing.append(candidate)
             elif again.kind == cause.failure.kind:
                 failing.append(candidate)
-                cause.case, cause.failure, candidates = candidate, again, smaller(candidate)
+                cause.case = candidate
+                cause.failure = again
+                candidates = smaller(candidate)
         if failing and cause.failure.kind in ("mismatch", "nan"):
             cause.failure = child.call(cause.case, self.seconds) or cause.failure
         return failing, passing

@@ -32,7 +32,7 @@ _CURE = "Fix it, or set --op, --convention or --features keywords."
 
 
 def _serve(pipe: Connection, options: Options) -> None:
-    """Sends its abilities. Then for each case it sends a mark before and after the call, and what `_try` gives."""
+    """Sends its abilities. Then for each case it sends a mark before and after the call, and what `_run_case` gives."""
     os.dup2(2, 1)  # the kernel's prints must not spoil --json
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
@@ -42,7 +42,7 @@ def _serve(pipe: Connection, options: Options) -> None:
         while True:
             case, explain, threads = pipe.recv()
             with np.errstate(all="ignore"), pools.limit(limits=threads):
-                pipe.send(_try(pipe, kernel, abilities.options, case, explain))
+                pipe.send(_run_case(pipe, kernel, abilities.options, case, explain))
     except AdapterError as error:
         pipe.send(InputError(f"{options.target}: {error}"))
     except InputError as error:
@@ -51,7 +51,7 @@ def _serve(pipe: Connection, options: Options) -> None:
         return
 
 
-def _try(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain: bool) -> Failure | float:
+def _run_case(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain: bool) -> Failure | float:
     """The failure, or else the largest error as a share of what is allowed."""
     batch, problem = batch_of(case, options)
     _check_signature(kernel, options, batch)

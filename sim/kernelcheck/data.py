@@ -6,7 +6,7 @@ from sim.kernelcheck.case import Case
 from sim.kernelcheck.conventions import CONVENTIONS, Array, Call
 from sim.kernelcheck.drawing import draw, rounded
 from sim.kernelcheck.options import KEYWORDS, Options
-from sim.kernelcheck.reference import EPSILON, Problem, attend, where
+from sim.kernelcheck.reference import EPSILON, Problem, attend, cache_index
 
 Batch = dict[str, Array]
 _INT32_RANGE = 2**31
@@ -79,12 +79,12 @@ def _strides(shape: tuple[int, ...], kind: str, number: int) -> Array:
     return strides
 
 
-def _turn(x: Array, cos: Array, sin: Array, rope: str) -> Array:
+def _apply_rope(x: Array, cos: Array, sin: Array, rope: str) -> Array:
     half = x.shape[-1] // 2
     first, second = (slice(0, half), slice(half, None)) if rope == "halves" else (slice(0, None, 2), slice(1, None, 2))
-    turned = (x[..., first] + 1j * x[..., second].astype(np.float64)) * (cos + 1j * sin.astype(np.float64))[:, None]
+    rotated = (x[..., first] + 1j * x[..., second].astype(np.float64)) * (cos + 1j * sin.astype(np.float64))[:, None]
     out = np.empty(x.shape)
-    out[..., first], out[..., second] = turned.real, turned.imag
+    out[..., first], out[..., second] = rotated.real, rotated.imag
     return out
 
 
@@ -94,12 +94,12 @@ def _fused(case: Case, problem: Problem, poison: Array, options: Options) -> tup
     # Positions are not cache indices once there are images, so the angles are arbitrary.
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (len(q), case.head_dim // 2))
     cos, sin = rounded(np.cos(angles), dtype), rounded(np.sin(angles), dtype)
-    places = [where(seq, seq.cached, case.block_size) for seq in case.seqs]
+    places = [cache_index(seq, seq.cached, case.block_size) for seq in case.seqs]
     new = (np.concatenate([p[0] for p in places]), slice(None), np.concatenate([p[2] for p in places]))
-    qk = rounded(_turn(np.hstack([q, k_cache[new]]), cos, -sin, options.rope), dtype)
+    qk = rounded(_apply_rope(np.hstack([q, k_cache[new]]), cos, -sin, options.rope), dtype)
     arrays = [np.hstack([qk, v_cache[new]]), k_cache.copy(), v_cache.copy()]
     arrays[1][new] = arrays[2][new] = poison[new]
-    q, k_cache[new] = np.split(_turn(qk, cos, sin, options.rope), [case.q_heads], 1)
+    q, k_cache[new] = np.split(_apply_rope(qk, cos, sin, options.rope), [case.q_heads], 1)
     written = np.zeros(k_cache.shape, bool)
     written[new] = True
     slack = 4 * EPSILON[dtype] * np.abs(qk).max(-1, keepdims=True).clip(1)
@@ -114,9 +114,10 @@ def _by_slot(case: Case) -> Batch:
     cached, rows, prefill, slots = np.array([seq[:4] for seq in case.seqs], np.int32).T.copy()
     packed = {"seq_lens_encoder": rows * prefill, "seq_lens_decoder": cached, "seq_lens_this_time": rows}
     packed["block_table"] = _block_table(case)
+    spare_slots = case.spare_columns // 32  # a wide table gets idle rows too
     by_slot = {}
     for name, values in packed.items():
-        shape = (slots.max() + 1 + case.spare_columns // 32, *values.shape[1:])
+        shape = (slots.max() + 1 + spare_slots, *values.shape[1:])
         by_slot[name] = np.full(shape, -1 if name == "block_table" else 0, np.int32)
         by_slot[name][slots] = values
     return by_slot

@@ -6,9 +6,11 @@ import numpy as np
 
 from sim.kernelcheck.case import Case
 from sim.kernelcheck.conventions import Array
-from sim.kernelcheck.reference import Problem, where
+from sim.kernelcheck.reference import Problem, cache_index
 
-_FP8_MANTISSA_BITS, _FP8_LEAST_EXPONENT, _FP8_LARGEST = 3, -6, 448
+_FP8_MANTISSA_BITS = 3
+_FP8_LEAST_EXPONENT = -6
+_FP8_LARGEST = 448
 
 
 def rounded(x: Array, dtype: str) -> Array:
@@ -29,8 +31,10 @@ def _as_fp8(x: Array) -> Array:
 
 def draw(case: Case, dtype: str) -> tuple[Problem, Array]:
     """The problem, with q after RoPE and caches that hold every key and value; and a cache of poison."""
-    rng, dim = np.random.default_rng(zlib.crc32(case.name.encode())), case.head_dim
-    shape, scale = (case.blocks, case.kv_heads, case.block_size, dim), case.scale / dim**0.5
+    rng = np.random.default_rng(zlib.crc32(case.name.encode()))
+    dim = case.head_dim
+    shape = (case.blocks, case.kv_heads, case.block_size, dim)
+    scale = case.scale / dim**0.5
     poison = np.broadcast_to(
         np.float32(np.nan) if case.nan_poison else rng.choice(np.array([-24, 24], np.float32), shape[1:]), shape
     )
@@ -46,7 +50,7 @@ def draw(case: Case, dtype: str) -> tuple[Problem, Array]:
             k, v = -1.95 * odd * (np.arange(dim) == 0), 256 * odd * np.abs(v)
         if case.is_quantised:
             k, v = _as_fp8(k / case.k_scale), _as_fp8(v / case.v_scale)
-        at = where(seq, 0, case.block_size)
+        at = cache_index(seq, 0, case.block_size)
         k_cache[at], v_cache[at] = k, v
     if case.faint:
         q[:] = 2 / scale * (np.arange(dim) == 0)
@@ -71,7 +75,7 @@ def _aim_at_boundaries(case: Case, q: Array, k_cache: Array, scale: float) -> No
     size = case.block_size
     for seq, end in zip(case.seqs, np.cumsum([seq.rows for seq in case.seqs])):
         length = seq.cached + seq.rows
-        edge = 1 << (length - 1).bit_length() >> 1
+        edge = 1 << (length - 1).bit_length() >> 1  # the largest power of two below the length
         places = [0, length - 1, edge, edge - 1, length - 2, (length - 1) // size * size, edge // 2, length // 3]
         if case.window:
             places[:2] = length - case.window, length - case.window - 1

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from sim.kernelcheck.building import CaseOptions, Sized, around, fixed, made
+from sim.kernelcheck.building import CaseOptions, Sized, around, fixed, from_lengths
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def drawn_patterns() -> Iterator[Sized]:
         options |= draw.one_of(_SCORES if is_quantised else _SCORES + _SHIFTED_SCORES)
         options["q_heads"], options["kv_heads"] = draw.one_of(_HEADS)
         options["nan_poison"] = draw.chance(0.6)
-        pattern = made(f"drawn-{seed}", fixed(_lengths(draw)), ahead=draw.one_of((0, 0, 1)), **options)
+        pattern = from_lengths(f"drawn-{seed}", fixed(_lengths(draw)), ahead=draw.one_of((0, 0, 1)), **options)
         yield pattern, draw.one_of((32, 64, 80, 128, 192, 256)), draw.one_of((1, 4, 8, 16, 16, 24, 32, 64, 128))
 
 

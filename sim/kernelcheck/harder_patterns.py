@@ -7,7 +7,7 @@ piece or in several. Each path has its own copy of a feature, so each setting is
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sim.kernelcheck.building import CaseOptions, Sized, around, fixed, made, mixed
+from sim.kernelcheck.building import CaseOptions, Sized, around, fixed, from_lengths, mixed
 
 
 class _Shape(NamedTuple):
@@ -79,45 +79,54 @@ _ON_ONE_SHAPE: dict[str, CaseOptions] = {
 }
 
 
-def _on(shape_name: str, name: str, setting: CaseOptions) -> Sized:
+def _on_shape(shape_name: str, name: str, setting: CaseOptions) -> Sized:
     shape = (_SHAPES | _LARGE_SHAPES)[shape_name]
     options: CaseOptions = {"q_heads": shape.q_heads, "kv_heads": shape.kv_heads, **setting}
-    return made(f"{name}-{shape_name}", fixed(shape.lengths), **options), shape.head_dim, shape.block_size
+    return from_lengths(f"{name}-{shape_name}", fixed(shape.lengths), **options), shape.head_dim, shape.block_size
 
 
 def harder_patterns() -> Iterator[Sized]:
     for name, setting in _SETTINGS.items():
-        yield from (_on(shape, name, setting) for shape in _SHAPES)
-    yield from (_on(shape, name, _SETTINGS[name]) for name in _ON_LARGE_SHAPES for shape in _LARGE_SHAPES)
-    yield from (_on("mixed", name, setting) for name, setting in _ON_ONE_SHAPE.items())
+        yield from (_on_shape(shape, name, setting) for shape in _SHAPES)
+    yield from (_on_shape(shape, name, _SETTINGS[name]) for name in _ON_LARGE_SHAPES for shape in _LARGE_SHAPES)
+    yield from (_on_shape("mixed", name, setting) for name, setting in _ON_ONE_SHAPE.items())
     yield from _window_edges()
-    yield made("paths-long-decodes", fixed(_decodes(1025, 2100)), needles=True, q_heads=8, kv_heads=1), 32, 16
+    yield from_lengths("paths-long-decodes", fixed(_decodes(1025, 2100)), needles=True, q_heads=8, kv_heads=1), 32, 16
     for q_heads, kv_heads in ((17, 1), (20, 1), (32, 1), (48, 1), (48, 2), (71, 1), (128, 1), (128, 2)):
         heads: CaseOptions = {"q_heads": q_heads, "kv_heads": kv_heads}
         yield (
-            made(f"group-{q_heads}-{kv_heads}", fixed([(3, 5, True), (20, 1, False), (17, 2, False)]), **heads),
+            from_lengths(f"group-{q_heads}-{kv_heads}", fixed([(3, 5, True), (20, 1, False), (17, 2, False)]), **heads),
             32,
             16,
         )
-        yield made(f"group-{q_heads}-{kv_heads}-decodes", fixed(_decodes(2, 40)), **heads), 32, 16
+        yield from_lengths(f"group-{q_heads}-{kv_heads}-decodes", fixed(_decodes(2, 40)), **heads), 32, 16
 
 
 def _window_edges() -> Iterator[Sized]:
     """Kernels skip whole blocks and tiles, so a window's first key lies on each side of their edges."""
-    window, starts = 19, around(8, 16, 32, 48, 64, 128)
+    window = 19
+    starts = around(8, 16, 32, 48, 64, 128)
     plain: CaseOptions = {"window": window, "q_heads": 2, "kv_heads": 1}
     freed: CaseOptions = plain | {"frees_blocks": True, "nan_poison": True}
     for kind, rows in (("decodes", 1), ("chunks", 18)):
         lengths = fixed([(start + window - 1, rows, rows > 1) for start in starts])
-        yield made(f"window-edges-{kind}", lengths, **plain), 32, 16
-        yield from ((made(f"window-freed-edges-{kind}", lengths, **freed), 32, size) for size in (8, 16, 64))
-    yield made("window-freed-edges-few", fixed(_decodes(16 + window, 48 + window, 15 + window)), **freed), 32, 16
-    yield made("window-fills", fixed(_decodes(*around(window))), **plain), 32, 16
+        yield from_lengths(f"window-edges-{kind}", lengths, **plain), 32, 16
+        yield from ((from_lengths(f"window-freed-edges-{kind}", lengths, **freed), 32, size) for size in (8, 16, 64))
+    yield (
+        from_lengths("window-freed-edges-few", fixed(_decodes(16 + window, 48 + window, 15 + window)), **freed),
+        32,
+        16,
+    )
+    yield from_lengths("window-fills", fixed(_decodes(*around(window))), **plain), 32, 16
     for length in (2, *around(33, 65, 129)):  # the same for the rows of a long chunk, which are tiled too
-        yield made(f"window-{length}-tiles", fixed([(0, 260, True)]), window=length, q_heads=1, kv_heads=1), 32, 16
+        yield (
+            from_lengths(f"window-{length}-tiles", fixed([(0, 260, True)]), window=length, q_heads=1, kv_heads=1),
+            32,
+            16,
+        )
     for length in (1024, 4096):
         long = fixed([(length + 476, 1, False), (length + 376, 3, True)])
-        yield made(f"window-{length}", long, window=length, needles=True, q_heads=2, kv_heads=1), 32, 64
+        yield from_lengths(f"window-{length}", long, window=length, needles=True, q_heads=2, kv_heads=1), 32, 64
 
 
 def mla_patterns() -> Iterator[Sized]:
@@ -129,15 +138,19 @@ def mla_patterns() -> Iterator[Sized]:
         (96, 64, 4, 2),
     ):
         options: CaseOptions = {"value_dim": value_dim, "q_heads": q_heads, "kv_heads": kv_heads}
-        yield made("mla", mixed, **options | {"nan_poison": True}), head_dim, 16
-        yield made("mla-long", fixed([(200, 1, False), (70, 2, False)]), **options | {"scale": 1.7}), head_dim, 64
+        yield from_lengths("mla", mixed, **options | {"nan_poison": True}), head_dim, 16
+        yield (
+            from_lengths("mla-long", fixed([(200, 1, False), (70, 2, False)]), **options | {"scale": 1.7}),
+            head_dim,
+            64,
+        )
     short = fixed([(30, 2, False), (40, 1, False)])
-    yield made("mla-big-pool", short, value_dim=512, q_heads=2, kv_heads=1, big_pool=True), 576, 16
-    yield made("mla-scales", short, value_dim=512, q_heads=2, kv_heads=1, k_scale=0.11, v_scale=0.11), 576, 16
+    yield from_lengths("mla-big-pool", short, value_dim=512, q_heads=2, kv_heads=1, big_pool=True), 576, 16
+    yield from_lengths("mla-scales", short, value_dim=512, q_heads=2, kv_heads=1, k_scale=0.11, v_scale=0.11), 576, 16
     separate: CaseOptions = {"value_dim": 128, "q_heads": 2, "kv_heads": 2}
     for name in ("scales", "window-freed", "softcap-3", "sinks"):
-        yield made(f"mla-{name}", short, **separate | _SETTINGS[name]), 192, 16
+        yield from_lengths(f"mla-{name}", short, **separate | _SETTINGS[name]), 192, 16
     for name in ("window-5", "softcap-3"):
         latent: CaseOptions = {"value_dim": 512, "q_heads": 2, "kv_heads": 1}
-        yield made(f"mla-{name}", short, **latent | _SETTINGS[name]), 576, 16
-    yield made("mla-group-128", short, value_dim=512, q_heads=128, kv_heads=1), 576, 16
+        yield from_lengths(f"mla-{name}", short, **latent | _SETTINGS[name]), 576, 16
+    yield from_lengths("mla-group-128", short, value_dim=512, q_heads=128, kv_heads=1), 576, 16

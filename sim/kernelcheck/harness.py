@@ -14,7 +14,8 @@ from numpy.lib.stride_tricks import as_strided
 def to_tensor(x: Any, tensors: str, device: str, dtype: str) -> Any:
     if x.ndim == 0 or tensors == "numpy":
         return x.copy() if x.ndim else x.item()
-    library, floats = importlib.import_module(tensors), x.dtype.kind == "f"
+    library = importlib.import_module(tensors)
+    floats = x.dtype.kind == "f"
     if tensors == "torch":
         return library.tensor(x, device=device, dtype=getattr(library, dtype) if floats else None)
     return library.to_tensor(x, place=device).astype(dtype if floats else "int32")
@@ -57,10 +58,11 @@ def call(kernel: Any, given: dict[str, Any]) -> Any:
 def _wrong_write(batch: Any, name: str, value: Any) -> tuple[str, str] | None:
     after = to_numpy(value[batch[f"pool_{name}"].tolist()] if f"pool_{name}" in batch else value)
     before = batch[name]
-    changed = (after != before) & ((after == after) | (before == before))
+    changed = (after != before) & ((after == after) | (before == before))  # NaN that stays NaN is no change
     if f"after_{name}" in batch:
         changed &= ~batch["written"]
-        if (wrong := batch["written"] & ~(abs(after - batch[f"after_{name}"]) <= batch["cache_allowed"])).any():
+        wrong = batch["written"] & ~(abs(after - batch[f"after_{name}"]) <= batch["cache_allowed"])
+        if wrong.any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             place = f"{'k' if name == 'arg1' else 'v'}_cache [block, head, offset, dim] {list(at)}"
             return "cache", f"{place} is {after[at]:.6g}, and should be {batch[f'after_{name}'][at]:.6g}"
@@ -80,15 +82,19 @@ def judge(batch: Any, given: dict[str, Any], out: Any) -> tuple[str, str] | None
     """What is wrong, as a kind and a message, or None."""
     if isinstance(out, tuple) or out is None:
         return "shape", f"it returned {'None' if out is None else 'a tuple'}. Return the output alone"
-    out, expected = real_rows(out, batch), batch["expected"]
+    out = real_rows(out, batch)
+    expected = batch["expected"]
     for name, value in given.items():
         if wrong := _wrong_write(batch, name, value):
             return wrong
     if out.shape != expected.shape or out.dtype.kind not in "fV":
         return "shape", f"it returned {out.dtype} of shape {out.shape}, not floats of shape {expected.shape}"
-    if not (finite := np.isfinite(out := out.astype(np.float64))).all():
+    out = out.astype(np.float64)
+    finite = np.isfinite(out)
+    if not finite.all():
         return "nan", f"it returned NaN or infinity in row {np.argwhere(~finite)[0][0]}"
-    if (excess := abs(out - expected) / batch["allowed"]).max() > 1:
+    excess = abs(out - expected) / batch["allowed"]
+    if excess.max() > 1:
         at = tuple(int(n) for n in np.unravel_index(excess.argmax(), excess.shape))
         right = f"{expected[at]:.6g}, within {batch['allowed'][at]:.2g}"
         return "mismatch", f"[row, head, dim] {list(at)} is {out[at]:.6g}, and should be {right}"

@@ -19,7 +19,8 @@ from sim.kernelcheck.options import KEYWORDS, Abilities, Options
 
 PRESETS = vllm.PRESETS | sglang.PRESETS
 Kernel = Callable[..., Any]
-_PAGED_BLOCK_SIZES, _ODD_BLOCK_SIZE = (16, 32, 64, 128, 256), 24
+_PAGED_BLOCK_SIZES = (16, 32, 64, 128, 256)
+_ODD_BLOCK_SIZE = 24
 
 
 def load(options: Options) -> tuple[Kernel, Abilities]:

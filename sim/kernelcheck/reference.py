@@ -27,7 +27,7 @@ class Problem(NamedTuple):
     v_scale: float = 1.0
 
 
-def where(seq: Seq, first: int, block_size: int) -> tuple[Array, slice, Array]:
+def cache_index(seq: Seq, first: int, block_size: int) -> tuple[Array, slice, Array]:
     """The index into a cache of the sequence's tokens from `first` on."""
     index = np.arange(first, seq.cached + seq.rows)
     return np.array(seq.table)[index // block_size], slice(None), index % block_size
@@ -40,7 +40,8 @@ def own_key(seq: Seq) -> Array:
 
 def attend(problem: Problem, dtype: str, last_key: Callable[[Seq], Array] = own_key) -> tuple[Array, Array]:
     """The result, and the error that rounding can explain: it grows with the scores and with the sums' length."""
-    q, (_, kv_heads, block_size, value_dim) = problem.q, problem.v_cache.shape
+    q = problem.q
+    _, kv_heads, block_size, value_dim = problem.v_cache.shape
     out, allowed = np.empty((2, *q.shape[:2], value_dim))
     first = 0
     for seq in problem.seqs:
@@ -49,12 +50,13 @@ def attend(problem: Problem, dtype: str, last_key: Callable[[Seq], Array] = own_
         if problem.window:
             seen &= positions > own_key(seq)[:, None] - problem.window
         used = seen.any(0)
-        k = problem.k_cache[where(seq, 0, block_size)][used].astype(np.float64) * problem.k_scale
-        v = problem.v_cache[where(seq, 0, block_size)][used].astype(np.float64) * problem.v_scale
+        k = problem.k_cache[cache_index(seq, 0, block_size)][used].astype(np.float64) * problem.k_scale
+        v = problem.v_cache[cache_index(seq, 0, block_size)][used].astype(np.float64) * problem.v_scale
         rows = slice(first, first + seq.rows)
         for head in range(q.shape[1]):
             kv_head = head // (q.shape[1] // kv_heads)
-            queries, values = q[rows, head].astype(np.float64) * problem.scale, v[:, kv_head]
+            queries = q[rows, head].astype(np.float64) * problem.scale
+            values = v[:, kv_head]
             scores = queries @ k[:, kv_head].T
             if problem.softcap:
                 scores = problem.softcap * np.tanh(scores / problem.softcap)

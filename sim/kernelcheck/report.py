@@ -83,7 +83,9 @@ def kernel_report(
 ) -> KernelReport:
     options = abilities.options
     causes = [_failure_report(cause, folder, number) for number, cause in enumerate(outcome.causes, 1)]
-    covered = {name for case in cases for name in case.needs} - {"big-pool" for _ in outcome.not_run}
+    covered = {name for case in cases for name in case.needs}
+    if outcome.not_run:
+        covered.discard("big-pool")
     asked = [name for feature in options.features or () for name in (KEYWORDS if feature == "keywords" else [feature])]
     return KernelReport(
         passed=not causes,
@@ -124,6 +126,7 @@ def passed_cases(outcome: Outcome) -> list[PassedCase]:
 
 
 def _settings(case: Case) -> dict[str, float | str]:
+    """The fields of `Case` from `window` on, where they are not at their defaults."""
     harder = dropwhile(lambda field: field.name != "window", fields(Case))
     return {field.name: value for field in harder if (value := getattr(case, field.name)) != field.default}
 

@@ -80,7 +80,8 @@ def _users_loader(abilities: Abilities, home: Path) -> tuple[list[ModuleType], s
     options = abilities.options
     source, _, name = options.target.rpartition(":")
     source = os.path.abspath(source) if source.endswith(".py") else source
-    modules, adapted = [], f"functools.partial(kernel, **{dict(abilities.bound)!r})"
+    modules = []
+    adapted = f"functools.partial(kernel, **{dict(abilities.bound)!r})"
     if abilities.plans_then_runs:
         modules = [calling, flashinfer]
         adapted = f"plan_then_run(kernel, {options.convention == 'flashinfer-hnd'}, {dict(options.arguments)!r})"

@@ -29,16 +29,16 @@ class Diagnosis(NamedTuple):
 
 def diagnose(problem: Problem | None, batch: Batch, out: Array, dtype: str) -> Diagnosis:
     """`problem` is None if the output is not that of attention."""
-    wrong = ~(abs(out - batch["expected"]) <= batch["allowed"])
-    rows, heads, dims = (tuple(np.unique(index).tolist()) for index in np.nonzero(wrong))
-    where = np.nonzero(wrong.any(2))
     errors = abs(out - batch["expected"])
+    wrong = ~(errors <= batch["allowed"])  # NaN is wrong too
+    rows, heads, dims = (tuple(np.unique(index).tolist()) for index in np.nonzero(wrong))
+    wrong_rows_and_heads = np.nonzero(wrong.any(2))
     largest_error = float(errors[np.isfinite(errors)].max(initial=0))
     found = Diagnosis(rows, heads, dims, (), int(wrong.sum()), wrong.size, largest_error)
 
     def equals(result: Array, allowed: Array) -> bool:
         is_near = (abs(out - result) <= allowed) & np.isfinite(allowed)  # a row that sees no key allows anything
-        return bool(np.all(is_near[where], 1).mean() >= _MATCHING_SHARE)
+        return bool(np.all(is_near[wrong_rows_and_heads], 1).mean() >= _MATCHING_SHARE)
 
     if not out[wrong].any():
         return found._replace(slips=("those values are left at zero",))

@@ -36,7 +36,7 @@ class Inputs(NamedTuple):
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:
-    """Those that it names. Compiled code may name none."""
+    """Its named parameters. Compiled code may have none."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -46,7 +46,7 @@ def parameters_of(function: Callable[..., Any]) -> list[str]:
 
 class Callee(NamedTuple):
     function: Callable[..., Any]
-    options: Mapping[str, Any]  # the user's `--arg`. They go before the adapter's own.
+    options: Mapping[str, Any]  # the user's `--arg`. They override the adapter's own.
 
     def takes(self, name: str) -> bool:
         return name in parameters_of(self.function)

@@ -16,7 +16,7 @@ def is_wrapper(target: Any) -> bool:
 
 
 def keywords_of(wrapper: Any) -> list[str]:
-    """Those of ours that it has an argument for."""
+    """The keywords of mixstep's convention for which it has an argument."""
     theirs = parameters_of(wrapper.plan) + parameters_of(wrapper.run)
     names = {"window": "window_left", "softcap": "logits_soft_cap", "k_scale": "k_scale", "v_scale": "v_scale"}
     return [ours for ours, name in names.items() if name in theirs]

@@ -42,12 +42,14 @@ def _keys_up_to(inputs: Inputs, ends: Tensor, most: int | None) -> dict[str, Ten
 
 
 def _by_release(inputs: Inputs) -> dict[str, Any]:
+    """The arguments that only some releases take."""
     sinks = None if inputs.sinks is None else inputs.sinks.float()
     return {"k_scale": inputs.k_scale, "v_scale": inputs.v_scale, "sinks": sinks}
 
 
 def _extend(callee: Callee, inputs: Inputs) -> Tensor:
-    out, rows = engine.output_for(inputs), inputs.cu_seqlens_q.diff()
+    out = engine.output_for(inputs)
+    rows = inputs.cu_seqlens_q.diff()
     key, value = engine.new_rows(inputs)
     keys_before = inputs.window - 1 if inputs.window else None
     by_release = _by_release(inputs) | {"sliding_window_size": keys_before or -1}
@@ -71,7 +73,8 @@ def _extend(callee: Callee, inputs: Inputs) -> Tensor:
 
 
 def _decode(callee: Callee, inputs: Inputs) -> Tensor:
-    q, out = inputs.q, engine.output_for(inputs)
+    q = inputs.q
+    out = engine.output_for(inputs)
     most = callee.options.get("max_kv_splits", _MOST_SPLITS)
     by_release = _by_release(inputs) | {"has_mla": inputs.is_latent}
     arguments = {
@@ -79,8 +82,8 @@ def _decode(callee: Callee, inputs: Inputs) -> Tensor:
         **_buffers(inputs),
         "o": out,
         **_keys_up_to(inputs, inputs.seq_lens, inputs.window),
-        "attn_logits": engine.unwritten(q, *q.shape[:2], most, out.shape[2], single=True),
-        "attn_lse": engine.unwritten(q, *q.shape[:2], most, single=True),
+        "attn_logits": engine.unwritten(q, *q.shape[:2], most, out.shape[2], float32=True),
+        "attn_lse": engine.unwritten(q, *q.shape[:2], most, float32=True),
         "num_kv_splits": most - inputs.seq_lens % min(most, 3),  # the backend gives each request its own number
         "max_kv_splits": most,
         "sm_scale": inputs.scale,

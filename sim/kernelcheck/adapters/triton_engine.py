@@ -132,10 +132,10 @@ def new_rows(inputs: Inputs) -> tuple[Tensor, Tensor]:
     return both[0], both[1]
 
 
-def unwritten(like: Tensor, *shape: int, single: bool = False) -> Tensor:
+def unwritten(like: Tensor, *shape: int, float32: bool = False) -> Tensor:
     """NaN, so that a value shows if the kernel reads it without having written it."""
     tensor = like.new_full(shape, float("nan"))
-    return tensor.float() if single else tensor
+    return tensor.float() if float32 else tensor
 
 
 def output_for(inputs: Inputs) -> Tensor:

@@ -57,7 +57,8 @@ def _sinks(inputs: Inputs) -> Tensor:
 
 
 def _unified(callee: Callee, inputs: Inputs) -> Tensor:
-    q, out = inputs.q, engine.output_for(inputs)
+    q = inputs.q
+    out = engine.output_for(inputs)
     k, v = _caches(inputs)
     segments = callee.options.get("num_par_softmax_segments") or _SEGMENTS
     by_segment = (len(q), q.shape[1], segments)
@@ -66,9 +67,9 @@ def _unified(callee: Callee, inputs: Inputs) -> Tensor:
         "sinks": _sinks(inputs),
         "seq_threshold_3D": _MOST_SPLIT_SEQUENCES,
         "num_par_softmax_segments": segments,
-        "softmax_segm_output": engine.unwritten(q, *by_segment, padded_dim, single=True),
-        "softmax_segm_max": engine.unwritten(q, *by_segment, single=True),
-        "softmax_segm_expsum": engine.unwritten(q, *by_segment, single=True),
+        "softmax_segm_output": engine.unwritten(q, *by_segment, padded_dim, float32=True),
+        "softmax_segm_max": engine.unwritten(q, *by_segment, float32=True),
+        "softmax_segm_expsum": engine.unwritten(q, *by_segment, float32=True),
     }
     if inputs.is_quantised and callee.takes("kv_quant_mode"):
         by_release["kv_quant_mode"] = sys.modules[callee.function.__module__].KVQuantMode.FP8_PER_TENSOR
@@ -95,7 +96,9 @@ def _unified(callee: Callee, inputs: Inputs) -> Tensor:
 
 
 def _chunked_prefill(callee: Callee, inputs: Inputs) -> Tensor:
-    out, dtype, table = engine.output_for(inputs), _cache_dtype(inputs), inputs.block_table
+    out = engine.output_for(inputs)
+    dtype = _cache_dtype(inputs)
+    table = inputs.block_table
     per_16_bytes = 16 if inputs.is_quantised else 16 // inputs.q.element_size()
     key, value = engine.new_rows(inputs)
 
@@ -126,7 +129,8 @@ def _chunked_prefill(callee: Callee, inputs: Inputs) -> Tensor:
 
 
 def _decode(callee: Callee, inputs: Inputs) -> Tensor:
-    q, out = inputs.q, engine.output_for(inputs)
+    q = inputs.q
+    out = engine.output_for(inputs)
     k, v = _caches(inputs)
     splits = callee.options.get("num_kv_splits", _SEGMENTS)
     by_release = {
@@ -143,7 +147,7 @@ def _decode(callee: Callee, inputs: Inputs) -> Tensor:
         "o": out,
         "req_to_token": _table(inputs),
         "b_seq_len": inputs.seq_lens,
-        "attn_logits": engine.unwritten(q, *q.shape[:2], splits, v.shape[3] + 1, single=True),
+        "attn_logits": engine.unwritten(q, *q.shape[:2], splits, v.shape[3] + 1, float32=True),
         "num_kv_splits": splits,
         "sm_scale": inputs.scale,
         "page_size": k.shape[1],
