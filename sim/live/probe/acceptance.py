@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sim.live.probe.shots import Drafts, Trial, shots_in
+from sim.live.probe.records import Drafts, Trial, requests_in
 
 _CLEAR_FALL = 0.08
 _DEVIATIONS = 4
@@ -28,9 +28,9 @@ class Acceptance(NamedTuple):
 
 def acceptance_in(trial: Trial, seen: Drafts | None) -> Acceptance | None:
     """None if the server drafted nothing, or drafted for requests that were not taken alone."""
-    shots = [shot for shot in shots_in(trial) if shot.output_len > 1]
-    subjects = [shot.subject for shot in shots if shot.subject and not shot.skipped]
+    requests = [request for request in requests_in(trial) if request.output_len > 1]
+    subjects = [request.subject for request in requests if request.subject and not request.skipped]
     independent = sum(subject.drafts_alone.drafted for subject in set(subjects))
-    if not seen or seen.drafted <= 0 or independent <= 0 or len(subjects) < len(shots):
+    if not seen or seen.drafted <= 0 or independent <= 0 or len(subjects) < len(requests):
         return None
     return Acceptance(seen, Drafts(*map(sum, zip(*(subject.drafts_alone for subject in subjects)))), independent)

@@ -14,7 +14,7 @@ import httpx
 
 from sim.core.errors import InputError
 from sim.io.documents import Document
-from sim.live.probe.shots import Answer, Token
+from sim.live.probe.records import Answer, Token
 
 _MOST_BYTES = 32 * 2**20  # of one answer
 _LEAST_LOGPROB = -1e4
@@ -100,7 +100,8 @@ class Client:
         rest = b""
         size = 0
         async for piece in response.aiter_bytes():
-            if (size := size + len(piece)) > _MOST_BYTES:
+            size += len(piece)
+            if size > _MOST_BYTES:
                 raise self._error(route, f"sent over {_MOST_BYTES >> 20} MiB for one request. Check the URL.")
             *lines, rest = (rest + piece).split(b"\n")
             for line in lines:
@@ -137,7 +138,8 @@ class Client:
                     answer.e2e_s = time.perf_counter() - start_s
                     answer.ttft_s = answer.ttft_s or answer.e2e_s
                     deadline.reschedule(asyncio.get_running_loop().time() + self.timeout_s)
-                    if (chunks := chunks + 1) > 4 * body["max_tokens"] + 16:
+                    chunks += 1
+                    if chunks > 4 * body["max_tokens"] + 16:
                         raise self._error(route, "goes on past max_tokens. Check that it is the OpenAI API.")
         if not chunks and not answer.prompt_tokens:  # it did not stream
             self._read(route, "\n".join(other_lines), answer)
@@ -163,9 +165,9 @@ class Client:
             tokens = _tokens(choice.get("logprobs") or {})
             answer.text += text
             answer.tokens += tokens
-        except (ValueError, TypeError, KeyError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-            if isinstance(error, ServerError):
-                raise
+        except ServerError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, IndexError, OverflowError, RecursionError):
             raise self.not_the_api(route, data) from None
         return bool(text or tokens)
 

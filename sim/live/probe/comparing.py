@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from operator import eq
+from os.path import commonprefix
 from statistics import median
 from typing import NamedTuple
 
 from scipy.special import bdtrc
 
 from sim.live.probe.conditions import AGAIN, BATCH, BESIDE_PREFILLS
-from sim.live.probe.shots import Answer, Shot, Token
+from sim.live.probe.records import Answer, Request, Token
 
 _NEGLIGIBLE_LOGPROB = -20
 _FLOAT32_NOISE = 1e-3
@@ -26,7 +26,7 @@ _SHOWN_CHARACTERS = 60
 class Difference(NamedTuple):
     """Answers are compared up to the first token that differs, since after it they answer different texts."""
 
-    shot: Shot
+    request: Request
     logprob: float  # the largest difference
     position: int  # of that, or of the first token that differs
     tokens: int  # compared
@@ -35,32 +35,32 @@ class Difference(NamedTuple):
     text: str
 
 
-def compare(shot: Shot, answer: Answer) -> Difference | None:
+def compare(request: Request, answer: Answer) -> Difference | None:
     """None if the two cannot be compared."""
-    assert shot.subject
-    alone = shot.subject.alone
-    if alone.prompt_tokens + shot.skipped != answer.prompt_tokens and answer.prompt_tokens:
-        return None  # its own answer came back as other tokens
-    expected = alone.text[len(shot.prompt) - len(shot.subject.prompt) :]
-    same = [*map(eq, expected, answer.text), False].index(False)
-    is_cut_short = answer.output_tokens < min(shot.output_len, alone.output_tokens - shot.skipped)
+    assert request.subject
+    alone = request.subject.alone
+    if alone.prompt_tokens + request.skipped != answer.prompt_tokens and answer.prompt_tokens:
+        return None  # its own answer was tokenised differently as a prompt
+    expected = alone.text[len(request.prompt) - len(request.subject.prompt) :]
+    same = len(commonprefix([expected, answer.text]))  # characters
+    is_cut_short = answer.output_tokens < min(request.output_len, alone.output_tokens - request.skipped)
     parted = same < min(len(expected), len(answer.text)) or is_cut_short
     shown = slice(max(0, same - _SHOWN_CHARACTERS // 3), same + _SHOWN_CHARACTERS)
     gaps = []
-    for own, other in zip(alone.tokens[shot.skipped :], answer.tokens):
+    for own, other in zip(alone.tokens[request.skipped :], answer.tokens):
         gaps.append(_gap(own, other))
         if own.text != other.text:
             break
     else:
         if is_cut_short:
-            gaps += map(_gap_to_the_end, alone.tokens[shot.skipped + len(gaps) :][:1])
+            gaps += map(_gap_to_the_end, alone.tokens[request.skipped + len(gaps) :][:1])
     if gaps:
         position = gaps.index(max(gaps))
         return Difference(
-            shot, gaps[position], shot.skipped + position, len(gaps), parted, expected[shown], answer.text[shown]
+            request, gaps[position], request.skipped + position, len(gaps), parted, expected[shown], answer.text[shown]
         )
     tokens = round(same * alone.output_tokens / max(1, len(alone.text))) + parted
-    return Difference(shot, 0.0, tokens - parted, tokens, parted, expected[shown], answer.text[shown])
+    return Difference(request, 0.0, tokens - parted, tokens, parted, expected[shown], answer.text[shown])
 
 
 def _gap(own: Token, other: Token) -> float:
@@ -120,7 +120,7 @@ class Noise(NamedTuple):
         """Rounding has rare large effects, as when it picks another expert. So one prompt alone must be far out."""
         if self.threshold is None or self.threshold == _FLOAT32_THRESHOLD:
             return bool(wrong)
-        return len({d.shot.subject for d in wrong}) > 1 or any(d.logprob > 2 * self.threshold for d in wrong)
+        return len({d.request.subject for d in wrong}) > 1 or any(d.logprob > 2 * self.threshold for d in wrong)
 
     def shows_in(self, differences: Sequence[Difference]) -> Difference | None:
         """The worst of a few answers, if it is as bad as those of a finding."""

@@ -8,8 +8,8 @@ from statistics import median
 from typing import NamedTuple
 
 from sim.live.probe.prompts import Prompts
+from sim.live.probe.records import Request, Subject, Trial
 from sim.live.probe.server import COMPLETIONS, Server
-from sim.live.probe.shots import Shot, Subject, Trial
 
 AGAIN = "alone again"
 AS_PROMPT = "with its own answer in the prompt"
@@ -51,7 +51,7 @@ class Conditions:
 
     def all(self) -> list[Condition]:
         alone = [
-            Condition(AGAIN, [[[Shot.of(subject)]] for subject in self._short[-2:]]),
+            Condition(AGAIN, [[[Request.of(subject)]] for subject in self._short[-2:]]),
             Condition(
                 AS_PROMPT, list(self._as_prompt()), "the server has only the chat route, or no log-probabilities"
             ),
@@ -83,10 +83,10 @@ class Conditions:
             said = "".join(tokens[:cut])
             if cut and said.isascii() and subject.alone.text.startswith(said):
                 output_len = min(12, subject.output_len - cut)
-                yield [[Shot(subject.prompt + said, subject.input_len + cut, output_len, subject, skipped=cut)]]
+                yield [[Request(subject.prompt + said, subject.input_len + cut, output_len, subject, skipped=cut)]]
 
-    def _batch(self, subjects: Sequence[Subject], size: int) -> list[Shot]:
-        return [Shot.of(subject) for subject in islice(cycle(subjects), size)]
+    def _batch(self, subjects: Sequence[Subject], size: int) -> list[Request]:
+        return [Request.of(subject) for subject in islice(cycle(subjects), size)]
 
     def _some(self, count: int) -> list[Subject]:
         return self._rng.sample(self._short, min(count, len(self._short), self._most))
@@ -99,27 +99,27 @@ class Conditions:
             yield [self._batch(self._early, size)]
             yield [self._batch(self._some(size), size)]
 
-    def _staggered(self, subjects: Sequence[Subject], most_steps: float) -> list[Shot]:
-        return [Shot.of(subject, self._rng.uniform(0, most_steps) * self._step_s) for subject in subjects]
+    def _staggered(self, subjects: Sequence[Subject], most_steps: float) -> list[Request]:
+        return [Request.of(subject, self._rng.uniform(0, most_steps) * self._step_s) for subject in subjects]
 
     def _beside_prefills(self) -> Iterator[Trial]:
         """Requests also end at different times, so that the worker's rows move."""
         for count, steps in ((3, 6), (5, 10), (7, 16), (12, 30), (6, 4), (12, 12)):
-            one_token = Shot.of(self._shortest, 5 * self._step_s)
-            yield [[Shot.of(self._rng.choice(self._early)), *self._staggered(self._some(count), steps), one_token]]
+            one_token = Request.of(self._shortest, 5 * self._step_s)
+            yield [[Request.of(self._rng.choice(self._early)), *self._staggered(self._some(count), steps), one_token]]
 
     def _edges(self) -> Iterator[Trial]:
         """Prompts that share a step's budget are cut at other places than alone."""
         for copies in (1, 3):
-            long = [Shot.of(subject, 2 * self._step_s) for subject in self._longest * copies]
-            yield [[*map(Shot.of, self._some(2)), *long]]
+            long = [Request.of(subject, 2 * self._step_s) for subject in self._longest * copies]
+            yield [[*map(Request.of, self._some(2)), *long]]
 
     def _cache_hits(self) -> Iterator[Trial]:
         by_length = sorted(self._short, key=lambda subject: subject.input_len)
         for subjects in (by_length[-1::-2][:4], by_length[-2::-2][:4]):
-            first = [Shot.of(subject, cache=n) for n, subject in enumerate(subjects)]
-            again = [shot._replace(delay_s=(3 + 3 * n) * self._step_s) for n, shot in enumerate(first)]
-            yield [first, [Shot.of(self._early[0]), *again]]
+            first = [Request.of(subject, cache=n) for n, subject in enumerate(subjects)]
+            again = [request._replace(delay_s=(3 + 3 * n) * self._step_s) for n, request in enumerate(first)]
+            yield [first, [Request.of(self._early[0]), *again]]
 
     def _aborts(self) -> Iterator[Trial]:
         """A long request is left in its prefill, and then in its output. Others come in time to get its blocks."""
@@ -132,7 +132,7 @@ class Conditions:
         ):
             leaving = self._prompts.filler(long.input_len, long.output_len)._replace(leave_after_s=leave_after_s)
             in_time_s = leave_after_s - self._first_token_s + 2 * self._step_s
-            others = [Shot.of(subject, in_time_s + n * self._step_s) for n, subject in enumerate(self._early)]
+            others = [Request.of(subject, in_time_s + n * self._step_s) for n, subject in enumerate(self._early)]
             yield [[leaving, *others]]
 
     def _pressure(self) -> Condition:
@@ -158,11 +158,11 @@ class Conditions:
         if "priority" in self._server.options and block + 8 <= self._server.max_model_len:
             for steps in (0.3, 0.8, 1.5):
                 urgent = self._prompts.filler(block, 6)._replace(delay_s=steps * self._step_s)
-                yield [[Shot.of(self._longest[0], priority=1), urgent]]
+                yield [[Request.of(self._longest[0], priority=1), urgent]]
 
     def _evicting(self, pool: int) -> Trial:
         """Prompts are cached, pushed out by others, and sent again."""
         subjects = [s for s in self._short if s.input_len > 2 * (self._server.block_size or 16)][-4:] or self._early[:1]
-        cached = [Shot.of(subject, cache=n) for n, subject in enumerate(subjects)]
+        cached = [Request.of(subject, cache=n) for n, subject in enumerate(subjects)]
         length = min(_FILLER_TOKENS, self._server.max_model_len - 2, pool // 2)
         return [cached, [self._prompts.filler(length, 1) for _ in range(1 + pool // length)], cached]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sim.io.documents import Document
 from sim.live.probe.prompts import Prompts
+from sim.live.probe.records import Answer, Request
 from sim.live.probe.server import Server, all_or_none
-from sim.live.probe.shots import Answer, Shot
 
 _ROUNDS = 2  # requests from each client
 _OUTPUT_TOKENS = 48
@@ -17,7 +17,7 @@ class Load(NamedTuple):
     """A closed loop."""
 
     clients: int
-    shots: list[Shot]
+    requests: list[Request]
 
 
 def loads(server: Server, prompts: Prompts) -> list[Load]:
@@ -33,23 +33,23 @@ def loads(server: Server, prompts: Prompts) -> list[Load]:
     ]
 
 
-def _unseen(shot: Shot) -> Shot:
+def _unseen(request: Request) -> Request:
     """A server without salts may hold this prompt from an earlier probe."""
-    return shot._replace(prompt=f"{secrets.token_hex(2)} {shot.prompt[8:]}")
+    return request._replace(prompt=f"{secrets.token_hex(2)} {request.prompt[8:]}")
 
 
 async def measure(server: Server, load: Load) -> Document | None:
     """None if the server does not stream."""
-    server.budget.check([load.shots])
-    waiting = list(load.shots)
-    sent: list[tuple[Shot, Answer]] = []
+    server.budget.check([load.requests])
+    waiting = list(load.requests)
+    sent: list[tuple[Request, Answer]] = []
 
     async def client() -> None:
         while waiting:
-            shot = waiting.pop()
-            (answer,) = await server.send([[shot]], with_logprobs=False)
+            request = waiting.pop()
+            (answer,) = await server.send([[request]], with_logprobs=False)
             assert answer
-            sent.append((shot, answer))
+            sent.append((request, answer))
 
     before = await server.counters()
     await all_or_none([client() for _ in range(load.clients)])
@@ -62,7 +62,7 @@ async def measure(server: Server, load: Load) -> Document | None:
         "model_id": server.model,
         "max_concurrency": load.clients,
         "completed": len(answers),
-        "input_lens": [answer.prompt_tokens or shot.input_len for shot, answer in sent],
+        "input_lens": [answer.prompt_tokens or request.input_len for request, answer in sent],
         "output_lens": [answer.output_tokens for answer in answers],
         "mean_ttft_ms": 1e3 * fmean(answer.ttft_s for answer in answers),
         "mean_tpot_ms": 1e3 * fmean(answer.tpot_s for answer in answers if answer.tpot_s),

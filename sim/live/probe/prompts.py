@@ -2,8 +2,8 @@
 
 import random
 
+from sim.live.probe.records import Request, Subject
 from sim.live.probe.server import Server
-from sim.live.probe.shots import Shot, Subject
 from sim.models import corpus
 
 _EARLY_SUBJECTS = 4
@@ -16,7 +16,7 @@ _SAMPLE_CHARACTERS = 400
 
 
 class Prompts:
-    """It takes a token for a character until it has asked the server."""
+    """It assumes one token per character until `measure` has asked the server."""
 
     def __init__(self, seed: int) -> None:
         self._rng = random.Random(seed)
@@ -24,8 +24,9 @@ class Prompts:
         self._added_tokens = 0  # that the server puts around any prompt
 
     async def measure(self, server: Server) -> None:
-        """With prompts too short to fill a cache, as acceptance may depend on that."""
-        short, long = 1, min(_SAMPLE_CHARACTERS, server.max_model_len // 2, 15)
+        """Finds the characters per token. Its prompts stay short, since a fuller cache may change acceptance."""
+        short = 1
+        long = min(_SAMPLE_CHARACTERS, server.max_model_len // 2, 15)
         counts = [await self._count(server, characters) for characters in (short, long)]
         if 0 < counts[1] - counts[0] < 0.6 * (long - short):  # its tokens are words or their parts
             long = min(_SAMPLE_CHARACTERS, 2 * server.max_model_len)
@@ -35,7 +36,7 @@ class Prompts:
             self._added_tokens = counts[0] - 1
 
     async def _count(self, server: Server, characters: int) -> int:
-        (answer,) = await server.send([[Shot(self._story(characters), characters, 1)]])
+        (answer,) = await server.send([[Request(self._story(characters), characters, 1)]])
         return answer.prompt_tokens if answer else 0
 
     def _story(self, characters: int) -> str:
@@ -51,8 +52,8 @@ class Prompts:
         story = self._story(max(1, int(0.85 * tokens * self._characters_per_token)))
         return story.rpartition(" ")[0] or story[:1]
 
-    def filler(self, input_len: int, output_len: int) -> Shot:
-        return Shot(self.text(input_len), input_len, output_len)
+    def filler(self, input_len: int, output_len: int) -> Request:
+        return Request(self.text(input_len), input_len, output_len)
 
     def subjects(self, max_model_len: int) -> tuple[list[Subject], list[Subject]]:
         """Short ones, which are asked first, and the others."""
@@ -70,5 +71,5 @@ class Prompts:
     async def fit(self, server: Server, subject: Subject) -> None:
         """Brings a prompt to its exact length, by words that are one token each."""
         if self._characters_per_token >= 1.5:
-            (answer,) = await server.send([[Shot(subject.prompt, subject.input_len, 1)]])
+            (answer,) = await server.send([[Request(subject.prompt, subject.input_len, 1)]])
             subject.prompt += " a" * (subject.input_len - answer.prompt_tokens if answer else 0)

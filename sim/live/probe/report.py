@@ -3,10 +3,10 @@
 from typing import Literal, TypedDict
 
 from sim.io.documents import Document
-from sim.live.probe.shots import Trial
+from sim.live.probe.records import Trial
 
 
-class Request(TypedDict):
+class ListedRequest(TypedDict):
     wave: int  # each is sent when the one before has ended
     delay_ms: float
     prompt: str
@@ -23,7 +23,7 @@ class Finding(TypedDict):
     message: str
     alone: str | None  # the two texts, around where they part
     text: str | None
-    requests: list[Request]  # the smallest set found that shows it
+    requests: list[ListedRequest]  # the smallest set found that shows it
     reproduced: bool
     faults: list[str]
 
@@ -68,18 +68,18 @@ class Report(TypedDict):
     notes: list[str]
 
 
-def listed(trial: Trial) -> list[Request]:
+def listed(trial: Trial) -> list[ListedRequest]:
     return [
-        Request(
+        ListedRequest(
             wave=number,
-            delay_ms=round(1e3 * shot.delay_s, 1),
-            prompt=shot.prompt,
-            input_len=shot.input_len,
-            max_tokens=shot.output_len,
-            cache=shot.cache,
-            priority=shot.priority,
-            leave_after_ms=shot.leave_after_s and round(1e3 * shot.leave_after_s, 1),
+            delay_ms=round(1e3 * request.delay_s, 1),
+            prompt=request.prompt,
+            input_len=request.input_len,
+            max_tokens=request.output_len,
+            cache=request.cache,
+            priority=request.priority,
+            leave_after_ms=request.leave_after_s and round(1e3 * request.leave_after_s, 1),
         )
         for number, wave in enumerate(trial)
-        for shot in wave
+        for request in wave
     ]

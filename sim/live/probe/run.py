@@ -10,9 +10,9 @@ from sim.live.probe import latency
 from sim.live.probe.client import Client, ServerError
 from sim.live.probe.conditions import AS_PROMPT, CACHE_HIT, PRESSURE, Conditions
 from sim.live.probe.prompts import Prompts
+from sim.live.probe.records import Request, Trial, requests_in, tokens_in
 from sim.live.probe.report import Finding, Report
 from sim.live.probe.server import Budget, OverBudget, Server
-from sim.live.probe.shots import Shot, Trial, shots_in, tokens_in
 from sim.live.probe.tokens import TokenTest
 from sim.results.summary import FORMAT_VERSION
 
@@ -28,6 +28,11 @@ class Options(NamedTuple):
     max_model_len: int | None
     only: str | None
     dry_run: bool
+
+
+def _why_stopped(budget: OverBudget, has_begun: bool) -> str:
+    reached = f"{budget.args[0]} was reached"
+    return f"{reached} part of the way" if has_begun else reached
 
 
 class Probe:
@@ -53,7 +58,7 @@ class Probe:
     async def _run(self) -> Report | None:
         options = self._options
         server = self._server
-        await server.look(options.model, options.max_model_len)
+        await server.discover(options.model, options.max_model_len)
         if server.max_model_len < _SHORTEST_CONTEXT:
             raise InputError(
                 f"max_model_len: is {server.max_model_len}, and a probe needs {_SHORTEST_CONTEXT}. Raise it."
@@ -64,7 +69,7 @@ class Probe:
         error = None
         findings: list[Finding] = []
         try:
-            await server.greet()
+            await server.negotiate()
             await self._prompts.measure(server)
             if options.only != "latency":
                 await self._test_tokens()
@@ -89,10 +94,10 @@ class Probe:
             early, others = prompts.subjects(server.max_model_len)
             conditions = Conditions(server, prompts, early, others, self._options.seed).all()
             trials += [trial for condition in conditions for trial in condition.trials]
-            trials.append([[Shot.of(subject) for subject in early + others]] * 2)  # alone, and then as a prompt
+            trials.append([[Request.of(subject) for subject in early + others]] * 2)  # alone, and then as a prompt
         if self._options.only != "tokens":
-            trials += [[load.shots] for load in latency.loads(server, prompts)]
-        requests = min(budget.max_requests, sum(len(shots_in(trial)) for trial in trials))
+            trials += [[load.requests] for load in latency.loads(server, prompts)]
+        requests = min(budget.max_requests, sum(len(requests_in(trial)) for trial in trials))
         tokens = min(budget.max_tokens, sum(map(tokens_in, trials)))
         return server.client.scrubbed(
             f"Will send about {requests:,} requests and {tokens:,} tokens to {server.model} at {server.client.url}, "
@@ -106,7 +111,7 @@ class Probe:
         self._say("Taking each answer alone.")
         taken = []
         for subject in early + others:
-            if subject in others and not server.budget.has_left(share=0.8, after=[[Shot.of(subject)] * 2]):
+            if subject in others and not server.budget.has_left(share=0.8, after=[[Request.of(subject)] * 2]):
                 break
             await self._prompts.fit(server, subject)
             await self._test.take_alone(subject)
@@ -119,8 +124,9 @@ class Probe:
             try:
                 await self._test.run(condition)
             except OverBudget as budget:
-                part = " part of the way" * (condition.name in self._test.outcomes)
-                self._not_covered[condition.name] = f"{budget.args[0]} was reached{part}"
+                self._not_covered[condition.name] = _why_stopped(
+                    budget, has_begun=condition.name in self._test.outcomes
+                )
         if not self._test.outcomes:
             raise OverBudget("--max-requests, --max-tokens or --seconds")
 
@@ -133,7 +139,7 @@ class Probe:
                     return
                 self._latency.append(result)
             except OverBudget as budget:
-                self._not_covered["latency"] = f"{budget.args[0]} was reached{' part of the way' * bool(self._latency)}"
+                self._not_covered["latency"] = _why_stopped(budget, has_begun=bool(self._latency))
 
     def _report(self, findings: list[Finding], error: str | None) -> Report:
         server = self._server

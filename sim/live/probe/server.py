@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sim.io.documents import Document
 from sim.live.probe.client import Client, ServerError
-from sim.live.probe.shots import Answer, Drafts, Shot, Trial, shots_in, tokens_in
+from sim.live.probe.records import Answer, Drafts, Request, Trial, requests_in, tokens_in
 
 T = TypeVar("T")
 COMPLETIONS = "/v1/completions"
@@ -22,7 +22,7 @@ CHAT = "/v1/chat/completions"
 _FIRST_CONTACT_S = 15
 _ASSUMED_LENGTH = 2048
 _OPTIONS = ("logprobs", "stream_options", "ignore_eos", "repetition_penalty", "cache_salt")
-_HELLO = Shot("The fox ran", 11, 2)
+_HELLO = Request("The fox ran", 11, 2)
 _TOP_LOGPROBS = 5
 
 
@@ -41,7 +41,7 @@ class Budget:
     started_s: float = field(default_factory=time.monotonic)
 
     def check(self, trial: Trial) -> None:
-        if self.requests + len(shots_in(trial)) > self.max_requests:
+        if self.requests + len(requests_in(trial)) > self.max_requests:
             raise OverBudget("--max-requests")
         if self.tokens + tokens_in(trial) > self.max_tokens:
             raise OverBudget("--max-tokens")
@@ -50,12 +50,13 @@ class Budget:
 
     def spend(self, trial: Trial) -> None:
         self.check(trial)
-        self.requests += len(shots_in(trial))
+        self.requests += len(requests_in(trial))
         self.tokens += tokens_in(trial)
 
     def has_left(self, share: float, after: Trial) -> bool:
+        """Whether this share of every limit would be left after that trial."""
         used = (
-            (self.requests + len(shots_in(after))) / self.max_requests,
+            (self.requests + len(requests_in(after))) / self.max_requests,
             (self.tokens + tokens_in(after)) / self.max_tokens,
             (time.monotonic() - self.started_s) / self.seconds,
         )
@@ -103,7 +104,7 @@ class Server:
         self.has_logprobs = False
         self._has_metrics = True
 
-    async def look(self, model: str | None, max_model_len: int | None) -> None:
+    async def discover(self, model: str | None, max_model_len: int | None) -> None:
         """Reads its list of models and its metrics, which puts no load on it."""
         timeout_s = self.client.timeout_s
         self.client.timeout_s = min(timeout_s, _FIRST_CONTACT_S)
@@ -147,26 +148,26 @@ class Server:
         return Counters(drafts, totals.get("spec_decode_num_drafts_total"), totals.get("num_preemptions_total"))
 
     def _read_cache_config(self, labels: dict[str, str]) -> None:
-        size, blocks = labels.get("block_size", ""), labels.get("num_gpu_blocks") or labels.get("total_block_num", "")
+        size = labels.get("block_size", "")
+        blocks = labels.get("num_gpu_blocks") or labels.get("total_block_num", "")
         if size.isdecimal() and blocks.isdecimal() and int(size) * int(blocks):
             self.block_size = int(size)
             self.pool_tokens = int(size) * int(blocks)
 
-    async def greet(self) -> Answer:
+    async def negotiate(self) -> None:
         """Finds the route and the options that it takes, with a few tiny requests."""
         try:
             answer = await self._hello()
         except ServerError as error:
             if error.status not in (400, 404, 422, 500, 501):
                 raise
-            answer = await self._greet_plainly()
+            answer = await self._negotiate_one_by_one()
         self.has_logprobs = bool(answer.tokens)
         with suppress(ServerError):  # vLLM refuses a priority unless its policy uses it
             await self._hello(_HELLO._replace(priority=1))
             self.options.add("priority")
-        return answer
 
-    async def _greet_plainly(self) -> Answer:
+    async def _negotiate_one_by_one(self) -> Answer:
         self.options = set()
         try:
             answer = await self._hello()
@@ -183,13 +184,13 @@ class Server:
                 self.options.remove(option)
         return answer
 
-    async def _hello(self, shot: Shot = _HELLO) -> Answer:
-        (answer,) = await self.send([[shot]])
+    async def _hello(self, request: Request = _HELLO) -> Answer:
+        (answer,) = await self.send([[request]])
         assert answer
         return answer
 
     async def send(self, trial: Trial, with_logprobs: bool = True) -> list[Answer | None]:
-        """An answer for each shot, or None if its client left. No shot finds an earlier trial's prompts in a cache."""
+        """An answer for each request, or None if its client left. Salts keep earlier trials out of the prefix cache."""
         self.budget.spend(trial)
         nonce = secrets.token_hex(8)
         answers: list[Answer | None] = []
@@ -197,38 +198,38 @@ class Server:
             answers += await self._send_wave(wave, nonce, with_logprobs)
         return answers
 
-    async def _send_wave(self, wave: Sequence[Shot], nonce: str, with_logprobs: bool) -> list[Answer | None]:
+    async def _send_wave(self, wave: Sequence[Request], nonce: str, with_logprobs: bool) -> list[Answer | None]:
         clients = asyncio.Semaphore(self.budget.max_concurrency)
 
-        async def fire(shot: Shot) -> Answer | None:
-            await asyncio.sleep(shot.delay_s)
+        async def send_one(request: Request) -> Answer | None:
+            await asyncio.sleep(request.delay_s)
             async with clients:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(shot.leave_after_s):
-                        return await self.client.complete(self.route, self._body(shot, nonce, with_logprobs))
+                    async with asyncio.timeout(request.leave_after_s):
+                        return await self.client.complete(self.route, self._body(request, nonce, with_logprobs))
             return None
 
-        return await all_or_none(map(fire, wave))
+        return await all_or_none(map(send_one, wave))
 
-    def _body(self, shot: Shot, nonce: str, with_logprobs: bool) -> Document:
-        body: Document = {"model": self.model, "max_tokens": shot.output_len, "temperature": 0, "stream": True}
+    def _body(self, request: Request, nonce: str, with_logprobs: bool) -> Document:
+        body: Document = {"model": self.model, "max_tokens": request.output_len, "temperature": 0, "stream": True}
         optional: dict[str, Document] = {
             "logprobs": {"logprobs": _TOP_LOGPROBS},
             "stream_options": {"stream_options": {"include_usage": True}},
             "ignore_eos": {"ignore_eos": True},
             "repetition_penalty": {"repetition_penalty": 1.0},  # a model's own default may differ
-            "cache_salt": {"cache_salt": secrets.token_hex(8) if shot.cache is None else f"{nonce}-{shot.cache}"},
+            "cache_salt": {"cache_salt": secrets.token_hex(8) if request.cache is None else f"{nonce}-{request.cache}"},
         }
         if self.route == CHAT:
-            body["messages"] = [{"role": "user", "content": shot.prompt}]
+            body["messages"] = [{"role": "user", "content": request.prompt}]
             optional["logprobs"] = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         else:
-            body["prompt"] = shot.prompt
+            body["prompt"] = request.prompt
         for option in self.options & optional.keys():
             if with_logprobs or option != "logprobs":
                 body |= optional[option]
         if self.engine == "llamacpp":  # it has no salt
-            body["cache_prompt"] = shot.cache is not None
-        if shot.priority:
-            body["priority"] = shot.priority
+            body["cache_prompt"] = request.cache is not None
+        if request.priority:
+            body["priority"] = request.priority
         return body

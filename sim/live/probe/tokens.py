@@ -10,9 +10,9 @@ from sim.live.probe.acceptance import Acceptance, acceptance_in
 from sim.live.probe.client import ServerError
 from sim.live.probe.comparing import Difference, Noise, compare
 from sim.live.probe.conditions import Condition
+from sim.live.probe.records import Drafts, Request, Subject, Trial, requests_in
 from sim.live.probe.report import AcceptanceRow, Covered, Finding, listed
 from sim.live.probe.server import OverBudget, Server
-from sim.live.probe.shots import Drafts, Shot, Subject, Trial, shots_in
 
 _SHORTEST_STEP_S = 0.008
 _SHRINK_RUNS = 12  # for one finding
@@ -36,7 +36,7 @@ class TokenTest:
 
     async def take_alone(self, subject: Subject) -> None:
         before = await self._server.counters()
-        (answer,) = await self._server.send([[Shot.of(subject)]])
+        (answer,) = await self._server.send([[Request.of(subject)]])
         counters = (await self._server.counters()).since(before)
         assert answer
         subject.alone = answer
@@ -47,14 +47,18 @@ class TokenTest:
 
     async def run(self, condition: Condition) -> None:
         for trial in condition.trials:
-            outcome = await self._try(trial)
+            outcome = await self._run_trial(trial)
             self.outcomes.setdefault(condition.name, []).append(outcome)
 
-    async def _try(self, trial: Trial) -> Outcome:
+    async def _run_trial(self, trial: Trial) -> Outcome:
         before = await self._server.counters()
         answers = await self._server.send(trial)
         counters = (await self._server.counters()).since(before)
-        found = [compare(shot, answer) for shot, answer in zip(shots_in(trial), answers) if shot.subject and answer]
+        found = [
+            compare(request, answer)
+            for request, answer in zip(requests_in(trial), answers)
+            if request.subject and answer
+        ]
         cached = [answer.cached_tokens for answer in answers if answer and answer.cached_tokens is not None]
         return Outcome(
             trial=trial,
@@ -75,7 +79,8 @@ class TokenTest:
         wrong = {name: noise.beyond(self._differences(name)) for name in self.outcomes}
         if not noise.is_decisive([difference for found in wrong.values() for difference in found]):
             wrong = {}
-        deadline_s = time.monotonic() + _SHRINK_STEPS * self._step_s * may_send
+        shrink_s = _SHRINK_STEPS * self._step_s if may_send else 0
+        deadline_s = time.monotonic() + shrink_s
         findings = [await self._wrong_tokens(name, found, noise, deadline_s) for name, found in wrong.items() if found]
         falling = [
             (name, outcome)
@@ -92,7 +97,7 @@ class TokenTest:
             return noise.shows_in(outcome.differences) is not None
 
         failed = [outcome for outcome in self.outcomes[name] if any(d in wrong for d in outcome.differences)]
-        first = min(failed, key=lambda outcome: (not is_wrong(outcome), len(shots_in(outcome.trial))))
+        first = min(failed, key=lambda outcome: (not is_wrong(outcome), len(requests_in(outcome.trial))))
         smallest = await self._shrunk(first, is_wrong, deadline_s)
         worst = noise.shows_in(smallest.differences) or wrong[0]
         message = f"{len(wrong)} of {len(self._differences(name))} answers differ from those taken alone"
@@ -130,22 +135,26 @@ class TokenTest:
     async def _shrunk(self, outcome: Outcome, shows: Callable[[Outcome], bool], deadline_s: float) -> Outcome:
         """Drops halves of its requests, then quarters and so on, for as long as the finding comes back."""
         first = outcome
-        size = len(shots_in(outcome.trial))
+        size = len(requests_in(outcome.trial))
         runs = 0
         with suppress(OverBudget, ServerError):
             while size > 1:
                 size = (size + 1) // 2
-                for start in reversed(range(0, len(shots_in(outcome.trial)), size)):
+                for start in reversed(range(0, len(requests_in(outcome.trial)), size)):
                     smaller = _without(outcome.trial, range(start, start + size))
                     if (
                         runs < _SHRINK_RUNS
                         and time.monotonic() < deadline_s
-                        and any(s.subject for s in shots_in(smaller))
+                        and any(s.subject for s in requests_in(smaller))
                     ):
                         runs += 1
-                        if shows(again := await self._try(smaller)):
+                        if shows(again := await self._run_trial(smaller)):
                             outcome = again
-            if outcome is first and time.monotonic() < deadline_s and shows(again := await self._try(first.trial)):
+            if (
+                outcome is first
+                and time.monotonic() < deadline_s
+                and shows(again := await self._run_trial(first.trial))
+            ):
                 outcome = again
         return outcome
 
@@ -160,7 +169,7 @@ class TokenTest:
             rows.append(
                 Covered(
                     condition=name,
-                    requests=sum(len(shots_in(outcome.trial)) for outcome in outcomes),
+                    requests=sum(len(requests_in(outcome.trial)) for outcome in outcomes),
                     compared=len(differences),
                     tokens=sum(difference.tokens for difference in differences),
                     wrong=len(noise.beyond(differences)),
@@ -187,7 +196,7 @@ class TokenTest:
 
 
 def _without(trial: Trial, dropped: range) -> Trial:
-    """`dropped` counts shots over all waves."""
-    places = iter(range(len(shots_in(trial))))
-    waves = [[shot for shot in wave if next(places) not in dropped] for wave in trial]
+    """`dropped` counts requests over all waves."""
+    places = iter(range(len(requests_in(trial))))
+    waves = [[request for request in wave if next(places) not in dropped] for wave in trial]
     return [wave for wave in waves if wave]

@@ -20,20 +20,18 @@ from sim.live.serve.metrics import Metrics
 from sim.live.serve.reply import GONE, Reply
 
 
-class Door(NamedTuple):
-    """Who is let in."""
-
+class ApiSettings(NamedTuple):
     model: str  # the name that it serves under
     api_key: str | None
     max_requests: int  # open at once
 
 
 class Routes:
-    def __init__(self, engine: LiveEngine, intake: Intake, metrics: Metrics, door: Door) -> None:
+    def __init__(self, engine: LiveEngine, intake: Intake, metrics: Metrics, settings: ApiSettings) -> None:
         self._engine = engine
         self._intake = intake
         self._metrics = metrics
-        self._door = door
+        self._settings = settings
         self._started = int(time.time())
 
     def app(self) -> Starlette:
@@ -51,7 +49,7 @@ class Routes:
 
     def _authorise(self, request: Request) -> None:
         given = request.headers.get("authorization", "").encode("latin-1")
-        if self._door.api_key and not hmac.compare_digest(given, f"Bearer {self._door.api_key}".encode()):
+        if self._settings.api_key and not hmac.compare_digest(given, f"Bearer {self._settings.api_key}".encode()):
             raise ApiError(401, "The API key is missing or wrong. Send it as a Bearer token.", code="invalid_api_key")
 
     async def _completions(self, request: Request) -> Response:
@@ -77,8 +75,8 @@ class Routes:
     def _require_room(self, requests: int) -> None:
         if not self._engine.is_up:
             raise ApiError(GONE.status, str(GONE))
-        if len(self._engine.streams) + requests > self._door.max_requests:
-            message = f"The queue is at its limit of {self._door.max_requests:,} open requests. Try again later."
+        if len(self._engine.streams) + requests > self._settings.max_requests:
+            message = f"The queue is at its limit of {self._settings.max_requests:,} open requests. Try again later."
             raise ApiError(429, message, code="queue_full")
 
     def _answer(self, body: Completion | Chat) -> Response:
@@ -89,12 +87,12 @@ class Routes:
             for stream in streams:
                 self._engine.leave(stream)
             raise ApiError(400, f"The request cannot run: {reasons[0]}.", "prompt")
-        return Reply(self._engine, body.model or self._door.model, body, streams)
+        return Reply(self._engine, body.model or self._settings.model, body, streams)
 
     def _description(self) -> Document:
         length = self._engine.simulation.setup.settings("both").max_model_len
-        named = {"id": self._door.model, "object": "model", "created": self._started, "owned_by": "mixstep"}
-        return named | {"root": self._door.model, "max_model_len": length}
+        named = {"id": self._settings.model, "object": "model", "created": self._started, "owned_by": "mixstep"}
+        return named | {"root": self._settings.model, "max_model_len": length}
 
     async def _models(self, request: Request) -> Response:
         self._authorise(request)
@@ -102,8 +100,8 @@ class Routes:
 
     async def _model(self, request: Request) -> Response:
         self._authorise(request)
-        if request.path_params["name"] != self._door.model:
-            raise ApiError(404, f"Only {self._door.model} is served.", "model", "model_not_found")
+        if request.path_params["name"] != self._settings.model:
+            raise ApiError(404, f"Only {self._settings.model} is served.", "model", "model_not_found")
         return JSONResponse(self._description())
 
     async def _health(self, request: Request) -> Response:

@@ -13,7 +13,7 @@ from sim.workload.spec import RequestSpec
 from sim_kernels.noise import make_key
 
 _COMPLETION_TOKENS = 16  # the API's default
-_HASHED_TOKENS = 16  # timing mode keeps a hash of each so many, and not the prompt
+_HASHED_TOKENS = 16  # timing mode keeps one hash for each run of this many tokens, and not the prompt
 _MOST_CHARACTERS_PER_TOKEN = 32
 
 

@@ -15,7 +15,7 @@ from sim.io.documents import Document
 from sim.live.serve.api import ApiError, Chat, Completion, StreamOptions
 from sim.live.serve.engine import EngineGone, LiveEngine, Stream
 from sim.live.serve.intake import asked_tokens, top_logprobs
-from sim.live.serve.text import Logprob, Stops, Writer
+from sim.live.serve.text import Detokenizer, Logprob, Stops
 
 GONE = ApiError(503, "The engine has stopped.")
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
@@ -38,8 +38,10 @@ class Reply(Response):
         self._is_chat = isinstance(body, Chat)
         self._top = top_logprobs(body)
         numeric = engine.simulation.numeric
-        self._writers = [Writer(numeric.model if numeric else None, self._top) for _ in streams]
-        kind = ("chat.completion" + ".chunk" * bool(body.stream)) if self._is_chat else "text_completion"
+        self._detokenizers = [Detokenizer(numeric.model if numeric else None, self._top) for _ in streams]
+        kind = "text_completion"
+        if self._is_chat:
+            kind = "chat.completion.chunk" if body.stream else "chat.completion"
         name = f"{'chatcmpl' if self._is_chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._head = {"id": name, "object": kind, "created": int(time.time()), "model": model}
 
@@ -60,13 +62,13 @@ class Reply(Response):
 
     async def _deltas(self, index: int) -> AsyncIterator[Delta]:
         stream = self._streams[index]
-        writer = self._writers[index]
+        detokenizer = self._detokenizers[index]
         stops = Stops(self._body.stops)
         ends_by_itself = not asked_tokens(self._body) and not self._body.ignore_eos
         offset = 0
         async for tokens in stream:
-            is_last = writer.count + len(tokens.ids) == stream.request.spec.output_len
-            text, logprobs = writer.write(tokens, is_last)
+            is_last = detokenizer.count + len(tokens.ids) == stream.request.spec.output_len
+            text, logprobs = detokenizer.write(tokens, is_last)
             text = stops.pass_on(text, is_last)
             if stops.found:
                 self._engine.leave(stream, at_stop_string=True)
@@ -133,7 +135,7 @@ class Reply(Response):
     def _usage(self) -> Document:
         prompts = [stream.request for stream in self._streams[:: self._body.n or 1]]
         prompt_tokens = sum(request.spec.input_len for request in prompts)
-        completion_tokens = sum(writer.count for writer in self._writers)
+        completion_tokens = sum(detokenizer.count for detokenizer in self._detokenizers)
         return {
             "prompt_tokens": prompt_tokens,
             "completion_tokens": completion_tokens,

@@ -1,4 +1,4 @@
-"""Listens until it is stopped, and gives the run."""
+"""Listens until it is stopped, and then returns the result of the run."""
 
 import asyncio
 import signal
@@ -13,7 +13,7 @@ import uvicorn
 
 from sim.assembly.setup import resolve
 from sim.core.errors import InputError, log
-from sim.live.serve.app import Door, Routes
+from sim.live.serve.app import ApiSettings, Routes
 from sim.live.serve.engine import LiveEngine
 from sim.live.serve.intake import Intake
 from sim.live.serve.metrics import Dialect, Metrics
@@ -65,7 +65,7 @@ def serve(scenario: Scenario, options: Options, ready: Callable[[str, str], None
     if model and options.tokenizer:
         raise InputError("--tokenizer: numeric mode uses the numeric model's own. Leave it out, or set mode: timing.")
     intake = Intake(setup, model, model.encode if model else _encoder(options.tokenizer, simulation.notes))
-    app = Routes(engine, intake, metrics, Door(name, options.api_key, options.max_requests)).app()
+    app = Routes(engine, intake, metrics, ApiSettings(name, options.api_key, options.max_requests)).app()
     config = uvicorn.Config(app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=2)
     server = _Server(config, engine)
 
@@ -79,7 +79,7 @@ def serve(scenario: Scenario, options: Options, ready: Callable[[str, str], None
         for note in simulation.notes:
             log.info(note)
         host, port = listener.getsockname()[:2]
-        ready(name, f"http://{f'[{host}]' if ':' in host else host}:{port}")
+        ready(name, f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
         with simulation.serving():
             asyncio.run(server.serve([listener]))
     return _result(engine) if simulation.requests else None

@@ -79,5 +79,8 @@ class LiveSimulation(Simulation):
             self._conclude(self._ending)
         for index, (tokens, last_token_ns) in self._stopped.items():
             request = self.requests[index]
-            request.spec.output_len, request.last_token_ns = tokens, last_token_ns
-            request.finished, request.aborted, request.reason = True, False, ""
+            request.spec.output_len = tokens
+            request.last_token_ns = last_token_ns
+            request.finished = True
+            request.aborted = False
+            request.reason = ""

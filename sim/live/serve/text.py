@@ -30,7 +30,7 @@ class Logprob(NamedTuple):
     top: list[tuple[str, float]]  # the likeliest first
 
 
-class Writer:
+class Detokenizer:
     """Turns one request's tokens into text. With no numeric model the tokens are filler."""
 
     def __init__(self, model: Model | None, top: int | None) -> None:

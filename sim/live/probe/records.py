@@ -46,31 +46,29 @@ class Subject:
     drafts_alone: Drafts = field(default_factory=Drafts)
 
 
-class Shot(NamedTuple):
-    """One request."""
-
+class Request(NamedTuple):
     prompt: str
     input_len: int
     output_len: int
     subject: Subject | None = None
     skipped: int = 0  # tokens of the subject's answer that are in `prompt`
     delay_s: float = 0.0  # from the start of its wave
-    cache: int | None = None  # shots of one trial with the same number may share a cached prefix
+    cache: int | None = None  # requests of one trial with the same number may share a cached prefix
     priority: int = 0
     leave_after_s: float | None = None
 
     @classmethod
-    def of(cls, subject: Subject, delay_s: float = 0.0, cache: int | None = None, priority: int = 0) -> "Shot":
+    def of(cls, subject: Subject, delay_s: float = 0.0, cache: int | None = None, priority: int = 0) -> "Request":
         return cls(subject.prompt, subject.input_len, subject.output_len, subject, 0, delay_s, cache, priority)
 
 
-Trial = Sequence[Sequence[Shot]]
-"""Waves. Each is sent when the one before has ended."""
+Trial = Sequence[Sequence[Request]]
+"""Waves of requests. Each wave is sent when the one before has ended."""
 
 
-def shots_in(trial: Trial) -> list[Shot]:
-    return [shot for wave in trial for shot in wave]
+def requests_in(trial: Trial) -> list[Request]:
+    return [request for wave in trial for request in wave]
 
 
 def tokens_in(trial: Trial) -> int:
-    return sum(shot.input_len + shot.output_len for shot in shots_in(trial))
+    return sum(request.input_len + request.output_len for request in requests_in(trial))
