@@ -24,7 +24,9 @@ _SPREAD = np.where(IS_EFFICIENCY, 0.4, 0.8)  # how far, in logs, a coefficient i
 _FIXED_SHARE = 0.7  # the data fixes a coefficient if it leaves at most this share of that spread
 _HOPELESS = 3  # a median misfit of this factor is no fit
 _LEAST_TTFT_SHARE = 0.01  # below it, the unit is wrong
-_SIMULATIONS, _REPRICINGS, _MOST_FOLDS = 2, 2, 6
+_SIMULATIONS = 2  # rounds of fitting and simulating again
+_REPRICINGS = 2  # fits in each round, which price the kept steps again
+_MOST_FOLDS = 6
 
 
 class Fit(TypedDict):

@@ -16,7 +16,7 @@ from sim.studies.calibration.slopes import Slopes, ms_by_term
 
 
 class Trust(NamedTuple):
-    """In one kind of figure."""
+    """How much one kind of figure counts in a fit."""
 
     noise: float
     weight: float
@@ -33,7 +33,7 @@ class TracedRun(NamedTuple):
 
 
 def cells_of(runs: Sequence[TracedRun], profiles: Sequence[Profile], trust: Mapping[str, Trust]) -> Cells:
-    """Each run is priced with its profile, near which the rows hold. All have one owner."""
+    """Each run is linearised around its own profile. All rows share one set of coefficients."""
     rows = []
     for number, (run, profile) in enumerate(zip(runs, profiles)):
         setup = resolve(run.scenario, profile)

@@ -105,7 +105,7 @@ def _deployment_label(row: Row, counts: dict[str, int]) -> str:
     def layout(prefix: str) -> list[str]:
         sizes = {short: counts.get(prefix + name, 0) for name, short in _LAYOUT.items()}
         replicas = counts.get(f"{prefix}replicas", 1)
-        words = [f"{short}{size}" for short, size in sizes.items() if size > (short != "tp")]
+        words = [f"{short}{size}" for short, size in sizes.items() if size > 1 or (short, size) == ("tp", 1)]
         return [f"{replicas} x", *words] if replicas > 1 else words
 
     words = [row.get("model"), row.get("hardware")]

@@ -11,7 +11,8 @@ Row = dict[str, str]
 
 # A row gives nominal lengths only. With equal lengths its clients would move in lockstep, which real ones do not,
 # so lengths are drawn from this share up, as the usual benchmark scripts do.
-_SHORTEST_SHARE, _REQUESTS_PER_CLIENT = 0.8, 10
+_SHORTEST_SHARE = 0.8
+_REQUESTS_PER_CLIENT = 10
 # One series of public runs did move in lockstep: its TTFT is half the prefill of all its clients' prompts.
 _IN_LOCKSTEP = ("nvidia", "sglang", "0.5.1.post1")
 _VLLM_ASYNC_SINCE = (0, 14)

@@ -1,21 +1,18 @@
 """The runs that AIPerf, GuideLLM and inference-perf exported, as measurements."""
 
-import statistics
 from pathlib import Path
-
-import numpy as np
 
 from sim.core.errors import InputError, log
 from sim.io.bad_rows import BadRows
 from sim.io.documents import Document
 from sim.scenario.schema import Scenario, Workload
 from sim.studies.calibration.benchmark_results import UNKNOWN_SPREAD, deployment_of
-from sim.studies.calibration.measurement import Measurement
+from sim.studies.calibration.measurement import Measurement, latency_figures
 from sim.workload.build import specs_of
 from sim.workload.listing import as_listed
 from sim.workload.traces import Trace
 from sim.workload.traces.exports import trace_of_requests
-from sim.workload.traces.runs import Run, Sent, Totals
+from sim.workload.traces.runs import Run, Totals
 
 
 def exported_runs(scenario: Scenario, path: Path, runs: list[Run], bad_rows: BadRows) -> list[Measurement]:
@@ -32,8 +29,10 @@ def exported_runs(scenario: Scenario, path: Path, runs: list[Run], bad_rows: Bad
             by_number = {request.number: request for request in run.requests}
             requests = [by_number[number] for number in trace.lines]
             workload = {"requests": _listed(trace), "max_concurrency": run.clients}
-            figures = _figures(requests)
             ttfts_ms = [request.ttft_ms for request in requests if request.ttft_ms]
+            tpots_ms = [request.tpot_ms for request in requests if request.tpot_ms]
+            e2es_ms = [request.e2e_ms for request in requests if request.e2e_ms]
+            figures = latency_figures(ttfts_ms, tpots_ms, e2es_ms)
         if not figures:
             raise InputError(f"{where}: holds no latencies. Use it as workload.trace, or measure with streaming on.")
         overrides = {"workload": workload} | deployment_of(scenario, {"model_id": run.model}, where)
@@ -57,18 +56,3 @@ def _drawn(totals: Totals, clients: int | None) -> Document:
         spread = 0 if mean == length else int(UNKNOWN_SPREAD * length)
         workload[name] = [length - spread, length + spread] if spread else length
     return workload
-
-
-def _figures(requests: list[Sent]) -> dict[str, float]:
-    ttfts_ms = [request.ttft_ms for request in requests if request.ttft_ms]
-    tpots_ms = [request.tpot_ms for request in requests if request.tpot_ms]
-    e2es_ms = [request.e2e_ms for request in requests if request.e2e_ms]
-    figures = {}
-    if ttfts_ms:
-        figures["mean_ttft_ms"] = statistics.fmean(ttfts_ms)
-        figures["p99_ttft_ms"] = float(np.percentile(ttfts_ms, 99))
-    if tpots_ms:
-        figures["mean_tpot_ms"] = statistics.fmean(tpots_ms)
-    if e2es_ms:
-        figures["mean_e2el_ms"] = statistics.fmean(e2es_ms)
-    return figures

@@ -1,8 +1,12 @@
 """One measured result: the settings that reproduce it, and the figures that it showed."""
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from sim.core.errors import InputError, brief, log
 from sim.io.documents import Overrides
@@ -19,6 +23,19 @@ class Measurement:
     figures: dict[str, float]
     ttfts_ms: list[float] = field(default_factory=list)  # by request, where the data has them
     is_table_row: bool = False
+
+
+def latency_figures(ttfts_ms: Sequence[float], tpots_ms: Sequence[float], e2es_ms: Sequence[float]) -> dict[str, float]:
+    """From the latencies of single requests. A figure is left out unless it is above 0."""
+    figures = {}
+    if ttfts_ms:
+        figures["mean_ttft_ms"] = statistics.fmean(ttfts_ms)
+        figures["p99_ttft_ms"] = float(np.percentile(ttfts_ms, 99))
+    if tpots_ms:
+        figures["mean_tpot_ms"] = statistics.fmean(tpots_ms)
+    if e2es_ms:
+        figures["mean_e2el_ms"] = statistics.fmean(e2es_ms)
+    return {name: value for name, value in figures.items() if value > 0}
 
 
 def keys_set(scenario: Scenario) -> set[str]:

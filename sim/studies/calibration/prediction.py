@@ -23,8 +23,10 @@ from sim.studies.calibration.slopes import Slopes, StepRecorder, slopes_of
 from sim.studies.parallel.tasks import Outcome, Task, captured_log
 from sim.studies.parallel.workers import Workers
 
-_MOST_REQUESTS, _FEWEST_WAVES = 5120, 3  # of a closed loop, in which a wave is one request from each client
-_MEMORY_SHARE, _FULL_MEMORY = "engine.gpu_memory_utilization", 0.97
+_MOST_REQUESTS = 5120  # that are simulated of a closed loop
+_FEWEST_WAVES = 3  # a wave is one request from each client
+_MEMORY_KEY = "engine.gpu_memory_utilization"
+_FULL_MEMORY = 0.97
 
 Job = tuple[Measurement, Profile | None]
 """None is the scenario's own profile."""
@@ -59,13 +61,13 @@ class Predictor:
     def try_all(self, jobs: Sequence[Job], with_slopes: bool = False) -> list[Prediction | str]:
         """For each job its prediction, or the reason why it cannot be simulated."""
         found = self._run(jobs, {}, with_slopes)
-        if _MEMORY_SHARE in keys_set(self.scenario):
+        if _MEMORY_KEY in keys_set(self.scenario):
             return found
         # A table has no launch flags. Its runs did start, so one that does not fit was given more of the memory.
         failed = [
             n for n, (measurement, _) in enumerate(jobs) if measurement.is_table_row and isinstance(found[n], str)
         ]
-        for n, again in zip(failed, self._run([jobs[n] for n in failed], {_MEMORY_SHARE: _FULL_MEMORY}, with_slopes)):
+        for n, again in zip(failed, self._run([jobs[n] for n in failed], {_MEMORY_KEY: _FULL_MEMORY}, with_slopes)):
             if isinstance(again, Prediction):
                 found[n] = again
         return found
@@ -83,7 +85,7 @@ class Predictor:
         tasks = [Task(given, m.overrides | more, profile.model_dump() if profile else None) for m, profile in jobs]
         found: list[Prediction | str] = [""] * len(jobs)
         self._asked += len(jobs)
-        for n, outcome in self._workers.as_finished(tasks, _trace if with_slopes else _simulate):
+        for n, outcome in self._workers.as_finished(tasks, _simulate_with_slopes if with_slopes else _simulate):
             reason = outcome.get("reason") or _why_not_comparable(jobs[n][0], outcome["summary"])
             if reason:
                 found[n] = reason
@@ -111,7 +113,7 @@ def _why_not_comparable(measurement: Measurement, summary: Summary) -> str:
     return f"its requests gave no figure to compare ({rejections or 'one-token outputs'})."
 
 
-def _trace(task: Task) -> _Outcome:
+def _simulate_with_slopes(task: Task) -> _Outcome:
     return _simulate(task, StepRecorder())
 
 

@@ -1,21 +1,25 @@
 """Logs with a line for each request. Their times are taken inside the engine, so there is no front end."""
 
 import re
-import statistics
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from sim.core.errors import InputError, log
-from sim.cost.model_config import preset_name
+from sim.cost.model_names import preset_name
 from sim.io import files
 from sim.io.bad_rows import BadRows
 from sim.io.documents import Overrides
 from sim.io.table import Table
 from sim.scenario.engine_file import FILE_KEYS
 from sim.scenario.schema import Scenario
-from sim.studies.calibration.measurement import Measurement, acceptance_keys, keys_set, positive, unless_set
+from sim.studies.calibration.measurement import (
+    Measurement,
+    acceptance_keys,
+    keys_set,
+    latency_figures,
+    positive,
+    unless_set,
+)
 from sim.workload.fastdeploy_log import logged_requests
 
 _POOL = re.compile(r"Reset block num, the total_block_num:\s*([1-9]\d{0,8})\b")
@@ -89,13 +93,7 @@ def _reported(path: Path) -> tuple[int | None, list[float]]:
 def _measurement(label: str, overrides: Overrides, timings: list[_Timing], path: Path) -> Measurement:
     ttfts_ms = [1e3 * timing.ttft_s for timing in timings]
     tpots_ms = [1e3 * (each.e2e_s - each.ttft_s) / (each.output_len - 1) for each in timings if each.output_len > 1]
-    measured = {
-        "mean_ttft_ms": statistics.fmean(ttfts_ms),
-        "p99_ttft_ms": float(np.percentile(ttfts_ms, 99)),
-        "mean_tpot_ms": statistics.fmean(tpots_ms or [0]),
-        "mean_e2el_ms": statistics.fmean(1e3 * timing.e2e_s for timing in timings),
-    }
-    figures = {name: value for name, value in measured.items() if value > 0}
+    figures = latency_figures(ttfts_ms, tpots_ms, [1e3 * timing.e2e_s for timing in timings])
     if not figures:
         raise InputError(f"{path}: every latency in it is 0. Give a log of requests that the engine served.")
     return Measurement(label, "", overrides, figures, ttfts_ms)

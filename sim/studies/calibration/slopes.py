@@ -8,7 +8,6 @@ schedule about the same.
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +77,8 @@ def slopes_of(
     shares = weights[[r.index for r in done]] / weights[[r.index for r in done]].sum()
     samples, rest_ms = sampler.sample(spans, shares)
     rest_ms += float(shares @ [r.queued_ns - r.sent_ns for r in done]) / 1e6
-    rest_ms -= has_frontend * (run.setup.scenario.frontend.latency_ms or 0)
+    if has_frontend:
+        rest_ms -= run.setup.scenario.frontend.latency_ms or 0
     slopes = {"mean_ttft_ms": Slopes(samples, has_frontend, max(0, rest_ms))}
     if decoding:
         spans = [(r.replica, r.first_token_ns, r.last_token_ns) for r in decoding]
@@ -126,7 +126,7 @@ class _Sampler:
         running = []
         for rank in range(first, first + ranks):
             steps = self._steps.get(rank, [])
-            place = bisect_left(steps, time_ns, key=itemgetter(1))
+            place = bisect_left(steps, time_ns, key=lambda step: step.end_ns)
             if place < len(steps) and steps[place].start_ns <= time_ns:
                 running.append(steps[place])
         return running
