@@ -25,9 +25,9 @@ _UNCONFIRMED = " The cause is the reporter's; no merged fix confirms it."
 class Fault:
     name: str
     description: str
-    needs: str  # in order to show
+    needs: str  # what a scenario must have for the fault to show
     source: str
-    part: str
+    part: str  # a field of `SchedulerParts`, `NumericParts` or `ClusterParts`
     replacement: Any
 
     @property
@@ -266,7 +266,8 @@ def assemble(names: Sequence[str], numeric_mode: bool) -> tuple[SchedulerParts, 
             raise InputError(f"faults: no fault is called {brief(name)}. {suggest(name, FAULTS)}")
         if fault.changes_values and not numeric_mode:
             raise InputError(f"faults: {name} changes values, and timing mode computes none. Set mode: numeric.")
-        if (other := chosen.setdefault(fault.part, fault)) is not fault:
+        other = chosen.setdefault(fault.part, fault)
+        if other is not fault:
             raise InputError(f"faults: {other.name} and {name} replace the same part. Keep one.")
     swaps = {part: fault.replacement for part, fault in chosen.items()}
 

@@ -60,7 +60,7 @@ class Replay:
                 self._compare_oldest()
 
     def _step(self, step: Step) -> None:
-        mistakes = len(self.mistakes)
+        mistakes_before = len(self.mistakes)
         requests = self.requests.begin(step)
         accesses = self._write(step, requests)
         for access in accesses:
@@ -68,11 +68,12 @@ class Replay:
                 self._report(step, access.request, self._rules.first_mistake(step.number, access))
         outputs = self._device.forward(step.number, accesses) if accesses else []
         for (request, seq, *_), hidden in zip(accesses, outputs):
-            self._pending[request] = pending = self._pending.pop(request, [])
+            pending = self._pending.pop(request, [])
+            self._pending[request] = pending  # moved to the end
             pending.append(Rows(step.number, step.line, seq.start, request.keys[seq.start : seq.end].copy(), hidden))
             self._pending_rows += len(hidden)
             request.ran(step.number, seq)
-        self.log.add(step, requests, failing=len(self.mistakes) > mistakes)
+        self.log.add(step, requests, failing=len(self.mistakes) > mistakes_before)
         while self._pending_rows > PENDING_ROWS:
             self._compare_oldest()
 

@@ -11,7 +11,7 @@ _SKIPPED = -(2**63)  # stands at a position that no step fed; the reader refuses
 
 
 def scramble(values: Ints | Keys) -> Keys:
-    """SplitMix64: different 64-bit inputs give different, unrelated outputs."""
+    """SplitMix64, as `noise.make_key` but for a whole array. Different inputs give different, unrelated outputs."""
     x: Keys = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -6,7 +6,7 @@ from sim.assembly.setup import Setup
 from sim.faults.catalogue import Fault
 from sim.io.documents import Overrides
 
-_K = "engine.speculative_config.num_speculative_tokens"
+_DRAFT_TOKENS = "engine.speculative_config.num_speculative_tokens"
 Change = Callable[[Setup, int], Overrides]
 """From a setup and its longest request, to settings under which one fault cannot act."""
 
@@ -25,17 +25,17 @@ CHANGES: dict[str, Change] = {
         "engine.num_gpu_blocks_override": setup.profile_blocks,
         "engine.max_model_len": None,
     },
-    "missing_qkv_offset": lambda *_: {_K: 0},
+    "missing_qkv_offset": lambda *_: {_DRAFT_TOKENS: 0},
     "image_features_overwritten": lambda *_: {"engine.max_mm_prefills_per_step": 1},
     "one_token_prefill_as_decode": _whole_prompts,
     "slot_block_size_mismatch": lambda *_: {"workload.output_len": 1},
     "padding_slot_wraps": lambda *_: {"engine.cudagraph_capture_sizes": []},
-    "draft_rows_mismapped": lambda *_: {_K: 1},
+    "draft_rows_mismapped": lambda *_: {_DRAFT_TOKENS: 1},
     "last_draft_kv_unwritten": lambda *_: {"engine.speculative_config.method": "ngram"},
-    "draft_blocks_leak": lambda *_: {_K: 0},
+    "draft_blocks_leak": lambda *_: {_DRAFT_TOKENS: 0},
     "image_not_in_prefix_key": lambda *_: {"engine.enable_prefix_caching": False},
     "chunk_positions_misaligned": _whole_prompts,
-    "draft_slot_from_position": lambda *_: {_K: 1},
+    "draft_slot_from_position": lambda *_: {_DRAFT_TOKENS: 1},
     "recompute_positions_short": _no_preemption,
     "recompute_as_decode": _no_preemption,
     "resample_reuses_noise": lambda *_: {"engine.speculative_config.verify_strategy": "target_match"},
@@ -44,7 +44,7 @@ CHANGES: dict[str, Change] = {
     "accepted_counts_stale": lambda *_: {"engine.async_scheduling": False},
     "sampling_settings_cut": lambda *_: {"engine.async_scheduling": False},
     "moved_row_keeps_blocks": lambda *_: {"engine.cudagraph_capture_sizes": []},
-    "placeholders_in_state": lambda *_: {_K: 0},
+    "placeholders_in_state": lambda *_: {_DRAFT_TOKENS: 0},
     "dummy_run_uses_stale_row": lambda *_: {"engine.cudagraph_capture_sizes": []},
     "block_reused_before_store": lambda *_: {"engine.kv_offloading_size": None, "engine.kv_offloading_ratio": None},
     "prefill_not_told_of_abort": lambda *_: {"cluster.prefill_replicas": 0},
@@ -55,7 +55,8 @@ CHANGES: dict[str, Change] = {
 
 def can_act(fault: Fault, setup: Setup, images: bool) -> bool:
     """Whether the scenario ever calls the part that a fault replaces."""
-    engine, k = setup.scenario.engine, setup.deployment.draft_tokens
+    engine = setup.scenario.engine
+    k = setup.deployment.draft_tokens
     mtp = setup.deployment.has_draft_layer
     chooses_victims = engine.scheduling_policy == "priority" or engine.policy is not None
     numerics = setup.scenario.numerics

@@ -10,10 +10,12 @@ from sim.io.documents import Document
 from sim.models.loading import load_model
 from sim.scenario.schema import ListedRequest
 from sim.workload.listing import as_listed
+from sim.workload.progress import RequestProgress
 from sim.workload.sessions import kept_tokens
 from sim.workload.spec import image_grid
 
 _RUN_SECONDS = 3.0
+_FEWEST_REQUESTS = 32
 _MOST_REQUESTS = 192
 
 
@@ -66,44 +68,60 @@ def _numerics(setup: Setup) -> Document:
     }
 
 
-def cut_down(setup: Setup) -> CutDown:
-    """A numeric scenario that is quick and keeps the block counts.
-
-    It takes the requests up to the pool's fullest moment, and divides lengths, block size and budget alike.
-    """
-    engine, timing = setup.scenario.engine, Simulation(setup).run()
-    assert engine.block_size and engine.max_num_seqs and engine.max_num_batched_tokens
-    requests = [request for request in timing.requests if request.completed or request.aborted] or timing.requests
-    requests = sorted(requests, key=lambda request: request.sent_ns)
+def _up_to_the_peak(timing: Simulation, requests: list[RequestProgress]) -> list[RequestProgress]:
+    """The last requests that were sent before the pool was first at its fullest. `requests` are in the order sent."""
     series = timing.engines[0].log.series()
-    peak_ns = max(zip(series["blocks"], (-end for end in series["end_ns"])), default=(0, 0))[1]
-    count = min(
-        len(requests), _MOST_REQUESTS, max(32, 3 * max(series["running"], default=0) * len(timing.engines) // 2)
-    )
-    end = max(count, bisect_right([request.sent_ns for request in requests], -peak_ns))
-    chosen = requests[end - count : end]
+    _, peak_ns = max(zip(series["blocks"], series["end_ns"]), key=lambda pair: (pair[0], -pair[1]), default=(0, 0))
+    wanted = 3 * max(series["running"], default=0) * len(timing.engines) // 2
+    count = min(len(requests), _MOST_REQUESTS, max(_FEWEST_REQUESTS, wanted))
+    end = max(count, bisect_right(requests, peak_ns, key=lambda request: request.sent_ns))
+    return requests[end - count : end]
+
+
+def _made_quick(chosen: list[RequestProgress], block_size: int) -> tuple[list[RequestProgress], int]:
+    """The requests to keep, and the factor to divide their lengths by. Requests go only if dividing is not enough."""
     model = load_model("embedded")
     factor = 1
 
     def seconds() -> float:
         return estimate_seconds(model, [(r.spec.input_len // factor, r.spec.output_len // factor) for r in chosen])
 
-    while seconds() > _RUN_SECONDS and engine.block_size % (2 * factor) == 0:
+    while seconds() > _RUN_SECONDS and block_size % (2 * factor) == 0:
         factor *= 2
     while seconds() > 5 * _RUN_SECONDS and len(chosen) > 2:
         chosen = chosen[len(chosen) // 4 + 1 :]
+    return chosen, factor
+
+
+def _scaled_engine(setup: Setup, factor: int) -> Document:
+    engine = setup.scenario.engine.model_dump() | {"num_gpu_blocks_override": setup.blocks, "max_model_len": None}
+    if host_blocks := setup.settings("both").host_blocks:
+        engine |= {"kv_offloading_size": None, "kv_offloading_ratio": min(1e4, host_blocks / setup.blocks)}
+    for name in ("block_size", "max_num_batched_tokens", "encoder_cache_size", "long_prefill_token_threshold"):
+        if engine[name]:
+            engine[name] = -(-engine[name] // factor)
+    engine["prealloc_dec_block_slot_num_threshold"] //= factor
+    if setup.deployment.draft_method == "eagle3":
+        engine["speculative_config"]["method"] = "mtp"
+    return engine
+
+
+def cut_down(setup: Setup) -> CutDown:
+    """A numeric scenario that is quick and keeps the block counts.
+
+    It takes the requests up to the pool's fullest moment, and divides lengths, block size and budget alike.
+    """
+    block_size = setup.scenario.engine.block_size
+    assert block_size
+    timing = Simulation(setup).run()
+    requests = [request for request in timing.requests if request.completed or request.aborted] or timing.requests
+    requests = sorted(requests, key=lambda request: request.sent_ns)
+    chosen, factor = _made_quick(_up_to_the_peak(timing, requests), block_size)
     specs = dict(sorted((request.index, request.spec) for request in chosen))
     data = setup.scenario.model_dump(exclude={"sweep", "plan", "workload", "numerics"})
     data["mode"] = "numeric"
     data["numerics"] = _numerics(setup)
-    data["engine"] |= {"num_gpu_blocks_override": setup.blocks, "max_model_len": None}
-    if host_blocks := setup.settings("both").host_blocks:
-        data["engine"] |= {"kv_offloading_size": None, "kv_offloading_ratio": min(1e4, host_blocks / setup.blocks)}
-    for name in ("block_size", "max_num_batched_tokens", "encoder_cache_size", "long_prefill_token_threshold"):
-        data["engine"][name] = data["engine"][name] and -(-data["engine"][name] // factor)
-    data["engine"]["prealloc_dec_block_slot_num_threshold"] //= factor
-    if setup.deployment.draft_method == "eagle3":
-        data["engine"]["speculative_config"]["method"] = "mtp"
+    data["engine"] = _scaled_engine(setup, factor)
     data["workload"] = {
         "requests": _scaled(as_listed(specs), factor),
         "abort_share": setup.scenario.workload.abort_share,
@@ -111,6 +129,7 @@ def cut_down(setup: Setup) -> CutDown:
         "hash_block_size": -(-chosen[0].spec.hash_block_size // factor) or None,
     }
     how = f"{len(specs)} of {len(timing.requests)} requests"
-    how += f", with lengths, block size and budget divided by {factor}" * (factor > 1)
+    if factor > 1:
+        how += f", with lengths, block size and budget divided by {factor}"
     longest = max(request.spec.input_len + request.spec.output_len for request in requests)
     return CutDown(scenario=data, how=how, longest=longest)

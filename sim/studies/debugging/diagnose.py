@@ -79,7 +79,9 @@ def _evidence(summary: Summary, healthy: Summary) -> list[str]:
         lines.append("the text is unchanged")
     else:
         lines.append(f"{checks['diverged_requests']} of {checks['checked_requests']} requests diverge")
-    if first["check"] == "out_of_range" and (peak := summary["peak_used_blocks"]) > (size := summary["profile_blocks"]):
+    peak = summary["peak_used_blocks"]
+    size = summary["profile_blocks"]
+    if first["check"] == "out_of_range" and peak > size:
         lines.append(f"the profile size is {size} blocks, and {1 - size / peak:.0%} of the {peak} in use lie beyond it")
     return lines
 
@@ -107,7 +109,8 @@ def diagnose(scenario: Scenario, symptom: str, jobs: int | None) -> Diagnosis:
     names = [name for name, fault in FAULTS.items() if can_act(fault, small, images)]
     with Workers(jobs) as workers:
         log.info(f"Running {how}, healthy and with each of {len(names)} faults.")
-        control, *outcomes = workers.run([Task(data, {"faults": faults}) for faults in [[], *([n] for n in names)]])
+        faulty = [Task(data, {"faults": [name]}) for name in names]
+        control, *outcomes = workers.run([Task(data, {"faults": []}), *faulty])
         runs = dict(zip(names, outcomes))
         symptoms = {name: _symptoms(outcome, control) for name, outcome in runs.items()}
         suspects = [name for name in names if symptom in symptoms[name]]

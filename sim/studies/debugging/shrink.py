@@ -27,12 +27,12 @@ def listed_workload(scenario: Scenario) -> Document:
     sizes: Document = {
         "hash_block_size": workload.specs[0].hash_block_size or None,
         "max_concurrency": workload.max_concurrency,
+        "abort_share": scenario.workload.abort_share,
     }
-    sizes["abort_share"] = scenario.workload.abort_share
     return {name: value for name, value in sizes.items() if value} | {"requests": requests}
 
 
-def with_text_len(request: Listed, text: int) -> Listed:
+def _with_text_len(request: Listed, text: int) -> Listed:
     """The request with its text cut to `text` tokens. Its images stay."""
     images = sum(image_grid(size)[0] for size in request.get("image_tokens", []))
     shorter = request | {"input_len": min(request["input_len"], images + text)}
@@ -91,7 +91,7 @@ class Shrinker:
                 return True
         return False
 
-    def _try(self, requests: list[Listed]) -> bool:
+    def _try_requests(self, requests: list[Listed]) -> bool:
         workload = self.best["workload"] | {"requests": requests}
         return (
             bool(requests) and requests != self._requests and self._keep_if_failing(self.best | {"workload": workload})
@@ -101,7 +101,7 @@ class Shrinker:
         """`suspects` are the requests of the first failing step, which often fail alone."""
         whole = self._requests
         guesses = ([whole[n] for n in sorted(suspects)], whole[: max(suspects, default=-1) + 1])
-        if not any(map(self._try, guesses)) and not self._keep_if_failing(self.best):
+        if not any(map(self._try_requests, guesses)) and not self._keep_if_failing(self.best):
             raise InputError("The run's scenario no longer fails that check. Make the run again, and shrink that.")
         before = None
         while before != self.best:
@@ -118,13 +118,13 @@ class Shrinker:
             size = (size + 1) // 2
             for start in reversed(range(0, len(self._requests), size)):
                 requests = self._requests
-                self._try(requests[:start] + requests[start + size :])
+                self._try_requests(requests[:start] + requests[start + size :])
 
     def _shorten(self) -> None:
         count = len(self._requests)
         for chosen in [range(count), *([n] for n in range(count) if 1 < count <= 16)]:
             for move in self._moves:
-                while self._try([move(r) if n in chosen else r for n, r in enumerate(self._requests)]):
+                while self._try_requests([move(r) if n in chosen else r for n, r in enumerate(self._requests)]):
                     pass
 
     def _simplify(self) -> None:
@@ -159,11 +159,11 @@ def _dropping(*names: str) -> Callable[[Listed], Listed]:
     return lambda request: {name: value for name, value in request.items() if name not in names}
 
 
-# Each with the workload keys that rule it out when they are fixed.
+# Ways to simplify one request. Each is listed with the workload keys that rule it out when they are fixed.
 _MOVES: tuple[tuple[Callable[[Listed], Listed], *tuple[str, ...]], ...] = (
     (lambda r: r | {"output_len": max(1, r["output_len"] // 2)}, "output_len"),
-    (lambda r: with_text_len(r, max(1, r["input_len"] // 4)) if "prompt" not in r else r, "input_len"),
-    (lambda r: with_text_len(r, max(1, r["input_len"] * 3 // 4)) if "prompt" not in r else r, "input_len"),
+    (lambda r: _with_text_len(r, max(1, r["input_len"] // 4)) if "prompt" not in r else r, "input_len"),
+    (lambda r: _with_text_len(r, max(1, r["input_len"] * 3 // 4)) if "prompt" not in r else r, "input_len"),
     (_dropping("arrival_s"), "request_rate"),
     (_dropping("hash_ids", "shared_prefix_len"), "shared_prefix_len"),
     (_dropping("image_tokens", "image_ids", "image_offsets"), "images_per_request", "input_len"),
