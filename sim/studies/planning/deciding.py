@@ -24,7 +24,8 @@ def thresholds(trials: Trials, choice: Choice, usual: Benchmark, long: Benchmark
     """A benchmark may be slower than predicted by as much as the SLO tolerates on every seed."""
     factors = _tolerated(trials, choice)
     found = []
-    for benchmark, names in [(usual, MEANS), *([(long, MEANS[:1])] if long else [])]:
+    for benchmark in [usual, long] if long else [usual]:
+        names = MEANS if benchmark is usual else MEANS[:1]  # long prompts test only TTFT
         summary = trials.one(Trial(choice, benchmark.overrides))["summary"]
         for name in names:
             if name in factors and (predicted := summary[name]):

@@ -39,9 +39,9 @@ def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
             f"the SLO is met only because the workload ends: its queue grows above {served:.3g} requests/s."
         )
     return described | {
-        "cost_per_million_output_tokens": _per_million(choice.price, summary["output_throughput"]),
-        "cost_per_million_tokens": _per_million(choice.price, summary["total_token_throughput"]),
-        "gpu_hours_per_million_output_tokens": _per_million(choice.gpus, summary["output_throughput"]),
+        "cost_per_million_output_tokens": per_million_tokens(choice.price, summary["output_throughput"]),
+        "cost_per_million_tokens": per_million_tokens(choice.price, summary["total_token_throughput"]),
+        "gpu_hours_per_million_output_tokens": per_million_tokens(choice.gpus, summary["output_throughput"]),
         "mean_ttft_ms": summary["mean_ttft_ms"],
         "mean_tpot_ms": summary["mean_tpot_ms"],
         "prediction_interval": summary["prediction_interval"],
@@ -61,7 +61,7 @@ def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
     }
 
 
-def _per_million(per_hour: float | None, tokens_per_s: float) -> float | None:
+def per_million_tokens(per_hour: float | None, tokens_per_s: float) -> float | None:
     return 1e6 * per_hour / (3600 * tokens_per_s) if per_hour and tokens_per_s else None
 
 
@@ -97,6 +97,11 @@ def _missed_alone(trials: Trials, choice: Choice, missed: list[int]) -> MissedAl
     )
 
 
+def too_many_miss_alone(alone: MissedAlone | None, requests: int, target: float) -> bool:
+    """If so, neither more replicas nor less load can meet the target."""
+    return alone is not None and (requests - alone["requests"]) / requests < target
+
+
 def why_it_misses(outcome: Outcome, target: float, alone: MissedAlone | None) -> str:
     summary = outcome["summary"]
     requests = outcome["slo"]["requests"]
@@ -104,7 +109,7 @@ def why_it_misses(outcome: Outcome, target: float, alone: MissedAlone | None) ->
     causes = [f"{count:,} were rejected because {reason}" for reason, count in summary["rejections"].items()]
     missed = sorted((share, name) for name, share in outcome["slo"]["by_bound"].items() if share < ran)
     causes += [f"{percent(ran - share)} miss slo.{name}" for share, name in missed]
-    is_beyond_replicas = alone is not None and (requests - alone["requests"]) / requests < target
+    is_beyond_replicas = too_many_miss_alone(alone, requests, target)
     if missed and summary["limited_by"] != "none" and not is_beyond_replicas:
         causes.append(f"the engine is held back by: {summary['limited_by']}")
     why = f"{percent(attainment(outcome))} of requests meet the SLO, against {percent(target)}: {'; '.join(causes)}."

@@ -6,6 +6,7 @@ import numpy as np
 
 from sim.studies.parallel.tasks import Outcome
 from sim.studies.planning.choices import Choice
+from sim.studies.planning.describing import per_million_tokens
 from sim.studies.planning.load import concurrency
 from sim.studies.planning.summary import FrontierPoint
 from sim.studies.planning.trials import Trial, Trials, attainment
@@ -86,6 +87,6 @@ def _point(run: Trial, outcome: Outcome) -> FrontierPoint:
         mean_ttft_ms=summary["mean_ttft_ms"],
         tpot_low_ms=low_ms,
         tpot_high_ms=high_ms,
-        cost_per_million_output_tokens=unit.price and 1e6 * unit.price / (3600 * throughput),
+        cost_per_million_output_tokens=per_million_tokens(unit.price, throughput),
         on_frontier=False,
     )

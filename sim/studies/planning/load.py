@@ -13,7 +13,8 @@ from sim.studies.planning.trials import Trial, Trials
 _PRECISION = 1.04
 _LOWEST_SHARE = 1 / 4096  # of the capacity
 _USABLE_SHARE = 0.95  # nearer to the capacity, a queue takes too long to clear
-_FEWEST_REQUESTS, _MOST_REQUESTS = 500, 20_000
+_FEWEST_REQUESTS = 500
+_MOST_REQUESTS = 20_000
 _TURNOVERS = 4  # a long run has this many requests for each that is in the system at once
 
 
@@ -36,7 +37,7 @@ def capacity(trials: Trials, choice: Choice) -> float:
     unit = choice.smallest_in_ratio()
     copies = choice.replicas // unit.replicas
     traffic = trials.traffic(choice.setting)
-    count = _long(unit.replicas * concurrency(trials, unit), min(len(traffic.specs), _MOST_REQUESTS))
+    count = _steady_state_requests(unit.replicas * concurrency(trials, unit), min(len(traffic.specs), _MOST_REQUESTS))
     shares_prefixes = any(spec.hash_ids or spec.images for spec in traffic.specs)
     is_dealt = shares_prefixes and choice.setting.scenario.cluster.router != "prefix_aware"
     burst = Replay(count, math.inf, replicas=copies if is_dealt else 1)
@@ -57,7 +58,9 @@ def highest_load(trials: Trials, choice: Choice, is_hopeless: bool) -> HighestLo
         ceiling = _USABLE_SHARE * sustained
     load = 0.0
     if ceiling and not is_hopeless:
-        load = _largest(lambda loads: _hold(trials, choice, loads), given, ceiling, is_whole=sustained is None)
+        load = _largest_load(
+            lambda loads: _slo_holds_at(trials, choice, loads), given, ceiling, is_integer=sustained is None
+        )
     return HighestLoad(
         load=round(load) if traffic.clients else load,
         unit="clients" if traffic.clients else "requests/s",
@@ -69,19 +72,21 @@ def highest_load(trials: Trials, choice: Choice, is_hopeless: bool) -> HighestLo
     )
 
 
-def _long(in_system: float, given: int) -> int:
+def _steady_state_requests(in_system: float, given: int) -> int:
     return max(given, _FEWEST_REQUESTS, min(_MOST_REQUESTS, math.ceil(_TURNOVERS * in_system)))
 
 
-def _hold(trials: Trials, choice: Choice, loads: Sequence[float]) -> list[bool]:
+def _slo_holds_at(trials: Trials, choice: Choice, loads: Sequence[float]) -> list[bool]:
     """Whether the SLO holds at each load: on the given requests, and then on enough of them to reach a steady state."""
     traffic = trials.traffic(choice.setting)
     longer = {}
-    for load, outcome in zip(loads, trials.run([_at(trials, choice, load, len(traffic.specs)) for load in loads])):
+    for load, outcome in zip(
+        loads, trials.run([_trial_at(trials, choice, load, len(traffic.specs)) for load in loads])
+    ):
         if trials.meets(outcome):
             seconds = (outcome["summary"]["mean_e2el_ms"] or 0) / 1e3 + traffic.mean_think_s
             in_system = load if traffic.clients else load * seconds
-            longer[load] = _at(trials, choice, load, _long(in_system, len(traffic.specs)))
+            longer[load] = _trial_at(trials, choice, load, _steady_state_requests(in_system, len(traffic.specs)))
     outcomes = dict(zip(longer, trials.run(list(longer.values()))))
     return [
         load in outcomes and trials.meets(outcomes[load]) and not outcomes[load]["summary"]["overloaded"]
@@ -89,7 +94,7 @@ def _hold(trials: Trials, choice: Choice, loads: Sequence[float]) -> list[bool]:
     ]
 
 
-def _at(trials: Trials, choice: Choice, load: float, count: int) -> Trial:
+def _trial_at(trials: Trials, choice: Choice, load: float, count: int) -> Trial:
     traffic = trials.traffic(choice.setting)
     is_longer = count > len(traffic.specs)
     more = traffic.drawn(count) if is_longer else {}
@@ -106,9 +111,11 @@ def _at(trials: Trials, choice: Choice, load: float, count: int) -> Trial:
     return Trial(choice, more, replay, Slowdown())
 
 
-def _largest(hold: Callable[[list[float]], list[bool]], given: float | None, ceiling: float, is_whole: bool) -> float:
+def _largest_load(
+    hold: Callable[[list[float]], list[bool]], given: float | None, ceiling: float, is_integer: bool
+) -> float:
     """The largest load up to `ceiling` that holds, or 0. Two are tried at a time."""
-    lowest = 1 if is_whole else _LOWEST_SHARE * ceiling
+    lowest = 1 if is_integer else _LOWEST_SHARE * ceiling
     low = 0.0
     high = math.inf
     loads = [given, ceiling] if given and given < ceiling else [ceiling]
@@ -124,5 +131,5 @@ def _largest(hold: Callable[[list[float]], list[bool]], given: float | None, cei
             loads = [low * (high / low) ** (1 / 3), low * (high / low) ** (2 / 3)]
         else:
             loads = [max(lowest, high / 4), max(lowest, high / 1.25)]
-        loads = sorted({load for load in (map(round, loads) if is_whole else loads) if low < load < high})
+        loads = sorted({load for load in (map(round, loads) if is_integer else loads) if low < load < high})
     return low

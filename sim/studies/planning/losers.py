@@ -16,14 +16,14 @@ def losers(
     trials: Trials, search: Search, ladders: list[Ladder], best: Choice | None, chosen: Overrides
 ) -> list[Candidate]:
     others = [ladder for ladder in ladders if all(plain(choice.overrides) != chosen for choice in ladder)]
-    fates = sorted((_fate(trials, search, ladder, best) for ladder in others), key=lambda fate: fate[0].cost)
+    fates = sorted((_why_lost(trials, search, ladder, best) for ladder in others), key=lambda fate: fate[0].cost)
     return [
         Candidate(settings=plain(c.overrides), layout=c.layout, cards=c.gpus, price_per_hour=c.price, why_lost=why)
         for c, why in fates
     ]
 
 
-def _fate(trials: Trials, search: Search, ladder: Ladder, best: Choice | None) -> tuple[Choice, str]:
+def _why_lost(trials: Trials, search: Search, ladder: Ladder, best: Choice | None) -> tuple[Choice, str]:
     """Its largest size that is cheaper than the winner decides, since more replicas never do worse."""
     first = ladder[0]
     if problem := first.setting.started.problem:
@@ -33,7 +33,7 @@ def _fate(trials: Trials, search: Search, ladder: Ladder, best: Choice | None) -
     cheaper = [choice for choice in ladder if best is None or choice.cost < best.cost]
     if not cheaper:
         return first, "Even at its smallest, it is no cheaper than the chosen one."
-    larger = " A larger one is no cheaper than the chosen one." * (len(cheaper) < len(ladder))
+    larger = " A larger one is no cheaper than the chosen one." if len(cheaper) < len(ladder) else ""
     for choice in ladder[len(cheaper) - 1 :]:
         if why := _why_rejected(trials, search, choice):
             return choice, why + (larger if choice in cheaper else " Fewer replicas can only do worse.")

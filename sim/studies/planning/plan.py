@@ -16,7 +16,7 @@ from sim.studies.parallel.workers import Workers
 from sim.studies.planning.cheapest import Search
 from sim.studies.planning.choices import REPLICAS, Choice, Ladder, Setting, grid_ladders
 from sim.studies.planning.deciding import doubt, thresholds
-from sim.studies.planning.describing import describe
+from sim.studies.planning.describing import describe, too_many_miss_alone
 from sim.studies.planning.frontier import frontier
 from sim.studies.planning.judging import Judge, fresh_outcomes
 from sim.studies.planning.launch.benchmark import benchmark_of, long_benchmark_of
@@ -100,8 +100,12 @@ class Planner:
         self._assumptions.append(
             f"Your mean acceptance is spread over draft positions as {acceptance}. Real ones may fall faster."
         )
-        keys = {"acceptance": acceptance, "acceptance_length": None, "accept_ratio": None}
-        keys["accept_ratio_per_head"] = None
+        keys = {
+            "acceptance": acceptance,
+            "acceptance_length": None,
+            "accept_ratio": None,
+            "accept_ratio_per_head": None,
+        }
         return loading.override(scenario, {f"engine.speculative_config.{name}": value for name, value in keys.items()})
 
     def _search_grid(self, search: Search) -> tuple[list[Ladder], Choice | None]:
@@ -152,9 +156,8 @@ class Planner:
         described = describe(self._trials, choice)
         if "slo_attainment" not in described:
             return described | {"highest_load": None}
-        alone = described["missed_alone"]
         requests = len(self._trials.traffic(choice.setting).specs)
-        is_hopeless = alone is not None and (requests - alone["requests"]) / requests < self._trials.target
+        is_hopeless = too_many_miss_alone(described["missed_alone"], requests, self._trials.target)
         return described | {"highest_load": highest_load(self._trials, choice, is_hopeless)}
 
     def _curves(self, chosen: Choice, ladders: list[Ladder]) -> list[Choice]:
@@ -167,11 +170,9 @@ class Planner:
         others = [c for setting, c in firsts.items() if setting is not chosen.setting and setting.size.gpus <= most]
         if not self.scenario.plan.search:
             others = [choice for choice in others if not (choice.setting.is_pipeline and choice.setting.overrides)]
+        others.sort(key=lambda choice: (bool(choice.setting.overrides), choice.setting.size.gpus))
         curves: list[Choice] = []
-        for choice in [
-            chosen,
-            *sorted(others, key=lambda choice: (bool(choice.setting.overrides), choice.setting.size.gpus)),
-        ]:
+        for choice in [chosen, *others]:
             if len(curves) < _CURVES and not choice.setting.started.problem:
                 curves.append(choice)
         return curves

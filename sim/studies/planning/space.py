@@ -13,7 +13,7 @@ from sim.studies.planning.layouts import ParallelLayout, layouts_for
 from sim.studies.planning.trials import Trial, Trials
 
 _MOST_REPLICAS = 1024
-_REPLICAS_OF_TODAY = 64  # their GPUs are the limit, unless `plan.max_gpus` sets one
+_REPLICAS_OF_TODAY = 64  # without `plan.max_gpus`, the limit is the GPUs of this many of today's replicas
 _PREFILL_SHARES = (0.5, 0.35, 0.65, 0.2, 0.8, 0.1)  # of a split's GPUs
 _PREFILL_LAYOUTS = 2  # the quickest, which are each tried with every decode layout
 _BURST = 64  # prompts for each engine, to time a layout's prefill
@@ -40,7 +40,8 @@ class Space:
         for layout in self._layouts:
             overrides = self._engine_keys(layout) | together
             self._mixed[layout] = Setting(self._given, overrides, is_split=False) if overrides else own
-            settings += [self._mixed[layout]] if overrides else []
+            if overrides:
+                settings.append(self._mixed[layout])
         counts = [{REPLICAS: replicas} for replicas in range(1, _MOST_REPLICAS + 1)]
         return [ladder for setting in settings if (ladder := self._ladder(setting, counts))]
 

@@ -9,7 +9,7 @@ from sim.studies.parallel.replays import Alone, Replay
 from sim.studies.parallel.slo_detail import Slowdown
 from sim.studies.parallel.tasks import Outcome, Probe, Task
 from sim.studies.parallel.workers import Workers
-from sim.studies.planning.choices import Choice, Setting
+from sim.studies.planning.choices import PREFILL_REPLICAS, REPLICAS, Choice, Setting
 from sim.studies.planning.traffic import Traffic
 
 
@@ -27,12 +27,12 @@ class Trial(NamedTuple):
     def key(self) -> str:
         """The same for every way to spell the numbers of replicas."""
         choice = self.choice
-        counts = {"cluster.replicas": choice.replicas, "cluster.prefill_replicas": choice.prefill_replicas}
+        counts = {REPLICAS: choice.replicas, PREFILL_REPLICAS: choice.prefill_replicas}
         return repr((sorted((counts | self.overrides).items()), self.workload))
 
 
 def attainment(outcome: Outcome) -> float:
-    """Of a whole run. Any other outcome is worse than all of those."""
+    """The share of requests that met the SLO, or -1 if the run could not start, was stopped or failed a check."""
     if "summary" not in outcome or not passed(outcome["summary"]):
         return -1.0
     return outcome["summary"]["slo_attainment"] or 0.0

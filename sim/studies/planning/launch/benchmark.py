@@ -12,7 +12,8 @@ _FEWEST_PROMPTS = 16
 _REQUESTS_PER_CLIENT = 4
 _DEFAULT_PORT = 8000
 _LONG = 2  # times the usual prompt
-_LONG_PROMPTS, _LONG_OUTPUT_LEN = 4, 32
+_LONG_PROMPTS = 4
+_LONG_OUTPUT_LEN = 32
 
 
 class Benchmark(NamedTuple):
@@ -54,7 +55,8 @@ def benchmark_of(scenario: Scenario, clients: int | None, slo: SloDetail) -> Ben
         workload["max_concurrency"] = own_clients
     else:
         rate = minute["rate"] if minute["requests"] >= _FEWEST_PROMPTS else slo["offered_rate"]
-        workload |= {"request_rate": float(f"{rate / shares:.3g}")} if rate else {}
+        if rate:
+            workload["request_rate"] = float(f"{rate / shares:.3g}")
     if is_split:
         return Benchmark({"workload": workload}, "The busiest minute, sent through the router to all the replicas")
     return Benchmark({"workload": workload, "cluster.replicas": 1}, "One replica's share of the busiest minute")

@@ -13,7 +13,8 @@ from sim.scenario.to_engine import launch_line, quoted_path
 ROUTER_PORT = 8000
 _OWN_PORTS = {"vllm": 8000, "sglang": 30_000, "trtllm": 8000, "fastdeploy": 8000}
 _PORTS_BEHIND_ROUTER = {"prefill": 8100, "decode": 8200, "both": 8200}
-_LARGEST_HOST, _GPUS_PER_TRAY = 16, 4  # a node with more GPUs is an NVLink rack, whose hosts are its trays
+_LARGEST_HOST = 16  # a node with more GPUs is an NVLink rack, whose hosts are its trays
+_GPUS_PER_TRAY = 4
 _POLICIES = {"round_robin": "round_robin", "least_loaded": "power_of_two", "prefix_aware": "cache_aware"}
 _POLICIES |= {"session_aware": "cache_aware"}  # it keeps a session on the replica that has its earlier turns
 _ROLE_WORDS = {"both": "replica", "prefill": "prefill replica", "decode": "decode replica"}
