@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
 from statistics import median
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ def compare(request: Request, answer: Answer) -> Difference | None:
     if alone.prompt_tokens + request.skipped != answer.prompt_tokens and answer.prompt_tokens:
         return None  # its own answer was tokenised differently as a prompt
     expected = alone.text[len(request.prompt) - len(request.subject.prompt) :]
-    same = len(commonprefix([expected, answer.text]))  # characters
+    same = _common_prefix_len(expected, answer.text)
     is_cut_short = answer.output_tokens < min(request.output_len, alone.output_tokens - request.skipped)
     parted = same < min(len(expected), len(answer.text)) or is_cut_short
     shown = slice(max(0, same - _SHOWN_CHARACTERS // 3), same + _SHOWN_CHARACTERS)
@@ -61,6 +60,10 @@ def compare(request: Request, answer: Answer) -> Difference | None:
         )
     tokens = round(same * alone.output_tokens / max(1, len(alone.text))) + parted
     return Difference(request, 0.0, tokens - parted, tokens, parted, expected[shown], answer.text[shown])
+
+
+def _common_prefix_len(one: str, other: str) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other)) if a != b), min(len(one), len(other)))
 
 
 def _gap(own: Token, other: Token) -> float:
