@@ -210,6 +210,23 @@ def test_a_server_that_is_slow_or_not_this_api_is_named(probe, answer, words):
     assert done.status == 2 and words in done.err and url in done.err and not Path("probed").exists()
 
 
+@pytest.mark.parametrize(
+    ("route", "page"),
+    [
+        ("/v1/models", {"data": [{"id": "tiny", "meta": "a note"}]}),
+        ("/metrics", "vllm:num_preemptions_total NaN\n"),
+        ("/metrics", "vllm:num_preemptions_total +Inf\n"),
+    ],
+)
+def test_odd_metadata_is_passed_over(probe, route, page):
+    def answer(path, body, headers):
+        pages = {"/v1/models": MODELS, "/metrics": "", route: page}
+        return 200, pages.get(path, {"choices": [{"text": "a"}]})
+
+    with mock(answer) as url:
+        assert probe(url, "--only", "tokens", "--max-requests", 40).status == 0
+
+
 def test_a_server_that_is_down_or_goes_down(probe):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import secrets
 import time
 from collections import Counter
@@ -111,7 +112,8 @@ class Server:
         entry = await self._model_entry(model)
         self.model = model or str(entry["id"])
         self.engine = str(entry.get("owned_by", ""))
-        lengths = [max_model_len, entry.get("max_model_len"), (entry.get("meta") or {}).get("n_ctx")]
+        meta = entry.get("meta")  # llama.cpp's
+        lengths = [max_model_len, entry.get("max_model_len"), meta.get("n_ctx") if isinstance(meta, dict) else None]
         self.max_model_len = next((n for n in lengths if isinstance(n, int) and n > 0), _ASSUMED_LENGTH)
         await self.counters()
         self.client.timeout_s = timeout_s
@@ -135,7 +137,8 @@ class Server:
             families = text_string_to_metric_families(await self.client.get("/metrics")) if self._has_metrics else ()
             for sample in (sample for family in families for sample in family.samples):
                 engine, _, name = sample.name.rpartition(":")
-                totals[name] += sample.value  # type: ignore[assignment]
+                if math.isfinite(sample.value):
+                    totals[name] += sample.value  # type: ignore[assignment]
                 if engine in ("vllm", "fastdeploy", "sglang"):
                     self.engine = engine
                 if name == "cache_config_info":
