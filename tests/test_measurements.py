@@ -169,3 +169,9 @@ def test_validate_scores_a_log_of_its_own_run_as_nearly_exact(cli):
         )
     done = cli("validate", write("s.yaml", "mode: timing"), write("a.log", "".join(lines)), "--json", "--no-dashboard")
     assert max(done.json["median_error"].values()) < 0.05
+
+
+def test_a_logged_number_too_large_for_a_float_is_named(cli):
+    row = {"queued_ts": 1, "first_token_ts": 2, "last_token_ts": 3, "input_toks": 5, "output_toks": 10**400}
+    done = cli("validate", write("s.yaml", {"mode": "timing"}), write("requests.jsonl", json.dumps(row)))
+    assert done.status == 2 and "line 1: output_toks" in done.err

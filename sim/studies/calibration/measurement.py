@@ -69,7 +69,7 @@ def acceptance_keys(scenario: Scenario, key: str, value: float | list[float], wh
 def positive(value: Any, where: str) -> float:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not 0 < number < 1e15:
         raise InputError(f"{where} is {brief(value)}. Give a number above 0.")
