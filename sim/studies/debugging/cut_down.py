@@ -94,7 +94,8 @@ def _made_quick(chosen: list[RequestProgress], block_size: int) -> tuple[list[Re
 
 
 def _scaled_engine(setup: Setup, factor: int) -> Document:
-    engine = setup.scenario.engine.model_dump() | {"num_gpu_blocks_override": setup.blocks, "max_model_len": None}
+    engine = setup.scenario.engine.model_dump()
+    engine |= {"num_gpu_blocks_override": setup.blocks, "max_model_len": None}
     if host_blocks := setup.settings("both").host_blocks:
         engine |= {"kv_offloading_size": None, "kv_offloading_ratio": min(1e4, host_blocks / setup.blocks)}
     for name in ("block_size", "max_num_batched_tokens", "encoder_cache_size", "long_prefill_token_threshold"):
