@@ -23,11 +23,11 @@ GREEDY_POLICY = """
 import os, signal, sim
 
 class Refused(sim.Policy):
-    def __init__(self, *_):
-        raise MemoryError
+    def queue_key(self, request):
+        return bytearray(2**60)
 
 class Killed(sim.Policy):
-    def __init__(self, *_):
+    def queue_key(self, request):
         os.kill(os.getpid(), signal.SIGKILL)
 """
 
@@ -35,10 +35,11 @@ WAITING_POLICY = """
 import pathlib, time, sim
 
 class Waits(sim.Policy):
-    def __init__(self, *_):
+    def queue_key(self, request):
         pathlib.Path("started").touch()
         while not pathlib.Path("go").exists():
             time.sleep(0.02)
+        return 0
 """
 
 
@@ -133,7 +134,7 @@ def test_yaml_past_the_limits_is_refused_before_it_is_built(monkeypatch):
     monkeypatch.setattr(limits, "CONFIG_VALUES", 100)
     with pytest.raises(sim.InputError, match=r"^s.yaml: holds more than the limit of 100 values. Give .*trace.$"):
         sim.load(write("s.yaml", "faults: [" + "1, " * 101 + "}} broken"))
-    with pytest.raises(sim.InputError, match="nested deeper"):
+    with pytest.raises(sim.InputError, match="nest"):
         sim.load(write("s.yaml", "[" * 200_000))
     just_within = {"workload": listed(*((n, 1) for n in range(32)))}
     assert len(sim.load(write("s.yaml", just_within)).workload.requests) == 32

@@ -1,6 +1,6 @@
 """Pages for result folders. Each is one HTML file that works offline, built from the folder alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 __all__ = ["FolderError", "build_page"]
@@ -12,6 +12,10 @@ class FolderError(ValueError):
 
 def build_page(folders: Sequence[Path], labels: Sequence[str]) -> str:
     """The page for one result of any kind, or a comparison of several runs."""
+    return "".join(page_pieces(folders, labels))
+
+
+def page_pieces(folders: Sequence[Path], labels: Sequence[str]) -> Iterator[str]:
     from sim_dashboards import comparison, folder, fuzz, incident, kernel, page, plan, probe, run, sweep, validation
 
     results = [folder.Folder(path, label) for path, label in zip(folders, labels, strict=True)]
@@ -20,10 +24,11 @@ def build_page(folders: Sequence[Path], labels: Sequence[str]) -> str:
     try:
         kinds = [result.summary["kind"] for result in results]
         if len(results) == 1:
-            return page.render(*builders["fuzz" if results[0].fuzz_report else kinds[0]].blocks(results[0]))
-        if set(kinds) != {"run"}:
+            yield from page.render(*builders["fuzz" if results[0].fuzz_report else kinds[0]].blocks(results[0]))
+        elif set(kinds) == {"run"}:
+            yield from page.render(*comparison.blocks(results))
+        else:
             raise FolderError("Only runs can be compared. Give any other folder on its own.")
-        return page.render(*comparison.blocks(results))
     except FolderError:
         raise
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

@@ -1,11 +1,11 @@
 """The parts that every page is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from jinja2 import Environment, FileSystemLoader
-from plotly.offline import get_plotlyjs
 
 from sim_dashboards import run_words, words
 
@@ -95,10 +95,17 @@ def texts(title: str, columns: Sequence[str], rows: Sequence[TextRow], note: str
     return {"kind": "texts", "title": title, "header": columns, "rows": rows, "note": note} if rows else None
 
 
-def render(title: str, blocks: Sequence[Block | None]) -> str:
+def render(title: str, blocks: Sequence[Block | None]) -> Iterator[str]:
+    """In pieces, since the whole page as one string takes 20 MB."""
     environment = Environment(loader=FileSystemLoader(Path(__file__).with_name("assets")), autoescape=True)
     environment.filters |= {"figure": words.figure, "finding": run_words.finding}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     shown = [block for block in blocks if block]
-    plotly = get_plotlyjs() if any(block["kind"] == "chart" for block in shown) else ""
-    return environment.get_template("page.html").render(title=title, blocks=shown, plotly=plotly, scripts=_SCRIPTS)
+    plotly = _plotly_script() if any(block["kind"] == "chart" for block in shown) else ()
+    return environment.get_template("page.html").generate(title=title, blocks=shown, plotly=plotly, scripts=_SCRIPTS)
+
+
+def _plotly_script() -> Iterator[str]:
+    with resources.files("plotly").joinpath("package_data/plotly.min.js").open(encoding="utf-8") as script:
+        while piece := script.read(2**16):
+            yield piece

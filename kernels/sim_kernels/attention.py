@@ -9,7 +9,7 @@ from sim_kernels.arrays import Floats, Ints
 _TILE_ROWS = 64
 # Short decodes go faster padded into one batch; longer ones lose more to the padding than they save in calls.
 _PADDED_ROWS, _PADDED_VALUES, _PADDED_SEQS = 8, 16_384, 3
-_SAFE_TOTALS = 1e-25, 1e30  # sums of weights between which float32 has lost nothing
+SAFE_TOTALS = 1e-25, 1e30  # sums of weights between which float32 has lost nothing
 
 
 @np.errstate(all="ignore")
@@ -31,7 +31,7 @@ def paged_attention(
         sums = _Sums(by_head.reshape(kv_heads, -1, head_dim), q.shape[1] // kv_heads, shift)
         sums.fill(keys, values, pages, cu_seqlens_q.tolist(), seq_lens.tolist())
         out = sums.mixed / sums.totals[..., None]
-        if _SAFE_TOTALS[0] < sums.totals.min() and sums.totals.max() < _SAFE_TOTALS[1]:
+        if SAFE_TOTALS[0] < sums.totals.min() and sums.totals.max() < SAFE_TOTALS[1]:
             break
     return out.reshape(by_head.shape).swapaxes(0, 1).reshape(q.shape)
 

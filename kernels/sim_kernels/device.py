@@ -27,7 +27,7 @@ class KvCache:
             return
         for layer, old in enumerate(self.data):
             if size >= self._reserved[layer].shape[1]:
-                self._reserved[layer] = np.empty((2, min(self.blocks, 3 * size) + 1, *old.shape[2:]), np.float32)
+                self._reserved[layer] = np.empty((2, min(self.blocks, 8 * size) + 1, *old.shape[2:]), np.float32)
                 self._reserved[layer][:, :held] = old[:, :held]
             grown = self.data[layer] = self._reserved[layer][:, : size + 1]
             grown[:, held:size], grown[:, size] = self._junk[: old.shape[2]], 0

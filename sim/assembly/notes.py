@@ -103,7 +103,7 @@ def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClas
     unmodelled(_faults_in_unused_parts(scenario.faults, classes), scheduler)
     if timing:
         unmodelled(
-            _changed(scenario.numerics, "temperature", "attention", "logit_tolerance", "kv_cache_dtype"),
+            _changed(scenario.numerics, "temperature", "attention", "compiled", "logit_tolerance", "kv_cache_dtype"),
             "in timing mode",
         )
     if timing and not scenario.workload.prompts:

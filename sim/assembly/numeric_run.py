@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sim.assembly.compiling import with_compiled_attention
 from sim.assembly.setup import Setup
 from sim.checks.checker import Checker, Correctness
 from sim.checks.coverage import Coverage
@@ -59,12 +60,14 @@ class NumericRun:
         lengths = [(request.spec.input_len, request.spec.output_len) for request in requests if not request.reason]
         _check_size(setup, model, lengths, is_endless)
         self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
-        apart = self._small and estimate_seconds(model, lengths) > _APART_SECONDS and processes.has_spare_core()
+        seconds = estimate_seconds(model, lengths)
+        apart = self._small and seconds > _APART_SECONDS and processes.has_spare_core()
         self.answers = Answers(spec_of)
         self.notes: list[str] = []
         prompts = Prompts(model, scenario.seed, self.answers.of)
         if target := scenario.numerics.attention:
             parts = self._with_users_kernel(parts, target)
+        parts = with_compiled_attention(parts, scenario.numerics.compiled, model, seconds, self.notes)
         self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, apart, is_endless)
         self.coverage = Coverage(scenario)
         caches_prefixes = any(setup.settings(role).enable_prefix_caching for role in ("both", "prefill"))

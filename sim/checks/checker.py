@@ -15,6 +15,7 @@ from sim.checks import distribution
 from sim.checks.accesses import stray_accesses
 from sim.checks.comparison import Comparison, Verdict
 from sim.checks.findings import KEPT_FINDINGS, LISTED_FINDINGS, Finding, ListedFinding, first_of_each
+from sim.checks.packing import Packed, pack, unpack
 from sim.checks.prompt import reference_prompt
 from sim.checks.slots import SlotHistory
 from sim.core.errors import InputError
@@ -50,6 +51,10 @@ class Correctness(TypedDict):
 def _compare(scenario: Scenario, spec: RequestSpec, tokens: Ints, transcript: Transcript) -> Verdict:
     model = load_model(scenario.numerics.model, scenario.numerics.kv_cache_dtype)
     return Comparison(scenario, model, spec, tokens, transcript).verdict()
+
+
+def _compare_packed(scenario: Scenario, spec: RequestSpec, tokens: Ints, packed: Packed) -> Verdict:
+    return _compare(scenario, spec, tokens, unpack(packed))
 
 
 @contextmanager
@@ -122,12 +127,12 @@ class Checker:
             return
         spec = self._spec_of(request)
         tokens = np.concatenate([reference_prompt(spec, self._prompts), emitted])
-        arguments = (self._scenario, replace(spec, turn=None), tokens, transcript)  # a turn refers to all before it
+        arguments = (self._scenario, replace(spec, turn=None), tokens)  # a turn refers to all before it
         if self._pool is None:
-            self.verdicts[request] = _compare(*arguments)
+            self.verdicts[request] = _compare(*arguments, transcript)
             return
         with _reference_alive():
-            self._pending.append(self._pool.submit(_compare, *arguments))
+            self._pending.append(self._pool.submit(_compare_packed, *arguments, pack(transcript)))
             if len(self._pending) > _BACKLOG:
                 self._pending[-_BACKLOG].result()
 

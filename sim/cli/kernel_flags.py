@@ -63,5 +63,5 @@ def _argument(text: str) -> tuple[str, Any]:
         raise InputError(f"--arg {brief(text)}: write NAME=VALUE, as in use_td=true.")
     try:
         return name, ast.literal_eval(_JSON_WORDS.get(value.lower(), value))
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return name, value

@@ -97,9 +97,10 @@ def save_report(path: Path, force: bool, summary: Mapping[str, object], texts: d
 
 
 def add_dashboard(staging: Path, path: Path) -> None:
-    from sim_dashboards import build_page
+    from sim_dashboards import page_pieces
 
-    files.write_whole(staging / "dashboard.html", build_page([staging], [str(path)]))
+    with files.replacing(staging / "dashboard.html") as page:
+        page.writelines(page_pieces([staging], [str(path)]))
 
 
 def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -289,6 +289,7 @@ class Numerics(Section):
     temperature: Temperature = key(0.7, "0 is greedy.")
     kv_cache_dtype: Annotated[Literal["fp8", "int8"] | None, Lower] = key(None, "Quantise the numeric model's KV.")
     attention: str | None = key(None, "`FILE.py:FUNC`, used in place of the built-in kernel.")
+    compiled: bool | None = key(None, "Use the `fast` extra's attention. Null: in long runs, if it is installed.")
     logit_tolerance: Positive = key(1e-3, "The largest difference from the reference that passes.")
     max_minutes: Positive = key(60.0, "A run that is estimated to take longer is refused.")
 

@@ -110,11 +110,12 @@ class Rules:
         """Blocks that a decoder with a full draft wants, if more than it holds."""
         stride_slots = self.stride * self.block_size
         strides = (start + (self.headroom + stride_slots - 1 - held * self.block_size)) // stride_slots
-        return strides * self.stride + held
+        blocks: Length = strides * self.stride + held
+        return blocks
 
     def steps_until_short(self, held: Length, start: Length) -> Length:
         """After so many steps of one token, a decoder that holds enough now wants more."""
-        return held * self.block_size - self.headroom - start + 1  # type: ignore[no-any-return]
+        return held * self.block_size - self.headroom - start + 1
 
     def decoder_blocks(self, state: RequestState, start: int, rows: int) -> int:
         """The same, for any decoder."""

@@ -51,9 +51,11 @@ def can_abort(cls: type[Scheduler]) -> bool:
 
 
 def guarded_call(what: str, function: Callable[..., T], *arguments: object) -> T:
-    """Call a user's code. Whatever it raises becomes a finding."""
+    """Call a user's code. Whatever it raises becomes a finding, unless memory has run out."""
     try:
         return function(*arguments)
+    except MemoryError:
+        raise
     except (Exception, SystemExit) as error:
         raise Halt("crash", None, f"{what} raised {type(error).__name__}: {error} (at {raised_at(error)})") from None
 
