@@ -6,11 +6,12 @@ from itertools import count
 
 from sim.core.records import Request
 from sim.engine.base import ReplicaBase
-from sim.kv.radix_tree import Prefix, RadixTree
+from sim.kv.radix_tree import Node, Prefix, RadixTree
 
 # To `prefix_aware`, each unfinished request on a replica is as bad as computing this share of a mean prompt.
 _LOAD_WEIGHT = 0.5
 _REMEMBERED_NODES = 50_000  # for a replica; far more prompts than its cache holds
+_MOST_REMEMBERED_NODES = 400_000  # for all replicas, which bounds memory
 # To `session_aware`, an engine is overloaded past this multiple of the mean load, plus these requests.
 _OVERLOAD_RATIO = 1.25
 _OVERLOAD_SLACK = 4
@@ -58,6 +59,33 @@ class _Sessions:
         return engine
 
 
+class _SentPrefixes:
+    """The replicas that each prefix was sent to. A replica that is listed for a node was sent all of that node."""
+
+    def __init__(self, most_nodes: int) -> None:
+        self._most_nodes = most_nodes
+        self._tree = RadixTree()
+        self._replicas: dict[Node, set[int]] = {}
+
+    def matches(self, prefix: Prefix, blocks: int) -> list[tuple[int, set[int]]]:
+        """A number of leading blocks, and the replicas that have at least those."""
+        return [(end, self._replicas[node]) for node, end in self._tree.path(prefix, 0, blocks)]
+
+    def add(self, prefix: Prefix, blocks: int, replica: int) -> None:
+        if len(self._replicas) > self._most_nodes:
+            self._tree = RadixTree()
+            self._replicas = {}
+        last = None
+        for node, end in self._tree.path(prefix, 0, blocks):
+            last = node
+            if end < node.end:
+                last = self._tree.split(node, end)
+                self._replicas[last] = set(self._replicas[node])
+            self._replicas[last].add(replica)
+        if (last.end if last else 0) < blocks:
+            self._replicas[self._tree.add(last, prefix, blocks)] = {replica}
+
+
 class Router:
     """Chooses among replicas, each a group of data-parallel engines, and then the group's least loaded engine."""
 
@@ -76,7 +104,7 @@ class Router:
         }
         self._loads = _Loads(len(groups))
         self._rank_loads = [_Loads(len(group)) for group in groups]
-        self._sent = [RadixTree() for _ in groups]
+        self._sent = _SentPrefixes(min(_REMEMBERED_NODES * len(groups), _MOST_REMEMBERED_NODES))
         self._routed: dict[int, ReplicaBase] = {}  # by unfinished request
         self._prompts = 0
         self._prompt_tokens = 0
@@ -127,14 +155,11 @@ class Router:
         loads = self._loads.counts
         prefix = Prefix(request, self._block_size, self._key_lookahead)
         blocks = (request.input_len - self._key_lookahead) // self._block_size
-
-        def cost(index: int) -> float:
-            matched_tokens = self._block_size * self._sent[index].matched_blocks(prefix, blocks)
-            return tokens_per_request * loads[index] - matched_tokens
-
-        highest_useful_load = min(loads) + request.input_len / tokens_per_request
-        best = min((index for index, load in enumerate(loads) if load <= highest_useful_load), key=cost)
-        if len(self._sent[best]) > _REMEMBERED_NODES:
-            self._sent[best] = RadixTree()
-        self._sent[best].insert(prefix, blocks)
+        idlest = self._loads.least()
+        costs = [(tokens_per_request * loads[idlest], idlest)]
+        for matched_blocks, replicas in self._sent.matches(prefix, blocks):
+            replica = idlest if idlest in replicas else min(zip(map(loads.__getitem__, replicas), replicas))[1]
+            costs.append((tokens_per_request * loads[replica] - self._block_size * matched_blocks, replica))
+        _, best = min(costs)
+        self._sent.add(prefix, blocks, best)
         return best

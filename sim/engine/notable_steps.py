@@ -80,11 +80,12 @@ class NotableSteps:
         steps = self.steps + self._recent[:count]
         del self._recent[:count]
         self._rank_requests()
-        kept = heapq.nlargest(SLOWEST_STEPS, steps, key=_longest_ns)
+        slowest_first = sorted(steps, key=_longest_ns, reverse=True)
+        kept = slowest_first[:SLOWEST_STEPS]
         for replica, number in self._marked:
             kept += [s for s in steps if s.number <= number < s.number + len(s.durations) and s.replica == replica]
         for index in self.requests:
-            kept += self._steps_of(self._requests[index], steps)
+            kept += self._steps_of(self._requests[index], slowest_first)[:STEPS_OF_A_REQUEST]
         for step in steps:
             for index in _prefilled_or_preempted(step):
                 if index in self.requests or not self._requests[index].ended:
@@ -110,8 +111,8 @@ class NotableSteps:
         """Those that its replica ran while it was there."""
         start_ns = request.queued_ns
         end_ns = max(request.last_token_ns, request.left_ns) if request.ended else float("inf")
-        own = [s for s in steps if s.end_ns > start_ns and s.start_ns < end_ns and s.replica == request.replica]
-        return own if len(own) <= STEPS_OF_A_REQUEST else heapq.nlargest(STEPS_OF_A_REQUEST, own, key=_longest_ns)
+        replica = request.replica
+        return [s for s in steps if s.replica == replica and s.end_ns > start_ns and s.start_ns < end_ns]
 
 
 def _without_decoders(step: Step) -> Step:

@@ -69,9 +69,6 @@ class RadixTree:
     def __init__(self) -> None:
         self._nodes: dict[tuple[int, int], Node] = {}
 
-    def __len__(self) -> int:
-        return len(self._nodes)
-
     def path(self, prefix: Prefix, start: int, limit: int) -> list[tuple[Node, int]]:
         """The nodes that hold the prefix's blocks from `start` up to `limit`, each with where its match ends."""
         found = []
@@ -106,14 +103,3 @@ class RadixTree:
             del self._nodes[node.address]
             if node := node.parent:
                 node.children -= 1
-
-    def matched_blocks(self, prefix: Prefix, limit: int) -> int:
-        path = self.path(prefix, 0, limit)
-        return path[-1][1] if path else 0
-
-    def insert(self, prefix: Prefix, blocks: int) -> None:
-        """Hold the prefix's first `blocks`, without copies."""
-        path = self.path(prefix, 0, blocks)
-        parent, end = path[-1] if path else (None, 0)
-        if end < blocks:
-            self.add(self.split(parent, end) if parent and end < parent.end else parent, prefix, blocks)
