@@ -91,20 +91,14 @@ class Folder:
 
     @functools.cached_property
     def requests(self) -> Requests | None:
+        expected = sum(self.summary.get(status) or 0 for status in ("completed", "rejected", "aborted"))
         try:
             with (self.path / "requests.csv").open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-                requests = read_requests(lines)
+                return read_requests(lines, expected)
         except (OSError, csv.Error):
             raise FolderError(f"{self.label}: has no requests.csv that can be read. Make the run again.") from None
         except ValueError as error:
             raise FolderError(f"{self.label}: requests.csv is damaged ({error}). Make the run again.") from None
-        expected = sum(self.summary.get(status) or 0 for status in ("completed", "rejected", "aborted"))
-        if requests and (found := len(requests.columns["request"])) != expected:
-            raise FolderError(
-                f"{self.label}: requests.csv is damaged (it has {found:,} of the run's {expected:,} requests). "
-                "Make the run again."
-            )
-        return requests
 
     def completed(self, name: str) -> Column:
         """A column of `requests.csv`, for the completed requests."""

@@ -28,23 +28,29 @@ class Requests(NamedTuple):
         return np.equal(self.columns[name], place)
 
 
-def read_requests(lines: Iterable[str]) -> Requests | None:
-    """None for an audit, whose requests have no times. Raises `ValueError` if the table is not whole."""
+def read_requests(lines: Iterable[str], expected: int) -> Requests | None:
+    """None for an audit, whose requests have no times. Raises `ValueError` unless it has `expected` whole rows."""
     rows = csv.reader(lines)
     header = next(rows, [])
     if "first_step" in header:
         return None
     if "request" not in header:
         raise ValueError("it has no column names")
-    parts: dict[str, list[Column]] = {name: [np.zeros(0, int)] for name in header if name in _NUMBERS + _WORDS}
-    places: dict[str, dict[str, int]] = {name: {} for name in parts if name in _WORDS}
+    places: dict[str, dict[str, int]] = {name: {} for name in header if name in _WORDS}
+    columns: dict[str, Column] = {
+        name: np.zeros(expected, np.int32 if name in _WORDS else float) for name in header if name in _NUMBERS + _WORDS
+    }
+    found = 0
     while some := list(islice(filter(None, rows), _ROWS_AT_ONCE)):
         if min(map(len, some)) < len(header):
             raise ValueError("a row is cut short")
-        for name, cells in zip(header, zip(*some)):
+        at = slice(found, found + len(some))
+        found += len(some)
+        for name, cells in zip(header, zip(*some)) if found <= expected else ():
             if name in places:
-                parts[name].append(np.array([places[name].setdefault(cell, len(places[name])) for cell in cells]))
-            elif name in parts:
-                parts[name].append(np.array([float(cell or "nan") for cell in cells]))
-    columns = {name: np.concatenate(own) for name, own in parts.items()}
+                columns[name][at] = [places[name].setdefault(cell, len(places[name])) for cell in cells]
+            elif name in columns:
+                columns[name][at] = [float(cell or "nan") for cell in cells]
+    if found != expected:
+        raise ValueError(f"it has {found:,} requests, and the run had {expected:,}")
     return Requests(columns, {name: list(own) for name, own in places.items()})

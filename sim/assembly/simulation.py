@@ -118,7 +118,8 @@ class Simulation:
         self._ended = sum(bool(request.reason) for request in self.requests)
 
     def _track(self, specs: Sequence[RequestSpec]) -> Sequence[RequestProgress]:
-        return [RequestProgress(index, spec) for index, spec in enumerate(specs)]
+        # An id is mostly its index, and one object for both saves memory.
+        return [RequestProgress(spec.id if spec.id == index else index, spec) for index, spec in enumerate(specs)]
 
     def _aborts(self) -> Aborts | None:
         setup = self.setup

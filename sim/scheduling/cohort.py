@@ -63,6 +63,8 @@ class Cohort:
         self._finish_steps: list[int] = []  # a heap of its keys
         self._emitting: list[int] = []  # for each step in flight
         self.departures: list[Departure] = []  # for the next step to report
+        self._joins = 0
+        self._settled_at = 0, 0, 0
         self._positions = np.arange(0)  # a slice of it is quicker to make than a new range
         self._ledger = np.zeros((4, LEDGER_STEPS + 1), np.int64)
         self._context, self._new_blocks, self._accepted, self._longest = self._ledger
@@ -101,6 +103,7 @@ class Cohort:
         last = first + rounds - 1 if finishes else LEDGER_STEPS
         member = Member(state, first, last, generated, first_round, held, starts, contexts, accepted)
         self.members[state.index] = member
+        self._joins += 1
 
         totals = self._context[first : first + len(starts)]
         totals += contexts
@@ -206,11 +209,16 @@ class Cohort:
             allocation.num_blocks = blocks
 
     def settle(self, paid: bool) -> None:
-        """Bring every member's blocks and `generated` up to date, for a rule or a policy to read."""
+        """Bring every member's `generated` up to date for a rule or a policy to read, and its blocks if need be."""
+        committed = self._committed
+        if self._settled_at == (committed, self.scheduled + paid, self._joins):
+            return
+        self._settled_at = committed, self.scheduled + paid, self._joins
         for member in self.members.values():
+            if (rounds := committed - member.first) > 0:
+                member.state.generated = member.generated + (member.tokens(rounds) if self._k else rounds)
+        for member in self.members.values() if self._rules.reads_blocks else ():
             self.settle_blocks(member, self.scheduled - member.first + paid)
-            if (rounds := self._committed - member.first) > 0:
-                member.state.generated = member.generated + member.tokens(rounds)
 
     def _settle_tokens(self, member: Member, rounds: int) -> None:
         state = member.state

@@ -34,6 +34,7 @@ class Rules:
     waits_for_images = False  # a chunk may have to stop at an image, and admission then looks past its request
     pads_admissions = False  # a one-token prefill beside decoders gets a decode's rows
     reserving = False  # `with_reserve` applies now
+    reads_blocks = False  # it looks at the blocks that the running requests hold
     adapting = False  # `after_steps` must hear of every step
     steady = True  # a decode step in which nobody finishes cannot let a waiting request in
     requeues_at_back = False  # a preempted request waits behind the others

@@ -36,7 +36,9 @@ class Draws:
     def integers(self, stream: Quantity, span: int | tuple[int, int], count: int) -> list[int]:
         if isinstance(span, int):
             return [span] * count
-        return list(np.random.default_rng([self.seed, stream]).integers(span[0], span[1] + 1, count).tolist())
+        drawn = np.random.default_rng([self.seed, stream]).integers(span[0], span[1] + 1, count).tolist()
+        distinct: dict[int, int] = {}
+        return list(map(distinct.setdefault, drawn, drawn))  # equal numbers are one object, which saves memory
 
     def arrivals_ns(self, count: int) -> list[int]:
         rate, shape = self.workload.request_rate, self.workload.burstiness

@@ -1,5 +1,6 @@
 """What a request asks for, and how its prompt is laid out as content that others may share."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -109,14 +110,23 @@ def _own_segments(spec: RequestSpec, start: int) -> list[Segment]:
         shared = [(content_id(ContentKind.HASHED, name), spec.hash_block_size) for name in spec.hash_ids[first:]]
         shared[:1] = [(name, length - skipped) for name, length in shared[:1]]
     elif not start:
-        shared = [(content_id(ContentKind.PREFIX, 0), spec.shared_prefix_len)]
+        shared = [_shared_prefix(spec.shared_prefix_len)]
     left = spec.text_len - start
     segments = []
-    for name, length in [*shared, (content_id(ContentKind.OWN, spec.id), left)]:
-        if length := min(length, left):
-            segments.append((name, length))
-            left -= length
+    for segment in [*shared, (content_id(ContentKind.OWN, spec.id), left)]:
+        name, length = segment
+        if length > left:
+            segment = name, left
+        if segment[1]:
+            segments.append(segment)
+            left -= segment[1]
     return segments
+
+
+@functools.lru_cache(64)
+def _shared_prefix(length: int) -> Segment:
+    """One object for all the requests that wait."""
+    return content_id(ContentKind.PREFIX, 0), length
 
 
 def image_grid(size: int | str) -> tuple[int, int]:

@@ -42,9 +42,11 @@ class Sglang(Rules):
         if self.settings.role == "both" and bound <= admission.available:
             return bound
         in_full = {chunk.request for chunk in admission.prefills}
-        return with_room_for(
-            sum(_left(other) * (1 if other.index in in_full else share) for other in admission.running())
-        )
+        running = admission.running()
+        left = [other.target - other.generated for other in running]
+        all_left = sum(left) if max(left, default=0) <= _MOST_TOKENS else sum(map(_left, running))
+        left_in_full = sum([_left(other) for other in running if other.index in in_full]) if in_full else 0
+        return with_room_for(left_in_full + share * (all_left - left_in_full))
 
     def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
         return self.whole_blocks(state, start, budget, largest)

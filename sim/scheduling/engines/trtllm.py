@@ -1,5 +1,7 @@
 """TensorRT-LLM's default policy, GUARANTEED_NO_EVICT: `capacityScheduler.cpp` and `microBatchScheduler.cpp`."""
 
+import functools
+
 from sim.core.settings import EngineSettings
 from sim.scheduling.rules import Admission, Rules
 from sim.scheduling.state import RequestState
@@ -7,9 +9,13 @@ from sim.scheduling.state import RequestState
 
 class TensorRtLlm(Rules):
     reserving = True
+    reads_blocks = True
 
     def __init__(self, settings: EngineSettings) -> None:
         super().__init__(settings)
+        drafts_in_flight = settings.num_speculative_tokens * settings.runs_ahead
+        self._slots_past_end = drafts_in_flight + self.decode_slots - 2  # that a request's last step writes
+        self._footprint_of = functools.cache(lambda tokens: self.footprint(self.blocks_for(tokens)))
         self._most_owed = 0  # to any request so far, once it holds its prompt's blocks
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
@@ -25,9 +31,7 @@ class TensorRtLlm(Rules):
         return max(blocks, own + owed)
 
     def _final_blocks(self, state: RequestState) -> int:
-        drafts_in_flight = self.settings.num_speculative_tokens * self.settings.runs_ahead
-        last_start = state.request.input_len + state.target - 2 + drafts_in_flight
-        return self.footprint(self.blocks_for(last_start + self.decode_slots))
+        return self._footprint_of(state.request.input_len + state.target + self._slots_past_end)
 
     def chunk(self, state: RequestState, start: int, budget: int, largest: int) -> int:
         left = state.prefill_end - start
