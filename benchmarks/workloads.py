@@ -12,7 +12,9 @@ MOONCAKE_REQUESTS = 12_031
 
 class Workload(NamedTuple):
     scenario: Callable[[float], dict]
-    release1: bool = True  # whether release 1 can run it
+    release1_runs: str | None = None  # another workload, if it cannot run this one
+    aisimulate: bool = False
+    is_long: bool = False  # so it is measured once
 
 
 def timing(engine: dict, workload: dict, **more: object) -> dict:
@@ -72,23 +74,23 @@ def workloads(traces: Path, cut: Path) -> dict[str, Workload]:
         return timing(VLLM | {"max_num_seqs": 128}, chat(1_000_000 * share, request_rate=1000, **more))
 
     def checked(share: float, **numerics: object) -> dict:
-        scenario = {"engine": {"speculative_config": {}}, "workload": first(traces / "azure_conv.csv", 200 * share)}
-        return scenario | {"numerics": numerics}
+        workload = first(traces / "azure_conv.csv", 200 * share)
+        return {"engine": {"speculative_config": {}}, "workload": workload, "numerics": numerics}
 
     return {
         "azure": Workload(azure),
-        "azure-a100": Workload(azure_a100),
+        "azure-a100": Workload(azure_a100, aisimulate=True),
         "azure-drafts": Workload(azure_drafts),
         "mooncake": Workload(mooncake),
-        "mooncake-tier": Workload(lambda share: mooncake(share, kv_offloading_size=1000), release1=False),
-        "reasoning": Workload(reasoning, release1=False),  # it runs out of memory
-        "sessions": Workload(sessions, release1=False),
-        "large-moe": Workload(large_moe, release1=False),
-        "replicas": Workload(lambda share: replicas(share, "least_loaded")),
-        "replicas-prefix": Workload(lambda share: replicas(share, "prefix_aware", shared_prefix_len=64)),
+        "mooncake-tier": Workload(lambda share: mooncake(share, kv_offloading_size=1000), "mooncake"),
+        "reasoning": Workload(reasoning, "azure", aisimulate=True),  # release 1 runs out of memory
+        "sessions": Workload(sessions, "azure"),
+        "large-moe": Workload(large_moe, "azure"),
+        "replicas": Workload(lambda share: replicas(share, "least_loaded"), is_long=True),
+        "replicas-prefix": Workload(lambda share: replicas(share, "prefix_aware", shared_prefix_len=64), is_long=True),
         "slow-network": Workload(slow_network),
-        "million": Workload(million),
-        "million-prefix": Workload(lambda share: million(share, shared_prefix_len=64)),
+        "million": Workload(million, is_long=True),
+        "million-prefix": Workload(lambda share: million(share, shared_prefix_len=64), "azure", is_long=True),
         "checked": Workload(checked),
-        "checked-numpy": Workload(lambda share: checked(share, compiled=False)),
+        "checked-numpy": Workload(lambda share: checked(share, compiled=False), "checked"),
     }

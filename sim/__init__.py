@@ -36,7 +36,7 @@ __all__ = [
     "run",
     "sweep",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     **dict.fromkeys(("Batch", "Chunk", "Image", "Limit", "Request", "StepOutput"), "core.records"),
