@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import listed, mtp, printed_in, write
-from planting import SIMPLE, simple_with
+from planting import SIMPLE, first_finding, simple_with
 from random_scenarios import random_workload
 
 import sim
@@ -154,3 +154,10 @@ def test_a_fault_in_a_part_that_the_class_replaces_is_reported():
     faults = ["encoder_cache_starves", "draft_blocks_leak"]
     summary = sim.run({"faults": faults, "engine": simple_with(), "workload": listed((4, 2))}).summary
     assert "Not modelled with engine.scheduler_cls: the fault encoder_cache_starves." in summary["notes"]
+
+
+def test_an_abort_that_never_returns_is_a_finding(monkeypatch):
+    monkeypatch.setattr("sim.core.limits.SCHEDULER_SECONDS", 1)
+    write("mine.py", SIMPLE + "\nclass Stuck(Simple):\n    def abort(self, request): __import__('time').sleep(10)")
+    overrides = {"mode": "timing", "engine.scheduler_cls": "mine.py:Stuck", "workload.abort_share": 1}
+    assert first_finding(MIXED, overrides)["check"] == "hang"

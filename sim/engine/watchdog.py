@@ -17,7 +17,8 @@ _LOOK_EVERY_S = 0.25
 
 def _scheduler_call(thread: int, entry_points: set[CodeType]) -> FrameType | None:
     """The frame of the scheduler call that the thread is in, unless a debugger holds it there."""
-    frame, call = sys._current_frames().get(thread), None
+    frame = sys._current_frames().get(thread)
+    call = None
     while frame:
         if frame.f_globals.get("__name__", "").startswith(("bdb", "pydevd", "_pydevd")):
             return None
@@ -30,13 +31,17 @@ def _scheduler_call(thread: int, entry_points: set[CodeType]) -> FrameType | Non
 @contextmanager
 def watching(schedulers: Iterable[Scheduler]) -> Iterator[None]:
     """Within this, a call of a scheduler that outlasts the limit gets `SchedulerOverdue` raised inside it."""
-    entry_points = {method.__code__ for one in schedulers for method in (one.add, one.schedule, one.update)}
+    entry_points: set[CodeType] = set()
+    for scheduler in schedulers:
+        methods = scheduler.add, scheduler.abort, scheduler.schedule, scheduler.update
+        entry_points.update(method.__code__ for method in methods)
     thread = threading.get_ident()
     can_signal = sys.platform != "win32" and threading.current_thread() is threading.main_thread()
     done = threading.Event()
 
     def watch() -> None:
-        last_call, looks = None, 0
+        last_call = None
+        looks = 0  # in a row that found the same call
         while not done.wait(_LOOK_EVERY_S):  # counting looks, not seconds, forgives a process that was suspended
             call = _scheduler_call(thread, entry_points)
             looks = looks + 1 if call and call is last_call else 0
