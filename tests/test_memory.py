@@ -124,6 +124,14 @@ def test_kv_cache_memory_bytes_sets_the_pool():
         timing("Llama-3.1-8B", {}, kv_cache_memory_bytes=10**11)
 
 
+def test_a_pool_that_is_too_small_names_the_key_that_sizes_it(caplog):
+    engine = {"scheduler": "vllm", "kv_cache_memory_bytes": 2**26}  # 512 tokens
+    with pytest.raises(sim.InputError, match=r"raise engine\.kv_cache_memory_bytes"):
+        resolve(sim.load(None, {"mode": "timing", "engine": engine | {"max_model_len": 4096}}))
+    resolve(sim.load(None, {"mode": "timing", "engine": engine | {"max_model_len": 512}}))
+    assert "Raise kv_cache_memory_bytes" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("model", "length", "blocks"),
     [

@@ -104,6 +104,15 @@ def _bytes_per_token(stage: Kept, side: SideBlocks) -> float:
     return max(stage.per_token, in_windows / side.per_block if side.per_block else in_windows)
 
 
+def key_that_sizes_pool(engine: Engine) -> str:
+    """The one key that a user must raise to get more blocks. It overrides the others."""
+    if engine.num_gpu_blocks_override:
+        return "num_gpu_blocks_override"
+    if engine.kv_cache_memory_bytes:
+        return "kv_cache_memory_bytes"
+    return "gpu_memory_utilization"
+
+
 def longest_accepted(engine: Engine, blocks: int) -> int:
     """The largest `max_model_len` with which the real engine starts, if a block table can have this many blocks."""
     assert engine.block_size
@@ -136,9 +145,9 @@ def fit_length(engine: Engine, deployment: Deployment, blocks: int, own: bool, v
     if given and given > room > 1 and engine.scheduler in _TAKE_UPPER_BOUNDS:
         log.warning(f"engine.max_model_len: is {given:,}, and the pool holds {room:,} tokens, so that is the limit.")
     elif room < (given or 2):
-        more = "num_gpu_blocks_override" if engine.num_gpu_blocks_override else "gpu_memory_utilization"
         raise InputError(
             f"engine.max_model_len: a pool of {blocks:,} blocks holds a request of {max(room, 0):,} tokens, and "
-            f"{given or 2:,} are needed. Lower max_model_len or leave it null, or raise engine.{more}."
+            f"{given or 2:,} are needed. Lower max_model_len or leave it null, "
+            f"or raise engine.{key_that_sizes_pool(engine)}."
         )
     return min(asked or context, room, limits.TOKENS)

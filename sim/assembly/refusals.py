@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sim.assembly.pool_size import longest_accepted
+from sim.assembly.pool_size import key_that_sizes_pool, longest_accepted
 from sim.cost.hardware import Hardware
 from sim.scenario.schema import ENGINE_NAMES, Engine
 
@@ -26,10 +26,10 @@ def _pool(engine: Engine, blocks: int) -> Iterator[str]:
     length, longest = engine.max_model_len, longest_accepted(engine, blocks)
     if length and length > longest:
         spare = "the null block" if engine.scheduler == "vllm" else f"{engine.enc_dec_block_num} more blocks"
-        more = "num_gpu_blocks_override" if engine.num_gpu_blocks_override else "gpu_memory_utilization"
         shorter = f", or set max_model_len to at most {longest:,}" if longest else ""
         yield (
-            f"a pool of {blocks:,} blocks cannot hold max_model_len ({length:,}) and {spare}. Raise {more}{shorter}."
+            f"a pool of {blocks:,} blocks cannot hold max_model_len ({length:,}) and {spare}. "
+            f"Raise {key_that_sizes_pool(engine)}{shorter}."
         )
 
 
