@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import simpy
-from conftest import CONFIGS, listed, mtp
+from conftest import CONFIGS, listed, mtp, write
 from scipy.special import softmax
 
 import sim
@@ -253,3 +253,14 @@ def test_the_csv_holds_the_rows_that_python_gets():
         written = list(csv.DictReader(stream))
     assert "," in written[0]["reason"]
     assert written == [{key: "" if v is None else str(v) for key, v in row.items()} for row in result.requests]
+
+
+def test_a_kernel_that_exits_fails_the_run(cli):
+    write("k.py", "def attention(q, k, v, **lengths): raise SystemExit(0)")
+    done = cli(write("s.yaml", {"numerics": {"attention": "k.py:attention"}, "workload": listed((10, 4))}), "--json")
+    assert done.status == 1 and "the kernel raised SystemExit" in done.out
+
+
+def test_a_time_limit_under_five_minutes_holds():
+    with pytest.raises(sim.InputError, match=r"about \d+ seconds.*raise numerics.max_minutes"):
+        sim.run({"numerics": {"max_minutes": 0.001}, "workload": listed((4000, 2000))})

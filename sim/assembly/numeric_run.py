@@ -34,8 +34,9 @@ from sim_kernels.arrays import Floats
 
 _WARN_MINUTES = 5
 _SMALL_MODEL_WIDTH = 256  # below it, BLAS threads only spin, and a second core is better spent on the reference
-_APART_SECONDS = 3
+_APART_SECONDS = 3  # in a run that is estimated to take longer, the reference gets a process of its own
 _ROUNDING_TOLERANCE = 0.5
+_RUN_LESS = "Set workload.limit to run fewer requests, or mode: timing"
 
 
 class NumericRun:
@@ -58,9 +59,10 @@ class NumericRun:
         if model.tower is None and any(request.spec.images for request in requests):
             raise InputError(f"numerics.model: {model.name} has no vision tower. Use the embedded model for images.")
         lengths = [(request.spec.input_len, request.spec.output_len) for request in requests if not request.reason]
-        _check_size(setup, model, lengths, is_endless)
-        self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
         seconds = estimate_seconds(model, lengths)
+        _check_time(seconds, len(lengths), scenario.numerics.max_minutes)
+        _check_memory(setup, model, lengths, is_endless)
+        self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
         apart = self._small and seconds > _APART_SECONDS and processes.has_spare_core()
         self.answers = Answers(spec_of)
         self.notes: list[str] = []
@@ -78,7 +80,9 @@ class NumericRun:
         log.warning(f"numerics.attention: loading and running Python code from {target}.")
         kernel = load_function(target)
         has_window = takes_keyword(kernel, "window")
-        keywords = ("cu_seqlens_q", "seq_lens", "block_table", "scale", *["window"] * has_window)
+        keywords: tuple[str, ...] = ("cu_seqlens_q", "seq_lens", "block_table", "scale")
+        if has_window:
+            keywords += ("window",)
         check_signature(kernel, target, 3, keywords, "Only check-kernel has adapters, so wrap it.")
         guarded = functools.partial(self._guarded, kernel)
         if has_window:
@@ -104,7 +108,7 @@ class NumericRun:
             if out.shape == q.shape:
                 return out
             self.checker.kernel_failed(f"the kernel returned shape {out.shape} for q of shape {q.shape}")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.checker.kernel_failed(f"the kernel raised {type(error).__name__}: {error}")
         return np.zeros_like(q)
 
@@ -143,7 +147,12 @@ def estimate_seconds(model: Model, lengths: Sequence[tuple[int, int]]) -> float:
     pair_s = sum(len(layer.out) for layer in model.attention_layers) * (4e-9 / model.head_dim + 8e-11)
     key_s = model.kv_values * 1.5e-9
     token_s = layers * 1e-4 + params * 2e-10
-    return sum((a + b) ** 2 * pair_s + (a + b) * (b * key_s + params * 1e-10) + b * token_s for a, b in lengths)
+
+    def request_s(input_len: int, output_len: int) -> float:
+        total = input_len + output_len
+        return total**2 * pair_s + total * (output_len * key_s + params * 1e-10) + output_len * token_s
+
+    return sum(request_s(input_len, output_len) for input_len, output_len in lengths)
 
 
 def _check_roles(setup: Setup) -> None:
@@ -161,29 +170,42 @@ def _check_roles(setup: Setup) -> None:
             )
 
 
-def _check_size(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]], is_endless: bool) -> None:
-    scenario, engine = setup.scenario, setup.scenario.engine
-    assert engine.block_size and engine.max_num_seqs
-    cure = "Set workload.limit to run fewer requests, or mode: timing"
-    if (minutes := estimate_seconds(model, lengths) / 60) > _WARN_MINUTES:
-        span = f"{minutes / 60:,.1f} hours" if minutes > 60 else f"{minutes:.0f} minutes"
-        message = f"mode: a numeric run of these {len(lengths):,} requests would take about {span}. {cure}"
-        if minutes > scenario.numerics.max_minutes:
-            raise InputError(f"{message}. To run it all, raise numerics.max_minutes.")
+def _check_time(seconds: float, requests: int, max_minutes: float) -> None:
+    minutes = seconds / 60
+    if minutes > 60:
+        span = f"{minutes / 60:,.1f} hours"
+    elif minutes >= 2:
+        span = f"{minutes:.0f} minutes"
+    else:
+        span = f"{seconds:.0f} seconds"
+    message = f"mode: a numeric run of these {requests:,} requests would take about {span}. {_RUN_LESS}"
+    if minutes > max_minutes:
+        raise InputError(f"{message}. To run it all, raise numerics.max_minutes.")
+    if minutes > _WARN_MINUTES:
         log.warning(f"{message}.")
-    roles = [(setup, scenario.cluster.replicas), (setup.for_role("prefill"), scenario.cluster.prefill_replicas)]
-    at_once = blocks = 0
-    for role, replicas in roles:
-        at_once += replicas * role.deployment.dp * role.settings("both").max_num_seqs
-        blocks += replicas * role.deployment.dp * (role.blocks + role.settings("both").host_blocks)
-    sizes = sorted((a + b + 3 * engine.block_size for a, b in lengths), reverse=True)
-    slots = min(sum(sizes if engine.enable_prefix_caching else sizes[:at_once]), blocks * engine.block_size)
-    if is_endless:
-        slots = blocks * engine.block_size
-    logits = sum(sorted((b for _, b in lengths), reverse=True)[:at_once]) * model.vocab_size
-    size = 4 * (slots * model.kv_values + logits)
+
+
+def _check_memory(setup: Setup, model: Model, lengths: Sequence[tuple[int, int]], is_endless: bool) -> None:
+    cluster = setup.scenario.cluster
+    engine = setup.scenario.engine
+    assert engine.block_size
+    most_running = blocks = 0  # on all engines together
+    for role, replicas in ((setup, cluster.replicas), (setup.for_role("prefill"), cluster.prefill_replicas)):
+        engines = replicas * role.deployment.dp
+        settings = role.settings("both")
+        most_running += engines * settings.max_num_seqs
+        blocks += engines * (role.blocks + settings.host_blocks)
+
+    slots = blocks * engine.block_size
+    if not is_endless:  # the workload is known, and may not fill the pools
+        spare = 3 * engine.block_size
+        needs = sorted((input_len + output_len + spare for input_len, output_len in lengths), reverse=True)
+        slots = min(slots, sum(needs if engine.enable_prefix_caching else needs[:most_running]))
+    output_lens = sorted((output_len for _, output_len in lengths), reverse=True)
+    logits = sum(output_lens[:most_running]) * model.vocab_size
+    size = 4 * (slots * model.kv_values + logits)  # in float32
     if size > limits.NUMERIC_BYTES:
         raise InputError(
             f"mode: this numeric run would hold {size / 2**30:.0f} GiB of KV and logits, over the limit of "
-            f"{limits.NUMERIC_BYTES >> 30} GiB. {cure}, or lower engine.num_gpu_blocks_override."
+            f"{limits.NUMERIC_BYTES >> 30} GiB. {_RUN_LESS}, or lower engine.num_gpu_blocks_override."
         )
