@@ -5,7 +5,7 @@ from sim.core.settings import EngineSettings
 from sim.kv.content import prompt_content
 from sim.scheduling.builtin import BuiltinScheduler
 from sim.scheduling.parts import SchedulerParts
-from sim.scheduling.user import ordering_for
+from sim.scheduling.user_policy import ordering_for
 from sim.workload.spec import RequestSpec, output_segment
 
 

@@ -29,7 +29,8 @@ from sim.scheduling.fast_forward import FastForwardScheduler
 from sim.scheduling.micro_batches import MicroBatchScheduler
 from sim.scheduling.parts import SchedulerParts
 from sim.scheduling.pipeline import VllmPipelineScheduler
-from sim.scheduling.user import UserScheduler, ordering_for
+from sim.scheduling.user import UserScheduler
+from sim.scheduling.user_policy import ordering_for
 from sim.scheduling.vllm_adapter import VllmScheduler
 from sim.workload.progress import RequestProgress
 from sim.workload.spec import RequestSpec

@@ -3,8 +3,9 @@
 import os
 import traceback
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -47,3 +48,13 @@ def raised_at(error: BaseException) -> str:
     outside = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
     places = [f"{os.path.basename(frame.filename)} line {frame.lineno}" for frame in (outside or frames)[-3:]]
     return ", from ".join(reversed(places))
+
+
+def guarded_call(what: str, function: Callable[..., T], *arguments: object) -> T:
+    """Call a user's code. Whatever it raises becomes a finding, unless memory has run out."""
+    try:
+        return function(*arguments)
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Halt("crash", None, f"{what} raised {type(error).__name__}: {error} (at {raised_at(error)})") from None

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from sim.core.errors import InputError, brief
 from sim.core.records import Batch, Limit, Request, StepOutput, Usage
 from sim.core.settings import EngineSettings
-from sim.core.violations import Halt
+from sim.core.violations import Halt, guarded_call
 from sim.scheduling import vllm_setup
-from sim.scheduling.user import guarded_call
 from sim.scheduling.vllm_contract import Contract
 from sim.scheduling.vllm_worker import Worker
 
