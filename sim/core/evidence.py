@@ -75,7 +75,7 @@ def misreads(pieces: list[Piece], block_table: Ints, lengths: Ints, block_size: 
 
 
 class ForwardId(Struct, gc=False):
-    """Enough of a forward to name it. Transcripts hold no more, since they travel to the reference's process."""
+    """Identifies a forward. Transcripts hold only this, since they are sent to the reference's process."""
 
     order: int  # among all forwards of the run
     replica: int
@@ -101,7 +101,7 @@ NO_PRELUDE = Prelude()
 class Forward(ForwardId):
     pieces: list[Piece]  # in packed order
     meant_slots: Ints
-    slots: Ints  # that its rows were sent to, padding rows included
+    slots: Ints  # where its rows' KV was really written, padding rows included
     dropped_rows: list[int]  # writes out of range
     stray_reads: list[tuple[int, int]]  # piece and block, out of range
     cache_blocks: int

@@ -30,7 +30,7 @@ class Scheduler(Protocol):
     def add(self, request: Request) -> None: ...
 
     def abort(self, request: int) -> bool:
-        """Drop a request and all that it holds, although a batch in flight may have it. False if it is not dropped."""
+        """Drop a request and free all that it holds, even if it is in a batch in flight. False if it is not dropped."""
 
     def schedule(self) -> Batch | None:
         """The next step, or None if nothing can run. Earlier batches may still be in flight."""
@@ -107,7 +107,7 @@ class CanLoadKv(Protocol):
     """A scheduler with a tier of KV in host memory."""
 
     def take_loads(self) -> Sequence[KvLoad]:
-        """Those that its passes have started since the last call."""
+        """The loads that have started since the last call."""
 
     def loaded(self, request: int) -> None:
         """The load has ended. The request may have been aborted since it began."""
@@ -133,7 +133,7 @@ class CanFastForward(Protocol):
         """Take the oldest batch in flight as `steps` steps. Its `update` follows."""
 
     def unreported_departures(self) -> Sequence[Departure]:
-        """Of aborted decoders that no later step has followed."""
+        """The departures of decoders that were aborted after the last step, so that no step reported them."""
 
 
 class Forecast(Protocol):
@@ -143,7 +143,7 @@ class Forecast(Protocol):
         """The drafts that the request will have accepted in each of these rounds, given a full draft."""
 
     def resume_at(self, request: int, next_round: int) -> None:
-        """The request's earlier rounds passed without a chunk."""
+        """The request has left the cohort. Its next chunk is for round `next_round`."""
 
 
 class AttentionCost(Protocol):

@@ -13,11 +13,11 @@ from sim_kernels.noise import make_key
 
 BlockTable = tuple[int, ...]
 Segment = tuple[int, int]
-"""A content id and a length. Equal ids stand for equal tokens, as far as the shorter one goes."""
+"""A content id and a length. Two segments with the same id hold the same tokens, up to the shorter length."""
 
 
 class Record(Struct, frozen=True, gc=False):
-    """A step makes several records, and msgspec's are made and read several times faster than named tuples."""
+    """The base of every record. A msgspec struct is several times faster to make and read than a named tuple."""
 
 
 class Image(NamedTuple):
@@ -86,7 +86,7 @@ class KvReceipt(Record, frozen=True):
     request: int
     tokens: int
     block_table: BlockTable
-    copies_before: int = 0  # of its batch's `copies`
+    copies_before: int = 0  # how many of its batch's `copies` must be made first
 
 
 class KvCopy(Record, frozen=True):
@@ -109,8 +109,8 @@ class CohortRows(Record, frozen=True):
     """Decoders that a fast-forwarding scheduler advances together. They have no chunks, and a full draft each."""
 
     decoders: int
-    context: int  # keys that they read, in all
-    longest: int  # and the most that one reads, if the cost model needs it
+    context: int  # the sum of their context lengths
+    longest: int  # the longest context, or 0 if the cost model does not need it
 
 
 class Batch(Record, frozen=True):
@@ -140,7 +140,7 @@ class StepOutput(Record, frozen=True):
     tokens: Mapping[int, tuple[int, ...]]  # the accepted drafts and one more; they may run past `output_len`
     drafts: Mapping[int, tuple[int, ...]]  # proposed for the next step
     unused_draft_rows: Mapping[int, int] = MappingProxyType({})  # scheduled ahead, and then left without a proposal
-    logits: Mapping[int, NDArray[np.float32]] = MappingProxyType({})  # of its tokens, if a request asks for them
+    logits: Mapping[int, NDArray[np.float32]] = MappingProxyType({})  # for requests that ask for them
 
 
 class StepCost(Record, frozen=True):
@@ -175,7 +175,7 @@ class Usage(Record, frozen=True):
 
 
 class Departure(Record, frozen=True):
-    """What a decoder did in the cohort, told when it leaves."""
+    """What a decoder generated while it was in the cohort. It is reported once, when the decoder leaves."""
 
     request: int
     tokens: int
@@ -184,10 +184,12 @@ class Departure(Record, frozen=True):
 
 
 class CohortOutput(Record, frozen=True):
+    """What the cohort produced in a step, or in a run of steps."""
+
     emitting: int  # decoders that gave tokens in each step; the others had already finished
     accepted: int  # drafts, in all
     departures: Sequence[Departure]
-    staying: bool  # it still has members
+    staying: bool  # the cohort still has members
 
 
 class RankShare(Record, frozen=True):
@@ -204,7 +206,7 @@ class Step(Record, frozen=True):
     replica: int
     number: int
     batch: Batch
-    cost: StepCost  # of the first step, but its `prefill_attention_ns` is of all
+    cost: StepCost  # of the first step, except that `prefill_attention_ns` is the sum over all steps
     output: StepOutput
     cohort: CohortOutput | None
     usage: Usage  # before any finished request gave back its room

@@ -11,38 +11,41 @@ from typing import Literal
 from sim.core.protocols import Length
 
 Role = Literal["both", "prefill", "decode"]
-_PARTS = 1024
+_PARTS_PER_BLOCK = 1024  # fractions of a side block are counted in whole parts, so that sums are exact
 
 
 @dataclass(frozen=True)
 class SideBlocks:
     """Blocks that a request holds beside its block table, for layers with a window and for recurrent state."""
 
-    windows: tuple[tuple[int, int], ...] = ()  # a window's blocks, and 1,024ths of a side block for each of them
-    state: int = 0
+    windows: tuple[tuple[int, int], ...] = ()  # each window's length in blocks, and its parts per table block
+    state: int = 0  # blocks of recurrent state per request
 
     @classmethod
     def of(cls, windows: Iterable[tuple[int, float]], state: int) -> "SideBlocks":
-        return cls(tuple((blocks, math.ceil(per_block * _PARTS)) for blocks, per_block in windows), state)
+        return cls(tuple((blocks, math.ceil(per_block * _PARTS_PER_BLOCK)) for blocks, per_block in windows), state)
 
     def __bool__(self) -> bool:
         return bool(self.windows or self.state)
 
     @property
     def per_block(self) -> float:
-        """For each block of a table that is within every window."""
-        return sum(parts for _, parts in self.windows) / _PARTS
+        """Side blocks per table block, for a request that is shorter than every window."""
+        return sum(parts for _, parts in self.windows) / _PARTS_PER_BLOCK
 
     def footprint(self, table_blocks: Length) -> Length:
         """All the blocks of a request whose table is this long. Takes a number or an array."""
-        parts = table_blocks * 0 + _PARTS - 1
-        for window, each in self.windows:
-            parts = parts + each * (table_blocks - (table_blocks - window) * (table_blocks > window))
-        return table_blocks + parts // _PARTS + self.state * (table_blocks > 0)
+        parts = table_blocks * 0 + _PARTS_PER_BLOCK - 1  # so that the division rounds up
+        for window, parts_per_block in self.windows:
+            in_window = table_blocks - (table_blocks - window) * (table_blocks > window)  # min(), for arrays too
+            parts = parts + parts_per_block * in_window
+        return table_blocks + parts // _PARTS_PER_BLOCK + self.state * (table_blocks > 0)
 
     def longest_table(self, blocks: int) -> int:
-        """Whose footprint fits in this many blocks."""
-        return bisect_right(range(blocks + 1), blocks, key=self.footprint) - 1 if self and blocks > 0 else blocks
+        """The length of the longest block table whose footprint fits in this many blocks."""
+        if not self or blocks <= 0:
+            return blocks
+        return bisect_right(range(blocks + 1), blocks, key=self.footprint) - 1
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class EngineSettings(SchedulerConfig):
         return without_null_block if total_len <= without_null_block < self.max_model_len else self.max_model_len
 
     def for_users(self) -> SchedulerConfig:
-        """The public part alone."""
+        """The settings that a user's scheduler may read."""
         return SchedulerConfig(**{field.name: getattr(self, field.name) for field in fields(SchedulerConfig)})
 
     def tokens_to_generate(self, output_len: int) -> int:

@@ -9,7 +9,7 @@ class BlockIds:
     """The free list: lowest id first."""
 
     def __init__(self, num_blocks: int, null_blocks: int) -> None:
-        # The null block is number 0, and the last to be used. Only a faulty engine gets past it.
+        # The null block is number 0, and the last to be used. Only a faulty engine gets ids past the pool's end.
         self._unused = chain(range(null_blocks, num_blocks), range(null_blocks), count(num_blocks))
         self._issued = 0
         self._returned: list[int] = []

@@ -5,10 +5,10 @@ from sim.workload.spec import ContentKind, RequestSpec, content_id, text_segment
 
 
 def prompt_content(spec: RequestSpec) -> list[Segment]:
-    """The whole prompt. An image's id comes from its digest."""
+    """The prompt as segments, with the text cut around its images. An image's id comes from its digest."""
     if not spec.images:
         return text_segments(spec)
-    text = text_segments(spec)[::-1]
+    text = text_segments(spec)[::-1]  # a stack, with the next segment on top
     segments = []
     position = 0
     for image in spec.images:

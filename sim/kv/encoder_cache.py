@@ -46,7 +46,7 @@ class EncoderCache:
             self._to_encode[digest] = image
 
     def try_hold(self, request: int, image: Image) -> bool:
-        """The same, unless the cache or the step has no room for a new image."""
+        """Like `hold`, but returns False if the cache or the step has no room for a new image."""
         digest = image.digest
         if digest not in self._refs and digest not in self._idle:
             step_tokens = image.tokens + sum(other.tokens for other in self._to_encode.values())
@@ -57,7 +57,7 @@ class EncoderCache:
         return True
 
     def refuse(self, request: int) -> None:
-        """The request took its references and then found no KV blocks."""
+        """Give back the references of a request that took them and then was not admitted."""
         self.drop(request)
 
     def drop(self, request: int) -> None:
@@ -65,6 +65,7 @@ class EncoderCache:
             self._release(image)
 
     def passed(self, request: int, position: int) -> None:
+        """Release the images that end at or before `position`, which the request's prefill has reached."""
         for image in self.holds.pop(request, ()):
             if image.end > position:
                 self.holds.setdefault(request, []).append(image)

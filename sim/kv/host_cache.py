@@ -23,7 +23,7 @@ class HostCache(PrefixCache):
         self._ids = BlockIds(capacity, 0) if numbered else None
 
     def reach(self, prefix: Prefix, start: int, limit: int) -> int:
-        """Where the run of the prefix's blocks that it holds from `start` ends."""
+        """The first block from `start` that this tier does not hold for the prefix, or `limit`."""
         for node, end in self._tree.path(prefix, 0, limit):
             if end > start:
                 if not node.copies:
@@ -32,7 +32,7 @@ class HostCache(PrefixCache):
         return start
 
     def store(self, prefix: Prefix, start: int, end: int, ids: BlockTable) -> None:
-        """The GPU evicts a prefix's last blocks first, so those are the older here too."""
+        """Keep blocks that the GPU evicts. As on the GPU, a prefix's last blocks will be evicted first."""
         end = min(end, start + self._room)
         if end <= start:
             return
@@ -57,7 +57,7 @@ class HostCache(PrefixCache):
 
     @contextmanager
     def pinned(self, prefix: Prefix, start: int, end: int) -> Iterator[BlockTable]:
-        """Gives the ids of blocks that it holds, and keeps them while the GPU makes room for them."""
+        """Yields the host ids of these blocks, and protects them from eviction while the GPU makes room for them."""
         ids: BlockTable = ()
         for node in self._nodes(prefix, start, end):
             node.copies[0].refs = 1
@@ -73,7 +73,7 @@ class HostCache(PrefixCache):
         self._room += end - start
 
     def _nodes(self, prefix: Prefix, start: int, end: int) -> list[Node]:
-        """Those that cover exactly these blocks. They are made if need be."""
+        """The nodes that cover exactly these blocks. Nodes are split or added as needed."""
         nodes = [self._cut(node, at) for node, at in self._tree.path(prefix, 0, end)]
         if not nodes or nodes[-1].end < end:
             nodes.append(self._tree.add(nodes[-1] if nodes else None, prefix, end))

@@ -28,7 +28,7 @@ class Allocation:
 
 
 def unschedule(allocation: Allocation, start: int) -> None:
-    """Its chunk from `start` was taken out of the batch, so no step will compute it."""
+    """The chunk from `start` was taken out of the batch. No step will compute it, so it must not be cached."""
     allocation.cacheable = min(allocation.cacheable, start)
 
 
@@ -41,6 +41,8 @@ class PoolRules(NamedTuple):
 
 
 class KvPool:
+    """A block is free, held by requests, or idle: cached and held by none. Only a `numbered` pool gives out ids."""
+
     def __init__(self, config: SchedulerConfig, rules: PoolRules, numbered: bool) -> None:
         self.config = config
         self._rules = rules
@@ -55,9 +57,11 @@ class KvPool:
 
     @property
     def used(self) -> int:
-        """By the count or by the free list, whichever has lost more."""
+        """Blocks that requests hold. The count and the free list differ only after a leak; the larger is given."""
         counted = self._num_blocks - self.available
-        return max(counted, self._ids.taken - self._cache.idle_blocks + self.side_blocks) if self._ids else counted
+        if not self._ids:
+            return counted
+        return max(counted, self._ids.taken - self._cache.idle_blocks + self.side_blocks)
 
     @property
     def free(self) -> int:
@@ -65,7 +69,7 @@ class KvPool:
         return max(0, self.available - self._cache.idle_blocks)
 
     def needed(self, allocation: Allocation, blocks: int) -> int:
-        """What it takes from the pool to bring a table up to `blocks`."""
+        """The blocks, side blocks included, that the allocation must take for its table to reach `blocks`."""
         if self._side:
             return self._side.footprint(blocks) - self._side.footprint(allocation.num_blocks)
         return blocks - allocation.num_blocks
@@ -139,8 +143,8 @@ class KvPool:
 
     def release(self, allocation: Allocation, computed: int) -> None:
         """Take back all its blocks. Those that `computed` tokens fill stay cached until they are evicted."""
-        # Useless blocks that would be the first to be evicted are as good as free, unless their ids matter
-        # or they would take room in host memory.
+        # Fast path: skip caching blocks that nobody can hit and that would be evicted first. That changes
+        # nothing, unless blocks have ids or evicted ones go to host memory.
         if allocation.may_be_hit or self._cache.idle_blocks or self._ids or self.host:
             self._evict()
             self.publish(allocation, computed)
@@ -169,7 +173,7 @@ class KvPool:
         return ids
 
     def _evict(self) -> None:
-        """Evict what allocations have claimed. That can wait until the cache is next read or changed."""
+        """Evict the idle blocks that allocations have claimed. It is put off until the cache is next used."""
         if (owed := self._cache.idle_blocks - max(self.available, 0)) > 0:
             evicted = self._cache.evict(owed, self.host.store if self.host else None)
             if self._ids:

@@ -6,7 +6,7 @@ from itertools import count
 from sim.kv.radix_tree import Copy, Node, Prefix, RadixTree
 
 Spill = Callable[[Prefix, int, int, tuple[int, ...]], None]
-"""Told of evicted blocks: whose they are, the first, the end, and their ids."""
+"""Called for evicted blocks, with their prefix, their start and end, and their ids."""
 
 
 class Path:
@@ -28,7 +28,7 @@ class Path:
 
 
 class IdleList:
-    """Copies that nobody refers to, least recently used first. It is a ring through one that holds nothing."""
+    """Copies that nobody refers to, least recently used first: a circular linked list with a sentinel."""
 
     def __init__(self) -> None:
         self._ring = Copy.__new__(Copy)
@@ -103,7 +103,7 @@ class PrefixCache:
             path.append(copy)
 
     def unpin(self, path: Path) -> None:
-        """Give up a path. Its last blocks will be evicted first."""
+        """Drop a path's references. Its last blocks will be evicted first."""
         node = path.tip
         for start, family in reversed(path.families):
             while node and node.start >= start:

@@ -6,7 +6,7 @@ from sim.core.records import Request
 
 
 class Prefix:
-    """The key of each of a request's blocks. It stands for all tokens up to `lookahead` past the block's end."""
+    """The prefix key of each of a request's blocks. A key covers all tokens up to `lookahead` past its block."""
 
     __slots__ = ("_block_size", "_ends", "_first_end", "_keys")
 
@@ -21,7 +21,7 @@ class Prefix:
             position += length
             self._keys.append(key)
             self._ends.append(position)
-        self._keys.append(~request.index)
+        self._keys.append(~request.index)  # past its known content, a request matches only itself
 
     def key(self, block: int) -> int:
         return self._keys[bisect_left(self._ends, self._first_end + block * self._block_size)]
