@@ -19,7 +19,7 @@ from sim.core.records import Request, Segment
 from sim.core.violations import EngineStopped, Violation
 from sim.cost.steps import StepPricer
 from sim.engine import watchdog
-from sim.engine.aborts import Aborts, Speeds
+from sim.engine.aborts import Aborts, IdleSpeeds
 from sim.engine.arrivals import Arrivals
 from sim.engine.base import ReplicaBase
 from sim.engine.clock import Agenda, now_ns
@@ -128,7 +128,7 @@ class Simulation:
             return None
         prefill_cost = StepPricer(setup.for_role("prefill").cost)
         frontend_ns = setup.scenario.frontend.latency_ns
-        speeds = Speeds(prefill_cost, StepPricer(setup.cost), 1 + setup.deployment.draft_tokens, frontend_ns)
+        speeds = IdleSpeeds(prefill_cost, StepPricer(setup.cost), 1 + setup.deployment.draft_tokens, frontend_ns)
         return Aborts(self.agenda, self.requests, share, setup.scenario.seed, speeds, self._abort)
 
     def _report(self, replica: int, step: int, violation: Violation) -> None:

@@ -14,8 +14,8 @@ from sim_kernels.noise import Stream, make_key
 _EARLY_SHARE = 0.4  # of the clients that leave at random: those who do so before their first token
 
 
-class Speeds(NamedTuple):
-    """What an idle engine takes."""
+class IdleSpeeds(NamedTuple):
+    """What is needed to work out the least time that a request can take, on an idle engine."""
 
     prefill: CostModel
     decode: CostModel
@@ -24,8 +24,10 @@ class Speeds(NamedTuple):
 
 
 class Aborts:
-    """How long a request will take is not known. So a random moment is drawn within the least that it could take:
-    for its prompt, from when it reaches the engine, or for its output, from its first token.
+    """Makes clients leave: at the time that the workload gives, or at random for a `share` of the requests.
+
+    A request's duration is not known in advance. So a random moment is drawn within the shortest possible prefill,
+    counted from when the request reaches the engine, or within the shortest decode, counted from its first token.
     """
 
     def __init__(
@@ -34,7 +36,7 @@ class Aborts:
         requests: Sequence[RequestProgress],
         share: float,
         seed: int,
-        speeds: Speeds,
+        speeds: IdleSpeeds,
         leave: Callable[[RequestProgress], None],
     ) -> None:
         self._agenda = agenda
@@ -42,7 +44,8 @@ class Aborts:
         self._share = share
         self._seed = seed
         self._prefill_cost = speeds.prefill
-        self._token_ns = speeds.decode.price(Batch(decodes=(Chunk(0, 0, 1, 1, ((),)),))).gpu_ns / speeds.tokens_per_step
+        one_decode = Chunk(request=0, slot=0, start=1, rows=1, block_tables=((),))
+        self._token_ns = speeds.decode.price(Batch(decodes=(one_decode,))).gpu_ns / speeds.tokens_per_step
         self._frontend_ns = speeds.frontend_ns
         self._leave = leave
         self._after_first_token_ns: dict[int, int] = {}  # by request
@@ -51,17 +54,18 @@ class Aborts:
         spec = request.spec
         if spec.abort_after_ns is not None:
             self._leave_at(request.sent_ns + spec.abort_after_ns, request)
-        chosen, when, moment = (make_key(self._seed, Stream.ABORT, spec.id, draw) / 2**64 for draw in range(3))
+        chosen, early, moment = (make_key(self._seed, Stream.ABORT, spec.id, draw) / 2**64 for draw in range(3))
         if chosen >= self._share:
             return
-        if spec.output_len > 1:  # for an early one too, in case a cache hit brings its first token sooner
+        if spec.output_len > 1:  # even if it should leave early: a cache hit may bring its first token sooner
             self._after_first_token_ns[request.index] = int(moment * (spec.output_len - 1) * self._token_ns)
-        if spec.output_len == 1 or when < _EARLY_SHARE:
+        if spec.output_len == 1 or early < _EARLY_SHARE:
             self._leave_at(request.sent_ns + self._frontend_ns + int(moment * self._prefill_ns(spec)), request)
 
     def _prefill_ns(self, spec: RequestSpec) -> int:
         rows = 1 if spec.may_share and spec.output_len == 1 else spec.input_len
-        return self._prefill_cost.price(Batch(prefills=(Chunk(0, 0, 0, rows, ((),)),))).gpu_ns
+        prefill = Chunk(request=0, slot=0, start=0, rows=rows, block_tables=((),))
+        return self._prefill_cost.price(Batch(prefills=(prefill,))).gpu_ns
 
     def on_step(self, step: Step) -> None:
         for chunk in step.batch.prefills:

@@ -16,7 +16,7 @@ OnRequest = Callable[[RequestProgress], None]
 
 
 class Arrivals:
-    """In a closed loop, a client stays with a session until its last turn has ended."""
+    """Sends each request at its time. In a closed loop, a client stays with a session until its last turn ends."""
 
     def __init__(
         self,
@@ -38,23 +38,23 @@ class Arrivals:
         self._workers = Resource(env, frontend.workers or sys.maxsize)
         self._free_since = [0] * min(clients, len(requests)) if clients else None  # a heap, for idle clients
         self._client_freed = Mailbox(env, ARRIVAL)
-        self._starved = False
+        self._waits_for_client = False
         self._next_turns: dict[int, list[RequestProgress]] = {}  # by the request that they wait for
         self._open_turns: Counter[str] = Counter()  # by session: those that have not ended
-        self.process = env.process(self._send(self._openings(requests)))
+        self.process = env.process(self._send(self._first_turns(requests)))
 
-    def _openings(self, requests: Sequence[RequestProgress]) -> list[RequestProgress]:
+    def _first_turns(self, requests: Sequence[RequestProgress]) -> list[RequestProgress]:
         """The requests that wait for no other."""
-        openings = []
+        first_turns = []
         for request in requests:
             turn = request.spec.turn
             if turn and not request.reason:
                 self._open_turns[turn.session] += 1
             if not turn or turn.previous is None:
-                openings.append(request)
+                first_turns.append(request)
             elif not request.reason:
                 self._next_turns.setdefault(turn.previous, []).append(request)
-        return openings
+        return first_turns
 
     def _send(self, requests: Sequence[RequestProgress]) -> Process:
         free_since = self._free_since
@@ -63,7 +63,7 @@ class Arrivals:
         for request in requests:
             if free_since is not None:
                 if not free_since:
-                    self._starved = True
+                    self._waits_for_client = True
                     yield self._client_freed.message
                     now = now_ns(self._env)
                 request.sent_ns = max(request.sent_ns, free_since[0])
@@ -110,8 +110,8 @@ class Arrivals:
         if self._free_since is not None:
             now = now_ns(self._env)
             heapq.heappush(self._free_since, now)
-            if self._starved:
-                self._starved = False
+            if self._waits_for_client:
+                self._waits_for_client = False
                 self._client_freed.put(None, now)
         return dropped
 
@@ -122,7 +122,7 @@ class Arrivals:
             self.send(request)
 
     def send(self, request: RequestProgress) -> None:
-        """At its `sent_ns`, which has not passed."""
+        """Send the request at its `sent_ns`, which must not be in the past."""
         if self._on_send:
             self._on_send(request)
         arrival_ns = request.sent_ns + self._latency_ns
@@ -130,7 +130,7 @@ class Arrivals:
 
     def _drop_next_turns(self, ended: RequestProgress) -> int:
         dropped = self._next_turns.pop(ended.index, [])
-        for request in dropped:  # it grows meanwhile
+        for request in dropped:  # the list grows during the loop, to reach every later turn
             request.follow_failed(ended)
             dropped += self._next_turns.pop(request.index, ())
         return len(dropped)

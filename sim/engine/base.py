@@ -13,7 +13,7 @@ from sim.core.records import Request
 from sim.core.settings import EngineSettings
 from sim.core.violations import EngineStopped, Halt, SchedulerOverdue, Violation, raised_at
 from sim.engine.flight import Flight
-from sim.engine.skipping import Repeats
+from sim.engine.skipping import RepeatFinder
 from sim.engine.stages import StageGraph
 
 OnFinish = Callable[["ReplicaBase", int], None]
@@ -38,13 +38,13 @@ class ReplicaBase(ABC):
         self.graph = graph
         self.parts = parts
         self.on_finish = on_finish
-        self.after_scheduling: list[Callable[[], None]] = []
-        self._before_scheduling: list[Callable[[], None]] = []  # each is done once
+        self.after_scheduling: list[Callable[[], None]] = []  # called after every pass of the scheduler
+        self._before_scheduling: list[Callable[[], None]] = []  # called once, before the next pass
         self.steps = 0  # that have ended
         self.in_flight: deque[Flight] = deque()
-        self.repeats = parts.fast_forward and Repeats(
-            parts.fast_forward, parts.cost_model, self.in_flight, settings.depth
-        )
+        self.repeats: RepeatFinder | None = None
+        if parts.fast_forward:
+            self.repeats = RepeatFinder(parts.fast_forward, parts.cost_model, self.in_flight, settings.depth)
 
     @abstractmethod
     def notify(self) -> None:
@@ -125,4 +125,5 @@ class ReplicaBase(ABC):
         else:
             message = f"the engine raised {type(error).__name__}: {error} (at {raised_at(error)})"
             violation = Violation("crash", None, message)
-        return EngineStopped(self.index, self.steps + (len(self.in_flight) if scheduling else 0), stage, violation)
+        step = self.steps + len(self.in_flight) if scheduling else self.steps
+        return EngineStopped(self.index, step, stage, violation)

@@ -42,7 +42,7 @@ def is_next(env: Environment, phase: int) -> bool:
 
 
 class Agenda:
-    """Things that clients will do. Those of one instant are done in the order of their requests."""
+    """Clients' future actions. Actions at the same instant run in the order of their requests' indexes."""
 
     def __init__(self, env: Environment) -> None:
         self._env = env

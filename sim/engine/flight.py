@@ -15,11 +15,13 @@ class Timeline(Struct, eq=False):
     scheduled_ns: int
     previous_ends: Sequence[int]
     ends: list[int]  # of each stage; the host's is first
-    delivery: Event | None  # to its first stage, until it is there
+    delivery: Event | None  # the event that hands it to its first stage, until that has happened
     durations: list[int] | None  # of each step, if it stands for a run of them
 
 
 class Flight(Timeline, eq=False):
+    """A batch in flight, with its times."""
+
     batch: Batch
     output: StepOutput | None = None  # from its last stage
     ended_requests: tuple[int, ...] = ()  # ended while it was in flight, so it may still hold them

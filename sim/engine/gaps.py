@@ -20,7 +20,7 @@ class Gaps:
         self.count = self.total = self.squares = 0
         self._bins = np.zeros(int(63 * math.log(2) / _BIN_RATIO) + 1)
         self._gaps_ns = array("q")  # not yet added up
-        self._runs: list[int] = []  # for each run of those gaps, its length and then how many requests had each
+        self._runs: list[int] = []  # pairs: a number of those gaps, and how many requests had each of them
 
     def add_one(self, gap_ns: int) -> None:
         self.add_steps((gap_ns,), 1)
@@ -39,6 +39,7 @@ class Gaps:
         self._runs = []
 
     def add(self, gaps_ns: Ints, counts: Ints) -> None:
+        """Each gap occurred as often as its entry in `counts` says."""
         # Squares overflow 64 bits, so they are summed by digits in base 2^16.
         shifts = range(0, int(gaps_ns.max(initial=1)).bit_length(), 16)
         digits = gaps_ns >> np.array(shifts)[:, None] & 0xFFFF

@@ -36,7 +36,7 @@ class Pause(NamedTuple):
 class NotableSteps:
     """The slowest steps, those with findings, and those of the slowest requests.
 
-    Which requests are slowest is known only when they end. So recent steps wait in a list, and are sorted out later.
+    Which requests are slowest is known only when they end. So recent steps wait in a list, which is pruned later.
     Of a request that lasts longer than that list, only its prefill and preemption steps are sure to stay.
     """
 
@@ -48,7 +48,7 @@ class NotableSteps:
         self._requests = requests
         self._window = _RECENT_STEPS * min(replicas, 4)
         self._recent: list[Step] = []
-        self._finished: list[int] = []  # since the last sorting
+        self._finished: list[int] = []  # since the last pruning
         self._marked = [wanted.step] if wanted.step else []
         self._paused: dict[int, int] = {}  # since when, by request
 
@@ -63,10 +63,10 @@ class NotableSteps:
             self._finished += step.finished
         self._recent.append(_without_decoders(step) if len(batch.decodes) > _LISTED_DECODERS else step)
         if len(self._recent) == 2 * self._window:
-            self._sort_out(self._window)
+            self._prune(self._window)
 
     def close(self) -> None:
-        self._sort_out(len(self._recent))
+        self._prune(len(self._recent))
 
     def _follow_pauses(self, step: Step) -> None:
         for chunk in step.batch.prefills:
@@ -75,8 +75,8 @@ class NotableSteps:
         if len(self.pauses) + len(self._paused) < _MOST_PAUSES:
             self._paused.update(dict.fromkeys(step.batch.preempted, step.scheduled_ns))
 
-    def _sort_out(self, count: int) -> None:
-        """Decides about the oldest recent steps, and again about those that were kept before."""
+    def _prune(self, count: int) -> None:
+        """Of the `count` oldest recent steps and those that were kept before, keep only the notable ones."""
         steps = self.steps + self._recent[:count]
         del self._recent[:count]
         self._rank_requests()
@@ -108,7 +108,7 @@ class NotableSteps:
         self.requests = list(dict.fromkeys(slowest))
 
     def _steps_of(self, request: RequestProgress, steps: Sequence[Step]) -> list[Step]:
-        """Those that its replica ran while it was there."""
+        """The steps that the request's replica ran while the request was there."""
         start_ns = request.queued_ns
         end_ns = max(request.last_token_ns, request.left_ns) if request.ended else float("inf")
         replica = request.replica
@@ -116,7 +116,7 @@ class NotableSteps:
 
 
 def _without_decoders(step: Step) -> Step:
-    """It then only counts them."""
+    """The step with a count of its decoders in place of their chunks, to save memory."""
     batch = step.batch
     decoders = len(batch.decodes) + (batch.cohort.decoders if batch.cohort else 0)
     return replace(step, batch=replace(batch, decodes=(), cohort=CohortRows(decoders, 0, 0)), output=_NO_OUTPUT)

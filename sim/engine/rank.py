@@ -27,37 +27,37 @@ class GroupStep(Timeline, eq=False):
 
     @classmethod
     def blank(cls, number: int) -> "GroupStep":
-        return cls(_NO_COST, 0, (), [], None, None, number, [])
+        return cls(_NO_COST, 0, (), ends=[], delivery=None, durations=None, number=number, launched=[])
 
 
 class Group(NamedTuple):
     """What a rank needs from its group."""
 
-    experts_ns: Callable[[int], int]  # that a batch's price includes, by its tokens
+    experts_ns: Callable[[int], int]  # the experts' time that is in the price of a batch of so many tokens
     notify: Callable[[], None]
 
 
 class Rank(ReplicaBase):
-    """While its batches would only repeat, it hands the group their prices in advance, and sleeps."""
+    """While its batches would only repeat, it gives the group their prices in advance, and makes no passes."""
 
     def __init__(
         self, index: int, settings: EngineSettings, graph: StageGraph, parts: Parts, on_finish: OnFinish, group: Group
     ) -> None:
         super().__init__(index, settings, graph, parts, on_finish)
         self._group = group
-        self.awake = False  # its scheduler has something to look at
-        self.due = _NEVER  # the group's step with which its oldest flight ends
+        self.needs_pass = False  # its scheduler has something to look at
+        self.last_step = _NEVER  # the group's step with which its oldest flight ends
 
-        # What it brings to the group's coming steps. With no `own_ns` left, it runs a dummy batch.
+        # Its work in the group's coming steps. With no `own_ns` left, it runs a dummy batch.
         self.tokens = 0
         self.host_ns = 0
         self.own_ns: list[int] = []  # for each step: its GPU's time, without the shared experts
 
-        self._first: GroupStep | None = None  # of its oldest flight
-        self._prices: list[int] = []  # of each step that its flights stand for, or may come to
+        self._first: GroupStep | None = None  # the group's step with which its oldest flight starts
+        self._prices: list[int] = []  # of each step that its flights stand for, and of the repeats after them
 
     def notify(self) -> None:
-        self.awake = True
+        self.needs_pass = True
         self._group.notify()
 
     def _is_skipping(self) -> bool:
@@ -73,27 +73,27 @@ class Rank(ReplicaBase):
                 observer.on_schedule(self.steps + len(self.in_flight), batch, scheduler.usage())
             self._launch(Flight(self.parts.cost_model.price(batch), 0, (), [], None, None, batch), step)
         else:
-            self.awake = False
+            self.needs_pass = False
         self._after_pass()
         if batch and self.repeats and not batch.decodes and (steady := self.repeats.find()):
             prices = self.repeats.price(steady)
-            self._bring(prices)
-            self.due += len(prices)
-            self.awake = False
+            self._add_prices(prices)
+            self.last_step += len(prices)
+            self.needs_pass = False
 
     def _launch(self, flight: Flight, step: GroupStep) -> None:
         """The flight's times are filled in when it ends."""
         if not self.in_flight:
             self._first = step
-            self.due = step.number
+            self.last_step = step.number
         self.in_flight.append(flight)
         step.launched.append((self, flight))
         cost = flight.cost
         self.tokens = cost.decode_rows + cost.prefill_rows
         self.host_ns = cost.host_ns
-        self._bring([cost.host_ns + cost.gpu_ns])
+        self._add_prices([cost.host_ns + cost.gpu_ns])
 
-    def _bring(self, prices: list[int]) -> None:
+    def _add_prices(self, prices: list[int]) -> None:
         self._prices += prices
         not_own_ns = self.host_ns + self._group.experts_ns(self.tokens)
         self.own_ns += [price - not_own_ns for price in prices]
@@ -125,10 +125,10 @@ class Rank(ReplicaBase):
         flight.durations = durations
         flight.share = RankShare(sum(self._prices[:steps]), spared_ns, hidden_host_ns)
 
-        behind = len(self.in_flight) - 1  # a flight that is behind it now follows the last of those steps
+        behind = len(self.in_flight) - 1  # a later flight now belongs to the step after `last`
         self._prices = self._prices[steps : steps + behind]
         self._first = step if behind else None
-        self.due = last + 1 if behind else _NEVER
+        self.last_step = last + 1 if behind else _NEVER
         self.own_ns.clear()
-        self.awake = True
+        self.needs_pass = True
         self.commit(first.start_ns)

@@ -17,7 +17,7 @@ from sim.core.violations import SchedulerOverdue
 from sim.engine.base import OnFinish, Parts
 from sim.engine.clock import ADMISSION, Mailbox, Process, at, now_ns
 from sim.engine.rank import Group, GroupStep, Rank
-from sim.engine.skipping import Stretcher
+from sim.engine.skipping import StepSkipper
 from sim.engine.stages import StageGraph
 
 
@@ -35,7 +35,8 @@ class RankGroup:
         on_finish: OnFinish,
     ) -> None:
         self._experts_ns = functools.lru_cache(8192)(experts.shared_experts_ns)
-        group = Group(functools.lru_cache(8192)(lambda tokens: self._experts_ns(tokens * len(parts))), self._notify)
+        priced_experts_ns = functools.lru_cache(8192)(lambda tokens: self._experts_ns(tokens * len(parts)))
+        group = Group(experts_ns=priced_experts_ns, notify=self._notify)
         self.ranks = [Rank(n, settings, graph, own, on_finish, group) for n, own in enumerate(parts, first_index)]
         self._env = env
         self._graph = graph
@@ -45,7 +46,7 @@ class RankGroup:
         self._now_ns = 0  # when admission was last woken
         self._waking = False
 
-        # To whom an error now would belong.
+        # The rank and the stage that are running now, to report with an error.
         self._rank = self.ranks[0]
         self._stage = "scheduler"
 
@@ -53,7 +54,7 @@ class RankGroup:
         self._wake = Mailbox(env, self._phase)
         self._ended = Mailbox(env)
         self._inbox = Mailbox(env, then=(self._ended, self._wake))
-        self._stretcher = Stretcher(env, self._in_flight, self._inbox, len(graph.names) - 1)
+        self._skipper = StepSkipper(env, self._in_flight, self._inbox, len(graph.names) - 1)
         self._admitting = env.process(self._guarded(self._admission()))
         env.process(self._guarded(self._worker()))
         env.process(self._guarded(self._allocator()))
@@ -69,7 +70,7 @@ class RankGroup:
     def _schedule(self) -> list[Rank]:
         """Returns the ranks that have a real batch."""
         for rank in self.ranks:
-            if rank.awake:
+            if rank.needs_pass:
                 self._rank = rank
                 rank.schedule(self._next)
         return [rank for rank in self.ranks if rank.own_ns]
@@ -89,16 +90,16 @@ class RankGroup:
         step.start_ns = max(step.scheduled_ns, step.previous_ends[-1])
         step.exposed_host_ns = max(0, step.ends[0] - step.start_ns)
         self._in_flight.append(step)
-        if all(rank.own_ns for rank in self.ranks if rank.in_flight):  # every rank sleeps, so no step needs an event
+        if all(rank.own_ns for rank in self.ranks if rank.in_flight):  # every rank only repeats its batch
             slowest_ns = map(max, zip(*[rank.own_ns for rank in busy]))
-            self._stretcher.begin(self._now_ns, [host_ns + own_ns + step.experts_ns for own_ns in slowest_ns])
+            self._skipper.begin(self._now_ns, [host_ns + own_ns + step.experts_ns for own_ns in slowest_ns])
         step.delivery = self._inbox.put(step, step.ends[-1])
 
     def _worker(self) -> Process:
         stages = [self._graph.names[place] for place in self._graph.executed]
         while True:
             step = yield self._inbox.message
-            step.delivery = None  # it refers back to the step
+            step.delivery = None  # breaks a reference cycle
             for rank, flight in step.launched:
                 self._rank = rank
                 for stage in stages:
@@ -118,7 +119,7 @@ class RankGroup:
             else:
                 step.durations = [self._now_ns - step.start_ns]
             for rank in self.ranks:
-                if rank.due == step.number:
+                if rank.last_step == step.number:
                     self._rank = rank
                     rank.end_steps(step.number)
 
@@ -136,7 +137,7 @@ class RankGroup:
     def _notify(self) -> None:
         """The ranks' schedulers look now if all are idle, or else when the group's step ends."""
         if self._in_flight:
-            self._stretcher.cut_short()
+            self._skipper.cut_short()
         elif not self._waking:
             self._waking = True
             self._now_ns = now_ns(self._env)

@@ -10,7 +10,7 @@ from sim.core.violations import SchedulerOverdue
 from sim.engine.base import OnFinish, Parts, ReplicaBase
 from sim.engine.clock import ADMISSION, Mailbox, Process, at, is_next, now_ns
 from sim.engine.flight import Flight
-from sim.engine.skipping import Stretcher
+from sim.engine.skipping import StepSkipper
 from sim.engine.stages import StageGraph
 
 
@@ -35,7 +35,7 @@ class Replica(ReplicaBase):
         self._ended = Mailbox(env)
         self._inboxes = {place: Mailbox(env) for place in graph.executed[:-1]}
         self._inboxes[graph.executed[-1]] = Mailbox(env, then=(self._ended, self._wake))  # it ends the step
-        self._stretcher = Stretcher(env, self.in_flight, self._inboxes[graph.base], graph.base)
+        self._skipper = StepSkipper(env, self.in_flight, self._inboxes[graph.base], graph.base)
         self.processes = {
             "admission": env.process(self._guarded("scheduler", self._admission())),
             "allocator": env.process(self._guarded("scheduler", self._allocator())),
@@ -75,7 +75,7 @@ class Replica(ReplicaBase):
         if self.after_scheduling:
             self._after_pass()
         if self.repeats and not batch.decodes and (steady := self.repeats.find()):
-            self._stretcher.begin(now, self.repeats.price(steady))
+            self._skipper.begin(now, self.repeats.price(steady))
         first = graph.executed[0] if batch.images else graph.base
         flight.delivery = self._inboxes[first].put(flight, flight.ends[first])
 
@@ -85,7 +85,7 @@ class Replica(ReplicaBase):
         inbox = self._inboxes[place]
         while True:
             flight = yield inbox.message
-            flight.delivery = None  # it refers back to the flight
+            flight.delivery = None  # breaks a reference cycle
             flight.output = self.parts.executor.run(name, flight.batch)
             if following:
                 self._inboxes[following].put(flight, flight.ends[following])
@@ -110,7 +110,7 @@ class Replica(ReplicaBase):
     def notify(self) -> None:
         """The scheduler looks now if the engine is idle or its pipeline has room, or else when a step next ends."""
         if self.in_flight and not (self._pipelined and len(self.in_flight) < self.settings.depth):
-            self._stretcher.cut_short()
+            self._skipper.cut_short()
         elif not self._waking:
             self._waking = True
             self._now_ns = now_ns(self.env)

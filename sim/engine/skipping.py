@@ -14,8 +14,8 @@ from sim.engine.clock import Mailbox, now_ns
 from sim.engine.flight import Flight, Timeline
 
 
-class Stretcher:
-    """The oldest flight is stretched over the skipped steps. One that is scheduled behind it then follows them."""
+class StepSkipper:
+    """Stretches the oldest flight over the skipped steps. A second flight is moved to follow the last of them."""
 
     def __init__(self, env: Environment, in_flight: Sequence[Timeline], inbox: Mailbox, stage: int) -> None:
         """A flight is delivered to `inbox` when stage number `stage` ends."""
@@ -27,7 +27,7 @@ class Stretcher:
         self._durations: list[int] = []  # of each step that the flights may come to stand for
 
     def begin(self, now: int, repeats: list[int]) -> None:
-        """`repeats` has the whole time of each step that would follow the newest flight."""
+        """Start a run. `repeats` has the price, host time included, of each step after the newest flight."""
         oldest = self._in_flight[0]
         newest = self._in_flight[-1]
         durations = [oldest.ends[-1] - now]
@@ -67,7 +67,7 @@ class Stretcher:
             flight.delivery = self._inbox.put(flight, ends[self._stage])
 
 
-class Repeats:
+class RepeatFinder:
     """Finds and prices the passes of one scheduler that would repeat its newest batch, and commits them."""
 
     def __init__(self, scheduler: CanFastForward, cost_model: CostModel, in_flight: deque[Flight], depth: int) -> None:
@@ -78,7 +78,7 @@ class Repeats:
         self._prefill_attention_ns: list[int] = []  # in each step of the run but the first
 
     def find(self) -> SteadySteps | None:
-        """The newest batch must have no decode chunk."""
+        """The steps that would repeat the newest batch, if any. The caller has checked that it has no decode chunk."""
         newest = self._in_flight[-1]
         batch = newest.batch
         if len(batch.prefills) > 1 or batch.preempted or batch.received or not (batch.cohort and batch.cohort.decoders):
@@ -107,14 +107,9 @@ class Repeats:
 
 def _equal_decodes(oldest: Flight, newest: Flight) -> bool:
     """Whether two steps in flight hold the same cohort and nothing else."""
+    if oldest is newest or newest.batch.prefills:
+        return False
     batch = oldest.batch
-    if (
-        oldest is newest
-        or newest.batch.prefills
-        or batch.prefills
-        or batch.decodes
-        or batch.preempted
-        or batch.received
-    ):
+    if batch.prefills or batch.decodes or batch.preempted or batch.received:
         return False
     return batch.limit == newest.batch.limit and oldest.cost.decoders == newest.cost.decoders

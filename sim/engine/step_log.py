@@ -14,21 +14,23 @@ _FLUSH_STEPS = 4096
 _SERIES_POINTS = 3000
 SAMPLED_STEPS = 1000
 _COLUMNS = (
-    *(
-        "start_ns",
-        "end_ns",
-        "steps",
-        "decoders",
-        "decode_rows",
-        "prefill_rows",
-        "last_chunks",
-        "prefills",
-        "image_tokens",
-    ),
-    *("preemptions", "limit", "running", "queue", "blocks"),
+    "start_ns",
+    "end_ns",
+    "steps",
+    "decoders",
+    "decode_rows",
+    "prefill_rows",
+    "last_chunks",
+    "prefills",
+    "image_tokens",
+    "preemptions",
+    "limit",
+    "running",
+    "queue",
+    "blocks",
 )
 
-# When points of a series merge, these add up and those keep their peak.
+# When points of a time series are merged, the `SUMMED` columns are added, and `PEAKS` keep their maximum.
 SUMMED = ("steps", "busy_ns", "output_tokens", "preemptions", "drafted", "accepted")
 PEAKS = ("end_ns", "prefill_tokens", "image_tokens", "decode_tokens", "draft_tokens", "running", "queue", "blocks")
 
@@ -56,7 +58,7 @@ class StepLog:
         self.thinned = False
         self._series = np.zeros((len(SUMMED) + len(PEAKS), 0), np.int64)
         self._rows: list[int] = []  # not yet added up; `_COLUMNS` for each step
-        self._draft_counts: list[tuple[int, int, int]] = []  # for each of those
+        self._draft_counts: list[tuple[int, int, int]] = []  # `_count_drafts` for each of those steps
         self._recorded = 0
         self._stride = 1
 
@@ -144,7 +146,7 @@ class StepLog:
         self.add(column)
 
     def add(self, column: dict[str, Ints]) -> None:
-        """`_COLUMNS` for each of some steps, with the counts of their drafts if there is speculation."""
+        """Add some steps. `column` has `_COLUMNS` and, with speculation, "rounds", "drafted" and "accepted"."""
         if not self._k:
             column["rounds"] = column["decoders"] * column["steps"]
             column["drafted"] = column["accepted"] = np.zeros_like(column["steps"])
@@ -192,7 +194,7 @@ class StepLog:
         self.thinned = True
 
     def count_as_held_back(self, limit: Limit, ns: int) -> None:
-        """For time in which requests waited outside the scheduler, so that no batch names the limit."""
+        """Charge to a limit the time in which requests waited outside the scheduler, where no batch reports it."""
         ns = min(ns, self.limit_ns[Limit.NONE])
         self.limit_ns[Limit.NONE] -= ns
         self.limit_ns[limit] += ns
@@ -202,6 +204,7 @@ class StepLog:
 
 
 def _totals(keys: Ints, values: Ints) -> dict[int, int]:
+    """The sum of the values for each key. Sums of 0 are left out."""
     totals = np.zeros(keys.max(initial=0) + 1, np.int64)
     np.add.at(totals, keys, values)
     present = np.flatnonzero(totals)

@@ -12,7 +12,7 @@ from sim.core import limits
 from sim.core.protocols import Scheduler
 from sim.core.violations import SchedulerOverdue
 
-_LOOK_EVERY_S = 0.25
+_POLL_SECONDS = 0.25
 
 
 def _scheduler_call(thread: int, entry_points: set[CodeType]) -> FrameType | None:
@@ -41,12 +41,12 @@ def watching(schedulers: Iterable[Scheduler]) -> Iterator[None]:
 
     def watch() -> None:
         last_call = None
-        looks = 0  # in a row that found the same call
-        while not done.wait(_LOOK_EVERY_S):  # counting looks, not seconds, forgives a process that was suspended
+        polls = 0  # in a row that found the same call
+        while not done.wait(_POLL_SECONDS):  # polls are counted, so time while suspended does not count
             call = _scheduler_call(thread, entry_points)
-            looks = looks + 1 if call and call is last_call else 0
+            polls = polls + 1 if call and call is last_call else 0
             last_call = call
-            if looks * _LOOK_EVERY_S >= limits.SCHEDULER_SECONDS:
+            if polls * _POLL_SECONDS >= limits.SCHEDULER_SECONDS:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SchedulerOverdue))
                 if can_signal:  # ends a sleep or a wait for a lock, which the exception alone would not
                     signal.pthread_kill(thread, signal.SIGURG)
