@@ -24,12 +24,12 @@ class SchedulerBase:
         self._pool = parts.pool(settings, self._rules.pool_rules, numbered)
         self._encoder = parts.encoder_cache(settings.encoder_cache_size, settings.max_num_batched_tokens)
         self._states: dict[int, RequestState] = {}
-        self._arrived = new_queue(queue_key)
-        self._waiting = new_queue(queue_key)
+        self._arrived = new_queue(queue_key)  # requests that the rules' `intake` has not yet let into `_waiting`
+        self._waiting = new_queue(queue_key)  # requests that a pass may admit
         self._running: list[RequestState] = []  # in order of admission
         self._num_running = 0
         self._free_slots = list(range(settings.max_num_seqs))
-        self._batches = 0
+        self._batches = 0  # scheduled so far
         self._batches_ended = 0
         self._preemptions = 0  # since a token was last emitted
         self._lone_preemptions = 0  # of those, the ones that left nobody running
@@ -58,7 +58,7 @@ class SchedulerBase:
         return RequestState(request, target, length_limit, Allocation(request))
 
     def abort(self, request: int) -> bool:
-        """Its blocks are free at once. Only later steps write them, and those run after any that is in flight."""
+        """Its blocks can be freed at once, since any step that reuses them runs after those in flight."""
         state = self._states.pop(request, None)
         if request in self._transfers:
             self._loading.pop(request, None)
@@ -71,9 +71,13 @@ class SchedulerBase:
             self._vacate(state)
         else:
             self._unqueue(state)
+        self._release_for_good(state)
+        return True
+
+    def _release_for_good(self, state: RequestState) -> None:
+        """The request will not run again, so only a request that shares its content can hit its blocks."""
         state.allocation.may_be_hit = bool(state.request.content)
         self._pool.release(state.allocation, self._rules.reusable_tokens(state))
-        return True
 
     def _unqueue(self, state: RequestState) -> None:
         if state in self._loaded:
@@ -154,8 +158,7 @@ class SchedulerBase:
         if state.target < state.request.output_len:  # its KV has yet to cross to a decode replica
             self._hold_for_transfer(state)
         else:
-            state.allocation.may_be_hit = bool(state.request.content)
-            self._pool.release(state.allocation, self._rules.reusable_tokens(state))
+            self._release_for_good(state)
 
     def _vacate(self, state: RequestState) -> None:
         """Free the slot and the image references of a request that no longer runs."""
@@ -170,6 +173,7 @@ class SchedulerBase:
             state.slot = NO_SLOT
 
     def _room_when_alone(self) -> int:
+        """The blocks that a lone request may take. Unless a transfer holds blocks, that includes the null block."""
         return self._pool.available + (0 if self._transfers else self._rules.pool_rules.null_blocks)
 
     # With a CPU tier, a request holds its room while its blocks load. They then join the prefix cache, and it is
@@ -234,6 +238,7 @@ class SchedulerBase:
             self._encoder.make_room_for(state.request.images)
 
     def _reservation(self, request: Request) -> int:
+        """Blocks for the prompt, and `enc_dec_block_num` more as far as the pool has them."""
         prompt = self._rules.blocks_for(request.input_len)
         usable = self._settings.longest_table - self._rules.pool_rules.null_blocks
         return max(prompt, min(prompt + self._settings.enc_dec_block_num, usable))

@@ -11,8 +11,8 @@ from sim.scheduling.policy import QueueKey, Victim
 from sim.scheduling.rules import Admission
 from sim.scheduling.state import NEVER, NO_SLOT, RequestState
 
-_LONE_PREEMPTIONS = 4  # in a row, after which a request can never advance
-_LIVELOCK = 8  # preemptions with no token between them
+_MAX_LONE_PREEMPTIONS = 4  # in a row, after which a request can never advance
+_LIVELOCK_PREEMPTIONS = 8  # with no token between them, after which the engine counts as stalled
 _MOST_SKIPPED = 64  # vLLM looks past any number of blocked requests, which would make a long queue slow to simulate
 _NO_LIMIT = Limit.NONE  # looking up an enum's member is slow, and most passes need one of these
 _BUDGET = Limit.BUDGET
@@ -20,7 +20,7 @@ _SLOTS = Limit.SLOTS
 
 
 class Ordering(NamedTuple):
-    """None is first come, first served, with the engine's own choice of victim."""
+    """Without a `queue_key`, first come is first served. Without a `victim`, the engine's rules choose one."""
 
     queue_key: QueueKey | None = None
     victim: Victim | None = None
@@ -42,17 +42,17 @@ class BuiltinScheduler(SchedulerBase):
         self._decodes: list[Chunk] = []
         self._image_prefills = 0
         self._limit = _NO_LIMIT
-        self._stalled = False  # it may cut an unchunked image, since the engine gets nowhere otherwise
+        self._stalled = False  # nothing can advance, so this pass may cut an unchunked image
         self._eviction_matters = False  # a shorter hit could let a waiting request in, or change why it waits
         self._began_load = False
 
     def schedule(self) -> Batch | None:
         """Serve running requests, and then admit waiting ones if nobody was preempted."""
         rules = self._rules
-        self._stalled = self._preemptions > _LIVELOCK
+        self._stalled = self._preemptions > _LIVELOCK_PREEMPTIONS
         while self._loaded:
             self._waiting.appendleft(self._loaded.pop())
-        while self._lone_preemptions < _LONE_PREEMPTIONS:
+        while self._lone_preemptions < _MAX_LONE_PREEMPTIONS:
             preempted_before = len(self._preempted)
             available_before = self._pool.available
             self._budget = self._settings.max_num_batched_tokens
@@ -71,10 +71,10 @@ class BuiltinScheduler(SchedulerBase):
             elif self._waiting and not rules.prefill_first:
                 self._admit()
             if self._prefills or self._decodes or (cohort and cohort.decoders):
-                if rules.adapting:
+                if rules.needs_after_steps:
                     rules.after_steps(1, bool(self._prefills), preempted or self._pool.available < available_before)
                 return self._close_batch(cohort)
-            if self._until_poll or self._began_load:  # with nothing to run, it looks at once
+            if self._until_poll or self._began_load:  # nothing can run, so try again at once
                 self._until_poll = 0
                 continue
             if self._batches > self._batches_ended or not (preempted or self._stalls_on_images()):
@@ -86,7 +86,7 @@ class BuiltinScheduler(SchedulerBase):
         return None
 
     def _stalls_on_images(self) -> bool:
-        """Unchunked images wait for a chunk above the long-prefill threshold. vLLM would wait for ever, and we cut."""
+        """An unchunked image over the long-prefill threshold never fits. vLLM would wait for ever; we cut it."""
         return self._settings.disable_chunked_mm_input and not self._stalled and bool(self._states)
 
     def _close_batch(self, cohort: CohortRows | None) -> Batch:
@@ -139,7 +139,7 @@ class BuiltinScheduler(SchedulerBase):
 
         self._pause_decoders()
         running_before = self._num_running
-        self._walk(unfinished)
+        self._serve_each(unfinished)
         if may_admit and self._num_running == running_before:
             self._admit()
             if self._limit == Limit.KV:
@@ -147,23 +147,23 @@ class BuiltinScheduler(SchedulerBase):
         return self._paused_rows() if self._prefills else self._serve_running()
 
     def _pause_decoders(self) -> None:
-        pass
+        """A hook for fast-forwarding: this pass may schedule prefills alone."""
 
     def _paused_rows(self) -> CohortRows | None:
         return None
 
     def _serve_running(self) -> CohortRows | None:
-        self._walk(self._running)
+        self._serve_each(self._running)
         return None
 
-    def _walk(self, running: list[RequestState]) -> None:
+    def _serve_each(self, running: list[RequestState]) -> None:
         """Give each request its chunk, until the budget runs out."""
         for state in tuple(running):
             if state.slot == NO_SLOT:  # preempted earlier in this pass
                 continue
             decoding = state.scheduled >= state.prefill_end
             if decoding and state.in_flight and (not self._runs_ahead or state.generated + 1 == state.target):
-                continue  # it waits for the token in flight, or that is its last
+                continue  # it must wait for its token in flight, or that token is its last
             if self._budget <= 0:
                 self._limit = _BUDGET
                 break
@@ -175,7 +175,7 @@ class BuiltinScheduler(SchedulerBase):
             self._cache_ahead(self._states[chunk.request])
 
     def _most_rows(self, budget: int) -> int:
-        """The limit on one request's rows is lifted while it is alone."""
+        """The most rows that one request may take. The long-prefill threshold does not apply to a lone request."""
         longest = self._rules.longest_chunk
         return longest if longest < budget and len(self._states) > 1 else budget
 
@@ -271,7 +271,7 @@ class BuiltinScheduler(SchedulerBase):
         return self._states[self._victim([state.view() for state in self._all_running()]).index]
 
     def _preempt(self, state: RequestState) -> None:
-        """It keeps its output, that of a step in flight too, and will recompute."""
+        """The request keeps its output, including that of a step in flight, and will recompute its KV."""
         if self._victim:
             self._unschedule(state)
         self._running.remove(state)
@@ -329,14 +329,14 @@ class BuiltinScheduler(SchedulerBase):
             self._limit = Limit.KV
             return False
         state.prefill_end = state.request.input_len + state.generated
-        hit = revived = 0
+        hit = idle_hit = 0
         may_hit = state.request.content or state.preempted
         most_hit = (state.prefill_end - 1) // pool.block_size  # the last token is always computed, for its logits
         if may_hit:
-            hit, revived = pool.match(state.allocation, most_hit)
+            hit, idle_hit = pool.match(state.allocation, most_hit)
         start = hit * pool.block_size
         padding = self._padding(state, start) if may_pad and (beside_decoders or hit) else 0
-        if revived and (padding or state.request.images or self._rules.reserving):
+        if idle_hit and (padding or state.request.images or self._rules.reserving):
             self._eviction_matters = True
         if padding >= self._budget:
             self._limit = _BUDGET
@@ -344,12 +344,12 @@ class BuiltinScheduler(SchedulerBase):
         if not (rows := self._size_chunk(state, start)):
             return False
         rows += padding
-        if not (blocks := self._blocks_to_admit(state, start, rows, hit - revived)):
+        if not (blocks := self._blocks_to_admit(state, start, rows, hit - idle_hit)):
             self._encoder.refuse(state.index)
             self._limit = Limit.KV
             return False
         if pool.host and may_hit and (end := pool.match_in_host(state.allocation, hit, most_hit)) > hit:
-            return self._load_head(state, hit, revived, end)
+            return self._load_head(state, hit, idle_hit, end)
 
         self._running.append(self._waiting.popleft())
         self._num_running += 1
@@ -362,11 +362,11 @@ class BuiltinScheduler(SchedulerBase):
         self._cache_ahead(state)
         return True
 
-    def _load_head(self, state: RequestState, hit: int, revived: int, end: int) -> bool:
-        """It takes room for its whole prompt, or requests could evict each other's loads for ever."""
+    def _load_head(self, state: RequestState, hit: int, idle_hit: int, end: int) -> bool:
+        """Start a load from the CPU tier. Without room for its whole prompt, loads could evict each other for ever."""
         self._encoder.refuse(state.index)
         start = end * self._pool.block_size
-        if not (blocks := self._blocks_to_admit(state, start, state.prefill_end - start, hit - revived)):
+        if not (blocks := self._blocks_to_admit(state, start, state.prefill_end - start, hit - idle_hit)):
             self._eviction_matters = True
             self._limit = Limit.KV
             return False

@@ -51,8 +51,8 @@ class Cohort:
     def __init__(self, rules: Rules, forecast: Forecast, cost: AttentionCost) -> None:
         self.members: dict[int, Member] = {}  # by request, in order of admission
         self.ledger_steps = LEDGER_STEPS
-        self.scheduled = 0  # of those
-        self._committed = 0
+        self.scheduled = 0  # ledger steps that have been scheduled
+        self._committed = 0  # of those, the ones that have ended
         self._rules = rules
         self._forecast = forecast
         self._cost = cost
@@ -61,10 +61,10 @@ class Cohort:
         self._runs_ahead = rules.settings.depth > 1
         self._finishing: dict[int, dict[int, Member]] = {}  # by step, and then by request
         self._finish_steps: list[int] = []  # a heap of its keys
-        self._emitting: list[int] = []  # for each step in flight
+        self._emitting: list[int] = []  # for each step in flight, the members that get tokens
         self.departures: list[Departure] = []  # for the next step to report
         self._joins = 0
-        self._settled_at = 0, 0, 0
+        self._settled_at = 0, 0, 0  # what `settle` last saw, so that it can skip a repeated call
         self._positions = np.arange(0)  # a slice of it is quicker to make than a new range
         self._ledger = np.zeros((4, LEDGER_STEPS + 1), np.int64)
         self._context, self._new_blocks, self._accepted, self._longest = self._ledger
@@ -107,7 +107,7 @@ class Cohort:
 
         totals = self._context[first : first + len(starts)]
         totals += contexts
-        self._enter_blocks(member, first, 1)
+        self._add_blocks_to_ledger(member, first, 1)
         if self._cost.skew:
             self._raise_longest(member)
         if last not in self._finishing:
@@ -117,14 +117,14 @@ class Cohort:
         return True
 
     def blocks_in(self, member: Member, rounds: int) -> int:
-        """What a member holds in the last of its first `rounds`."""
+        """The length of a member's block table during the last of its first `rounds`."""
         if not rounds:
             return member.held
         starts = member.starts
         wanted = self._rules.decode_blocks(member.held, starts.item(rounds - 1 if rounds < len(starts) else -1))
         return wanted if wanted > member.held else member.held
 
-    def _enter_blocks(self, member: Member, step: int, sign: int) -> None:
+    def _add_blocks_to_ledger(self, member: Member, step: int, sign: int) -> None:
         """Add to the ledger the blocks that a member takes from `step` on, or with a sign of -1 subtract them."""
         rules = self._rules
         done = step - member.first
@@ -166,8 +166,8 @@ class Cohort:
         longest = self._longest[self.scheduled : self.scheduled + len(contexts)]
         np.maximum(longest, contexts, out=longest)
 
-    def withdraw(self, member: Member, paid: bool) -> int:
-        """Bring a member's state up to date and drop it. `paid` says that its blocks for the next step were taken.
+    def withdraw(self, member: Member, blocks_taken: bool) -> int:
+        """Bring a member's state up to date and drop it. `blocks_taken`: it has its blocks for the next step.
 
         Returns the tokens that a step in flight will give it, or 0 if it has no round in flight.
         """
@@ -176,9 +176,9 @@ class Cohort:
         del self._finishing[member.last][state.index]
         now = self.scheduled
         done = now - member.first
-        self.settle_blocks(member, done + paid)
+        self.settle_blocks(member, done + blocks_taken)
         self._context[now : member.first + len(member.starts)] -= member.contexts[done:]
-        self._enter_blocks(member, now, -1)
+        self._add_blocks_to_ledger(member, now, -1)
         if self._k:
             self._accepted[now : member.first + len(member.accepted)] -= member.accepted[done:]
         if not done:
@@ -196,7 +196,7 @@ class Cohort:
         return 1 + (member.accepted.item(done - 1) if self._k else 0)
 
     def after_withdrawals(self) -> None:
-        """A maximum cannot be subtracted, so it is worked out again."""
+        """Work out each step's longest context again, since a member cannot be subtracted from a maximum."""
         if self._cost.skew:
             self._longest[self.scheduled :] = 0
             for member in self.members.values():
@@ -208,17 +208,18 @@ class Cohort:
         if (blocks := self.blocks_in(member, rounds)) > allocation.num_blocks:
             allocation.num_blocks = blocks
 
-    def settle(self, paid: bool) -> None:
+    def settle(self, blocks_taken: bool) -> None:
         """Bring every member's `generated` up to date for a rule or a policy to read, and its blocks if need be."""
         committed = self._committed
-        if self._settled_at == (committed, self.scheduled + paid, self._joins):
+        if self._settled_at == (committed, self.scheduled + blocks_taken, self._joins):
             return
-        self._settled_at = committed, self.scheduled + paid, self._joins
+        self._settled_at = committed, self.scheduled + blocks_taken, self._joins
         for member in self.members.values():
             if (rounds := committed - member.first) > 0:
                 member.state.generated = member.generated + (member.tokens(rounds) if self._k else rounds)
-        for member in self.members.values() if self._rules.reads_blocks else ():
-            self.settle_blocks(member, self.scheduled - member.first + paid)
+        if self._rules.reads_blocks:
+            for member in self.members.values():
+                self.settle_blocks(member, self.scheduled - member.first + blocks_taken)
 
     def _settle_tokens(self, member: Member, rounds: int) -> None:
         state = member.state
@@ -243,7 +244,7 @@ class Cohort:
         return len(self.members)
 
     def new_blocks(self) -> int:
-        """What members need for the next step."""
+        """The blocks that members must take for the next step."""
         blocks: int = self._new_blocks_at[self.scheduled]
         return blocks
 

@@ -29,8 +29,8 @@ class FastForwardScheduler(BuiltinScheduler):
         self._full_charge = self._rules.charge(1 + self._k)
         self._keyed = ordering.queue_key is not None
         self._served = False  # the cohort has its blocks and its budget for the pass in progress
-        self._last_batch = 0  # that the cohort ran in
-        self._landing: list[tuple[RequestState, int]] = []  # withdrawn with a round in flight, and its tokens
+        self._last_batch = 0  # the number of the latest batch that held the cohort
+        self._withdrawn_in_flight: list[tuple[RequestState, int]] = []  # each with the tokens that its round gives
         self._finished_members: Sequence[RequestState] = ()
         self._finished_others: list[RequestState] = []
 
@@ -40,9 +40,10 @@ class FastForwardScheduler(BuiltinScheduler):
         if cohort.scheduled >= cohort.ledger_steps:
             self._withdraw_all()
             cohort.restart_ledger()
-        sat_out = cohort.members and self._last_batch < self._batches - 1  # so a newcomer's gap would differ
+        # If the cohort missed the last batch, its next inter-token gap differs from a new member's, so none joins.
+        sat_out = cohort.members and self._last_batch < self._batches - 1
         if self._running and self._running[0].sampled_in == self._batches - 1 and not sat_out:
-            self._enrol()
+            self._join_cohort()
         new_blocks = cohort.new_blocks()
         if new_blocks > self._pool.available:
             self._allocate_one_by_one()
@@ -54,13 +55,13 @@ class FastForwardScheduler(BuiltinScheduler):
             if rows:
                 self._budget -= rows.decoders * self._full_charge
             if self._running:
-                self._walk(self._running)
+                self._serve_each(self._running)
                 if self._preempted:
                     return cohort.next_rows()
         return rows
 
     def _pause_decoders(self) -> None:
-        """The cohort sits the step out. Its ledger cannot, if it assumes that drafts are always in flight."""
+        """The cohort may miss this step. If its ledger assumes that drafts are always in flight, it is emptied."""
         self._served = False
         if self._k and self._runs_ahead:
             self._withdraw_all()
@@ -81,7 +82,7 @@ class FastForwardScheduler(BuiltinScheduler):
             self._last_batch = self._batches - 1
         return batch
 
-    def _enrol(self) -> None:
+    def _join_cohort(self) -> None:
         """Move into the cohort the leading decoders that ran in the last batch and would get a full draft now."""
         running = self._running
         k = self._k
@@ -104,7 +105,7 @@ class FastForwardScheduler(BuiltinScheduler):
         for member, blocks in in_need:
             state = member.state
             while state.slot != NO_SLOT and self._pool.needed(state.allocation, blocks) > self._pool.available:
-                if self._num_running == 1:  # the plain walk has rules of its own for a lone request
+                if self._num_running == 1:  # `_allocate` has special rules for a lone request
                     self._withdraw_all()
                     return
                 self._preempt(self._choose_victim())
@@ -117,7 +118,7 @@ class FastForwardScheduler(BuiltinScheduler):
         return super()._choose_victim()
 
     def _all_running(self) -> list[RequestState]:
-        self._cohort.settle(paid=self._served)
+        self._cohort.settle(blocks_taken=self._served)
         return [member.state for member in self._cohort.members.values()] + self._running
 
     def _preempt(self, state: RequestState) -> None:
@@ -133,7 +134,9 @@ class FastForwardScheduler(BuiltinScheduler):
             self._served = False
             self._withdraw(member)
             self._cohort.after_withdrawals()
-        self._landing = [(state, tokens) for state, tokens in self._landing if state.index != request]
+        self._withdrawn_in_flight = [
+            (state, tokens) for state, tokens in self._withdrawn_in_flight if state.index != request
+        ]
         return super().abort(request)
 
     def unreported_departures(self) -> Sequence[Departure]:
@@ -145,8 +148,8 @@ class FastForwardScheduler(BuiltinScheduler):
         self._cohort.after_withdrawals()
 
     def _withdraw(self, member: Member) -> None:
-        if tokens := self._cohort.withdraw(member, paid=self._served):
-            self._landing.append((member.state, tokens))
+        if tokens := self._cohort.withdraw(member, blocks_taken=self._served):
+            self._withdrawn_in_flight.append((member.state, tokens))
         member.state.sampled_in = self._last_batch
         self._running.insert(0, member.state)
 
@@ -189,7 +192,7 @@ class FastForwardScheduler(BuiltinScheduler):
             self._pool.take(self._cohort.skip(steps - 1))
             if not batch.prefills:
                 self._until_poll = (self._until_poll - (steps - 1)) % self._settings.recv_interval
-            if self._rules.adapting:
+            if self._rules.needs_after_steps:
                 self._rules.after_steps(steps - 1, prefilled=bool(batch.prefills), allocated=False)
             for chunk in batch.prefills:
                 state = self._states[chunk.request]
@@ -198,12 +201,12 @@ class FastForwardScheduler(BuiltinScheduler):
                 state.computed += chunk.rows * (steps - 1)
         output, self._finished_members = self._cohort.commit(steps)
         self._preemptions = self._lone_preemptions = 0
-        if self._landing:
-            for state, tokens in self._landing:
+        if self._withdrawn_in_flight:
+            for state, tokens in self._withdrawn_in_flight:
                 self._commit_decode(state, 1 + self._k, tokens)
                 if state.generated == state.target:
                     self._finished_others.append(state)
-            self._landing.clear()
+            self._withdrawn_in_flight.clear()
         return output
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:

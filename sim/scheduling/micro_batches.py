@@ -17,7 +17,7 @@ class MicroBatchScheduler(BuiltinScheduler):
         super().__init__(settings, parts, ordering, numbered)
         self._turn = 0  # the micro-batch of the latest pass
         self._busy: deque[int] = deque()  # those in flight
-        self._home: dict[int, int] = {}  # by request
+        self._micro_batch_of: dict[int, int] = {}  # by request
 
     def schedule(self) -> Batch | None:
         stages = self._settings.pipeline_stages
@@ -25,23 +25,23 @@ class MicroBatchScheduler(BuiltinScheduler):
             self._turn = (self._turn + 1) % stages
             if self._turn not in self._busy and (batch := super().schedule()):
                 self._busy.append(self._turn)
-                self._home |= {chunk.request: self._turn for chunk in batch.prefills + batch.decodes}
+                self._micro_batch_of |= {chunk.request: self._turn for chunk in batch.prefills + batch.decodes}
                 return batch
         return None
 
-    def _walk(self, running: list[RequestState]) -> None:
-        super()._walk([state for state in running if self._may_run(state)])
+    def _serve_each(self, running: list[RequestState]) -> None:
+        super()._serve_each([state for state in running if self._may_run(state)])
 
     def _may_run(self, state: RequestState) -> bool:
-        return state.scheduled < state.prefill_end or self._home.get(state.index, self._turn) == self._turn
+        return state.scheduled < state.prefill_end or self._micro_batch_of.get(state.index, self._turn) == self._turn
 
     def abort(self, request: int) -> bool:
-        self._home.pop(request, None)
+        self._micro_batch_of.pop(request, None)
         return super().abort(request)
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         self._busy.popleft()
         finished = super().update(batch, output)
         for request in finished:
-            self._home.pop(request, None)
+            self._micro_batch_of.pop(request, None)
         return finished

@@ -69,12 +69,12 @@ class VllmPipelineScheduler(BuiltinScheduler):
         )
         return max(_SMALLEST_SHARE, -(-backlog // stages)) + decode_rows
 
-    def _walk(self, running: list[RequestState]) -> None:
+    def _serve_each(self, running: list[RequestState]) -> None:
         if self._runs_ahead:
             in_turn = [state for state in running if not self._awaits_turn(state)]
             self._awaiting_turn = len(in_turn) < len(running)
             running = in_turn
-        super()._walk(running)
+        super()._serve_each(running)
 
     def _awaits_turn(self, state: RequestState) -> bool:
         if not state.in_flight or state.scheduled < state.prefill_end or _ends_in_flight(state):

@@ -40,7 +40,7 @@ class KeyedQueue:
 
 
 class QueueWithGaps:
-    """Removing from it takes no longer in a long queue: an entry is only marked, and skipped when it comes up."""
+    """A queue with removal in constant time: an entry is only marked, and skipped when it reaches the head."""
 
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
@@ -81,7 +81,7 @@ def new_queue(key: QueueKey | None) -> Queue:
 
 
 def without(queue: Queue, state: RequestState) -> Queue:
-    """For a request that will never come back. A plain queue is quicker, so it is kept until this is first needed."""
+    """The queue without a request that will never rejoin it. A plain queue is faster, so it is wrapped only now."""
     if not isinstance(queue, QueueWithGaps):
         queue = QueueWithGaps(queue)
     queue.remove(state)

@@ -27,15 +27,15 @@ class Admission(NamedTuple):
 
 
 class Rules:
-    """The plainest form of each rule."""
+    """The default of each rule. An engine's subclass overrides those in which it differs."""
 
     prefill_first = False  # a batch holds prefills or decodes, and prefills go first
     caches_when_scheduled = False  # else a chunk's blocks are cached when its step has ended
     waits_for_images = False  # a chunk may have to stop at an image, and admission then looks past its request
     pads_admissions = False  # a one-token prefill beside decoders gets a decode's rows
     reserving = False  # `with_reserve` applies now
-    reads_blocks = False  # it looks at the blocks that the running requests hold
-    adapting = False  # `after_steps` must hear of every step
+    reads_blocks = False  # `with_reserve` reads how many blocks the running requests hold
+    needs_after_steps = False  # `after_steps` must be called for every step
     steady = True  # a decode step in which nobody finishes cannot let a waiting request in
     requeues_at_back = False  # a preempted request waits behind the others
     victim: Victim | None = None  # None is the latest admission
@@ -44,14 +44,14 @@ class Rules:
     def __init__(self, settings: EngineSettings) -> None:
         self.settings = settings
         self.block_size = settings.block_size
-        self.decode_slots = 1 + settings.num_speculative_tokens + settings.lookahead_slots  # that a step writes
-        self.headroom = self.decode_slots  # that a decoder holds from the start of its step
-        self.longest_chunk = sys.maxsize  # beside other requests
+        self.decode_slots = 1 + settings.num_speculative_tokens + settings.lookahead_slots  # KV slots a step writes
+        self.headroom = self.decode_slots  # KV slots that a decoder must hold past its step's start
+        self.longest_chunk = sys.maxsize  # the most rows for one request, unless it is alone
         # Draft KV at i depends on token i + 1.
         self.pool_rules = PoolRules(
             key_lookahead=int(settings.draft_model), side_blocks=settings.side_blocks, host_blocks=settings.host_blocks
         )
-        # All the blocks of a request whose table has so many. `int` is the quickest way to leave a number as it is.
+        # From a table's length to all the request's blocks, side blocks included. `int` is the fastest identity.
         self.footprint: Callable[[int], int] = settings.side_blocks.footprint if settings.side_blocks else int
 
     def blocks_for(self, tokens: int) -> int:
@@ -75,7 +75,7 @@ class Rules:
         return blocks
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
-        """The footprint of that, `blocks`, with the room that is kept for the running requests."""
+        """`blocks`, which the new request needs, plus the room that is kept for the running requests."""
         return blocks
 
     # Prefill.
@@ -115,11 +115,11 @@ class Rules:
         return blocks
 
     def steps_until_short(self, held: Length, start: Length) -> Length:
-        """After so many steps of one token, a decoder that holds enough now wants more."""
+        """The number of one-token steps after which a decoder that has enough blocks now needs more."""
         return held * self.block_size - self.headroom - start + 1
 
     def decoder_blocks(self, state: RequestState, start: int, rows: int) -> int:
-        """The same, for any decoder."""
+        """Like `decode_blocks`, for one chunk of a decoder whose draft may be shorter."""
         return self.decode_blocks(state.allocation.num_blocks, start)
 
     def always_drafts_in_full(self, state: RequestState) -> bool:
@@ -133,7 +133,7 @@ class Rules:
         return state.computed
 
     def after_preemption(self, running: Running) -> None:
-        """`running` are those that are left."""
+        """A pass has preempted. `running` lists the requests that still run."""
 
     def after_steps(self, steps: int, prefilled: bool, allocated: bool) -> None:
         """Equal steps were scheduled. `allocated` says that they changed some request's blocks."""

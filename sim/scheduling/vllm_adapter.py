@@ -39,7 +39,7 @@ class VllmScheduler:
         if request.images:
             sizes = [image.tokens for image in request.images]
             self._make_room_for(max(sizes) if self._settings.enable_chunked_prefill else sum(sizes))
-        self._call("add_request", self._their_request(request, self._worker.add(request)))
+        self._call("add_request", self._vllm_request(request, self._worker.add(request)))
 
     def abort(self, request: int) -> bool:
         from vllm.v1.request import RequestStatus
@@ -51,7 +51,7 @@ class VllmScheduler:
         self._forget(name)
         return True
 
-    def _their_request(self, request: Request, prompt: list[int]) -> Any:
+    def _vllm_request(self, request: Request, prompt: list[int]) -> Any:
         from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
         from vllm.sampling_params import SamplingParams
         from vllm.v1.request import Request as VllmRequest
@@ -189,7 +189,7 @@ class VllmScheduler:
     def _check_next_turn(self, request: Request, prompt: list[int], computed: int) -> None:
         """Ask the cache what the next turn of a finished request would hit."""
         look_up = self._built.scheduler.kv_cache_manager.get_computed_blocks
-        _, hit, *_ = guarded_call(f"{self._name}'s get_computed_blocks", look_up, self._their_request(request, prompt))
+        _, hit, *_ = guarded_call(f"{self._name}'s get_computed_blocks", look_up, self._vllm_request(request, prompt))
         if hit > computed:
             message = (
                 f"it has finished with KV for {computed} tokens, and a prompt that goes on from its output would hit "

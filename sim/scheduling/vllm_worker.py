@@ -11,18 +11,19 @@ from sim_kernels.noise import make_key
 
 _PLACEHOLDER = 0  # for an image's cells, which differ only by the image's identifier
 _IDS = 2**30
-# Only an output's first id is its own. Equal blocks then follow unequal text, which a sound cache tells apart.
+# Outputs differ only in their first id. So equal blocks follow different prefixes, which a cache must tell apart.
 _COMMON_OUTPUT = content_id(ContentKind.OUTPUT, -1)
 
 
 def prompt_ids(request: Request) -> list[int]:
     """Ids that are equal exactly where the text is, so that no two prompts share a block by chance."""
     ids: list[int] = []
-    for name, length in request.content[:-1] or [(_own_text(request.index), request.input_len)]:
-        is_answer = request.content and content_parts(name)[0] == ContentKind.OUTPUT
-        ids += (
-            _output_ids(name, len(ids), range(len(ids), len(ids) + length)) if is_answer else _ids(name, range(length))
-        )
+    prompt = request.content[:-1]  # the last segment is its output
+    for name, length in prompt or [(_own_text(request.index), request.input_len)]:
+        if request.content and content_parts(name)[0] == ContentKind.OUTPUT:  # the answer of an earlier turn
+            ids += _output_ids(name, len(ids), range(len(ids), len(ids) + length))
+        else:
+            ids += _ids(name, range(length))
     for image in request.images:
         ids[image.start : image.end] = [_PLACEHOLDER] * image.tokens
     return ids
@@ -64,7 +65,7 @@ class Worker:
         self._proposed: dict[str, tuple[int, ...]] = {}
         self._rows: dict[str, _Row] = {}
         self._in_flight: list[list[tuple[_Row, int]]] = []  # for each step, its rows and their drafts
-        self._untold: set[str] = set()  # finished, and no output has said so yet
+        self._unreported: set[str] = set()  # finished, and no output has said so yet
         self._features: dict[int, int] = {}  # tokens, by digest
 
         # From outputs that had no rows.
@@ -104,13 +105,13 @@ class Worker:
         return batch
 
     def _drop_rows(self, output: Any) -> None:
-        if untold := self._untold - output.finished_req_ids:
+        if unreported := self._unreported - output.finished_req_ids:
             message = "it has finished and is not in finished_req_ids, so the worker would keep its row for ever"
-            raise self._wrong("slots_conserved", min(untold), message)
-        if again := output.finished_req_ids - self._untold:
+            raise self._wrong("slots_conserved", min(unreported), message)
+        if again := output.finished_req_ids - self._unreported:
             message = "it is in finished_req_ids a second time, so the engine would never come to rest"
             raise self._wrong("slots_conserved", min(again), message)
-        self._untold.clear()
+        self._unreported.clear()
         preempted = sorted(output.preempted_req_ids or ())
         for name in [*sorted(output.finished_req_ids), *preempted]:
             if row := self._rows.pop(name, None):
@@ -190,7 +191,9 @@ class Worker:
                 owed = sampled.get(name, [])[: -excess or None]
             if (got := delivered.get(name, [])) != owed:
                 message = f"the step made {len(owed)} tokens for its client, and {len(got)} were sent"
-                raise self._wrong("output_length", name, message + ", but not the same" * (len(got) == len(owed)))
+                if len(got) == len(owed):
+                    message += ", but not the same"
+                raise self._wrong("output_length", name, message)
 
     def next_turn(self, name: str) -> tuple[Request, list[int], int] | None:
         """A request, a prompt that goes on from its output, and how many of those tokens have KV or soon will."""
@@ -206,7 +209,7 @@ class Worker:
             raise self._wrong("invalid_batch", name, "it is finished twice")
         del self._tokens[name]
         self._proposed.pop(name, None)
-        self._untold.add(name)
+        self._unreported.add(name)
         return int(name)
 
     @staticmethod

@@ -40,7 +40,9 @@ class FastDeploy(Rules):
 
     def prefill_blocks(self, state: RequestState, start: int, rows: int) -> int:
         blocks = self.blocks_for(start + rows)
-        return max(blocks + self._spare_blocks, self.least_blocks(state, start, rows)) if self._spare_blocks else blocks
+        if not self._spare_blocks:
+            return blocks
+        return max(blocks + self._spare_blocks, self.least_blocks(state, start, rows))
 
     def reusable_tokens(self, state: RequestState) -> int:
         return state.computed if self.settings.enable_output_caching else min(state.computed, state.prefill_end)
@@ -54,5 +56,5 @@ class FastDeploy(Rules):
 
     def _set_reserve(self, passes: int) -> None:
         self._reserve_passes = passes
-        self.reserving = self.adapting = passes >= _PASSES_PER_BLOCK
+        self.reserving = self.needs_after_steps = passes >= _PASSES_PER_BLOCK
         self.steady = not self.reserving

@@ -19,14 +19,14 @@ class Sglang(Rules):
     prefill_first = True
     requeues_at_back = True
     reserving = True
-    adapting = True
+    needs_after_steps = True
 
     def __init__(self, settings: EngineSettings) -> None:
         super().__init__(settings)
         self.victim = _least_advanced
         self._share = _FIRST_SHARE
         self._decode_steps = 0  # since `_share` was set
-        self._most_left = 0  # of any request so far
+        self._most_left = 0  # the most tokens that any request has had left at admission
 
     def with_reserve(self, blocks: int, admission: Admission) -> int:
         state = admission.state
@@ -38,10 +38,11 @@ class Sglang(Rules):
 
         share = max(_LEAST_SHARE, self._share - _DECAY * self._decode_steps)
         self._most_left = max(self._most_left, _left(state))
+        # Fast path: if an upper bound fits, there is no need to sum over the running requests.
         bound = with_room_for((admission.num_running * share + len(admission.prefills)) * self._most_left + 1)
         if self.settings.role == "both" and bound <= admission.available:
             return bound
-        in_full = {chunk.request for chunk in admission.prefills}
+        in_full = {chunk.request for chunk in admission.prefills}  # their output counts whole, and not by `share`
         running = admission.running()
         left = [other.target - other.generated for other in running]
         all_left = sum(left) if max(left, default=0) <= _MOST_TOKENS else sum(map(_left, running))
@@ -73,4 +74,5 @@ def _least_advanced(running: Sequence[Request]) -> Request:
 
 
 def _left(state: RequestState) -> int:
+    """The output tokens that SGLang counts as still to come."""
     return min(state.target - state.generated, _MOST_TOKENS)
