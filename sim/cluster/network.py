@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _Transfer(NamedTuple):
-    ends_at: float  # on its route's meter
+    ends_at: float  # the reading of its route's meter at which it ends; before it starts, its size
     order: int
     done: Callable[[], None]
 
@@ -123,7 +123,10 @@ class Network:
         return transfer
 
     def _share(self) -> float:
-        """Fix the rates on the tightest link, take them off the others, and repeat. Returns the wait for an end."""
+        """Set each route's max-min fair rate. Returns the nanoseconds until the next transfer ends.
+
+        It fixes the rates on the most congested link, subtracts them from the other links, and repeats.
+        """
         tightest = []  # a heap; a link's fair share only rises, so an entry is checked when it comes up
         for place, link in enumerate(self._busy_links):
             link.room = link.gb_s

@@ -18,7 +18,7 @@ _OVERLOAD_SLACK = 4
 
 
 class _Loads:
-    """Requests that have not finished, by place. Finding the least takes no longer with more places."""
+    """Counts the unfinished requests of each replica or engine, and finds the least loaded without a scan."""
 
     def __init__(self, places: int) -> None:
         self.counts = [0] * places
@@ -32,7 +32,7 @@ class _Loads:
             self._heap = sorted(zip(self.counts, count()))
 
     def least(self) -> int:
-        """The first place with the least load."""
+        """The lowest index among those with the least load."""
         while True:
             load, place = self._heap[0]
             if load == self.counts[place]:
@@ -49,7 +49,7 @@ class _Sessions:
         self._turns = count()
 
     def choose(self, session: str | None, total_load: int) -> int:
-        """New sessions are dealt in turn, since one whose user is thinking shows as no load."""
+        """New sessions go round robin, since a session between two turns shows as no load."""
         engines = len(self.loads.counts)
         engine = self._homes[session] if session in self._homes else next(self._turns) % engines
         if self.loads.counts[engine] >= _OVERLOAD_RATIO * total_load / engines + _OVERLOAD_SLACK:
@@ -95,7 +95,7 @@ class Router:
         self._engines = [engine for group in groups for engine in group]
         self._sessions = _Sessions(len(self._engines)) if name == "session_aware" else None
         by_name = {"round_robin": self._round_robin, "prefix_aware": self._prefix_aware}
-        self._choose = by_name.get(name, self._least_loaded)
+        self._choose_group = by_name.get(name, self._least_loaded)
         self._block_size = groups[0][0].settings.block_size
         self._key_lookahead = key_lookahead
         self._turns = count()
@@ -119,11 +119,11 @@ class Router:
     def _engine_for(self, request: Request) -> ReplicaBase:
         if self._sessions:
             return self._engines[self._sessions.choose(request.session, len(self._routed))]
-        number = self._choose(request)
+        number = self._choose_group(request)
         return self._groups[number][self._rank_loads[number].least()]
 
     def finished(self, request: int) -> None:
-        """Or aborted. A request may be both, and counts once."""
+        """The request has finished or was aborted. A second call for it does nothing."""
         if replica := self._routed.pop(request, None):
             self._count(replica, -1)
 

@@ -17,6 +17,8 @@ from sim.engine.base import ReplicaBase
 
 
 class Together:
+    """Each replica does both prefill and decode. It has the same methods as `Split`."""
+
     def __init__(self, router: Router) -> None:
         self.held_back_ns: Counter[tuple[int, Limit]] = Counter()  # stays empty, as each batch names its own limit
         self._router = router
@@ -44,6 +46,8 @@ class Handover(NamedTuple):
 
 
 class Split:
+    """Disaggregated prefill: prefill and decode run on separate replicas."""
+
     def __init__(
         self,
         prefill: Router,
@@ -63,7 +67,7 @@ class Split:
         self._transfer_bytes = transfer_bytes
         self._without_room: dict[ReplicaBase, OrderedDict[int, Request]] = {}  # by decode replica, and by index
         self._prefilling: dict[int, Handover] = {}
-        self._sending: dict[int, bool] = {}  # whether it has been aborted since its KV set out
+        self._sending: dict[int, bool] = {}  # by request whose KV is in transfer: whether it was aborted
         for replica in schedulers:
             if replica.settings.role == "decode":
                 self._without_room[replica] = OrderedDict()
@@ -82,7 +86,8 @@ class Split:
 
     def finished(self, replica: ReplicaBase, request: int) -> bool:
         """A replica is done with a request. False if the request goes on elsewhere."""
-        (self._prefill if replica.settings.role == "prefill" else self._decode).finished(request)
+        router = self._prefill if replica.settings.role == "prefill" else self._decode
+        router.finished(request)
         if (handover := self._prefilling.pop(request, None)) is None:
             return True
         self._sending[request] = False
@@ -92,7 +97,7 @@ class Split:
         return False
 
     def abort(self, replica: ReplicaBase, request: int) -> None:
-        """KV that has set out cannot be called back, so its blocks stay reserved until it has arrived."""
+        """A transfer cannot be cancelled, so its blocks stay reserved until the KV has arrived."""
         self._prefill.finished(request)
         self._decode.finished(request)
         if request in self._sending:
@@ -108,6 +113,7 @@ class Split:
         self._prefilling.pop(request).source.abort(request)
 
     def _reserve(self, replica: ReplicaBase) -> None:
+        """Reserve room on a decode replica for its queued requests, in order, and start their prefills."""
         queue = self._without_room[replica]
         if replica in self._full_since:
             limit, since_ns = self._full_since.pop(replica)

@@ -97,7 +97,8 @@ class MoverThatStoresLate(KvMover):
     _deferred: Sequence[Move] = ()
 
     def run(self, moves: Sequence[Move]) -> Sequence[Move]:
-        now, later = list(self._deferred), []
+        now = list(self._deferred)
+        later = []
         for move in moves:
             if isinstance(move, KvCopy) and move.to_host:
                 now.append(KvCopy(True, move.blocks[:-1], move.host_blocks[:-1]))

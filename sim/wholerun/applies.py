@@ -10,7 +10,8 @@ from sim.workload.progress import RequestProgress
 
 def to_deployment(scenario: Scenario, settings: EngineSettings) -> bool:
     """Engines that do not affect each other, with vLLM's or FastDeploy's rules and no speculation."""
-    engine, cluster = scenario.engine, scenario.cluster
+    engine = scenario.engine
+    cluster = scenario.cluster
     return (
         scenario.mode == "timing"
         and not (scenario.faults or engine.scheduler_cls or engine.policy or engine.speculation)

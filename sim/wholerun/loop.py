@@ -20,7 +20,7 @@ from sim.cost.steps import StepPricer
 from sim.scheduling.rules import Rules
 
 _COLUMNS = ("scheduled_ns", "host_free_ns", "decoders", "context", "limit", "prefilled", "end_step", "end_ns")
-"""Of a pass, which is a step or a run of equal ones. `prefilled` and `end_step` count from the start of the run."""
+"""What is kept of a pass: one step, or a run of equal steps. `prefilled` and `end_step` are running totals."""
 
 _NEVER = sys.maxsize
 _STEPS_AT_A_TIME = 16_384
@@ -32,9 +32,9 @@ class PoolMatters(Exception):
 
 
 class Traffic(NamedTuple):
-    """In order of arrival."""
+    """One engine's requests, in order of arrival."""
 
-    sent_ns: list[int]  # the earliest, in a closed loop
+    sent_ns: list[int]  # in a closed loop, a request may be sent later than this
     input_len: list[int]
     output_len: list[int]
     clients: int | None
@@ -57,7 +57,7 @@ class Loop:
         self.hidden_host_ns = 0
 
     def run(self) -> Iterator[tuple[Ints, Ints]]:
-        """Yields each step's duration and decoders, some steps at a time. It keeps its state in locals, for speed."""
+        """Yields arrays of each step's duration and number of decoders. It keeps its state in locals, for speed."""
         _, input_len, output_len, clients, _ = self.traffic
         settings = self.rules.settings
         intake = self.rules.intake
@@ -72,12 +72,12 @@ class Loop:
 
         now = 0  # when the next pass is scheduled
         end_ns = host_free_ns = 0  # when the latest step leaves the GPU and the CPU
-        step = prefilled = 0
-        arrived = taken_in = admitted = 0
+        step = prefilled = 0  # steps, and prompt tokens, so far
+        arrived = taken_in = admitted = 0  # requests that have reached the engine, its waiting queue, and a batch
         start = left = 0  # of the latest admitted prompt: the tokens that are scheduled, and the rest
         free_slots = settings.max_num_seqs
         ending_slots = 0  # that the latest step frees when it ends
-        decoders = context = 0
+        decoders = context = 0  # the decoders of the next step, and the sum of their context lengths
         endings = [(_NEVER, 0)]  # a heap: the step after a decoder's last, and its context by then
         durations: list[int] = []  # since the last yield, as `passes` is
         passes: list[int] = []
@@ -193,7 +193,7 @@ class Loop:
             yield self._store(passes, durations)
 
     def _store(self, passes: list[int], durations: list[int]) -> tuple[Ints, Ints]:
-        """Empties both lists."""
+        """Move the passes to `self.passes`, and empty both lists. Returns what `run` yields."""
         self.passes.fromlist(passes)
         column = columns(self.passes[-len(passes) :])
         steps = np.diff(column["end_step"], prepend=column["end_step"][-1] - len(durations))

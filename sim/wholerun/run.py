@@ -18,7 +18,7 @@ _STEPS_OF_A_WAIT = 100  # the slowest, of those that ran while a slow request wa
 
 
 class WholeRun:
-    """Making one runs it. That raises `PoolMatters`, or else changes nothing until `fill_in`."""
+    """The constructor simulates the run, and may raise `PoolMatters`. Requests and logs change only in `fill_in`."""
 
     def __init__(
         self,

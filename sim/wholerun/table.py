@@ -45,19 +45,21 @@ class PassTable:
         self._prompt_blocks = -(-self._input_len // loop.rules.block_size)
         self._prompt_block_starts = _running_total(self._prompt_blocks)
         self._ended_in = np.sort(self.last_token_in)
-        self._settled_blocks = self._decode_blocks_less_freed()
+        self._settled_blocks = self._decode_blocks_minus_freed()
 
     def __len__(self) -> int:
         return len(self.end_ns)
 
-    def _decode_blocks_less_freed(self) -> Ints:
-        """By the end of each pass: the blocks that decoders have taken, less all that earlier passes gave back."""
+    def _decode_blocks_minus_freed(self) -> Ints:
+        """For each pass: the blocks that decoders have taken so far, minus all that earlier passes freed."""
         rules = self.loop.rules
         changes = np.zeros(len(self) + 1, np.int64)
         steps_scheduled = self.end_step + self._is_followed
         for first in range(0, len(self.indexes), _REQUESTS_AT_A_TIME):
             some = slice(first, first + _REQUESTS_AT_A_TIME)
-            held, start, rounds = self._prompt_blocks[some], self._input_len[some], self._output_len[some] - 1
+            held = self._prompt_blocks[some]
+            start = self._input_len[some]
+            rounds = self._output_len[some] - 1
             at_first = np.where(rounds > 0, np.maximum(held, rules.decode_blocks(held, start)), held)
             at_last = np.where(rounds > 0, np.maximum(held, rules.decode_blocks(held, start + rounds - 1)), held)
             first_step = self.end_step[self.first_token_in[some]]
@@ -73,7 +75,7 @@ class PassTable:
         return changes.cumsum()
 
     def blocks(self, passes: Ints) -> Ints:
-        """In use when each of these passes ends."""
+        """The blocks in use when each of these passes ends."""
         prefilled = self._prefilled[passes + self._is_followed[passes]]
         whole_prompts = self._prompt_starts.searchsorted(prefilled, "right") - 1
         unfinished = -(-(prefilled - self._prompt_starts[whole_prompts]) // self.loop.rules.block_size)
@@ -85,7 +87,7 @@ class PassTable:
         return [np.arange(at, min(at + _PASSES_AT_A_TIME, len(self))) for at in range(0, len(self), _PASSES_AT_A_TIME)]
 
     def pool_never_mattered(self) -> bool:
-        """Whether there was always room for the longest prompt too."""
+        """Whether the pool had room for the longest prompt even at its peak use."""
         rules = self.loop.rules
         peak = max(int(self.blocks(passes).max()) for passes in self.parts())
         return peak + int(self._prompt_blocks.max()) <= rules.settings.num_blocks - rules.pool_rules.null_blocks
@@ -97,7 +99,7 @@ class PassTable:
         return self.end_step[passes] - _before(self.end_step, passes)
 
     def log_columns(self, passes: Ints) -> dict[str, Ints]:
-        """As `StepLog.add` takes them."""
+        """The columns that `StepLog.add` takes, for these passes."""
         decoders = self._column["decoders"][passes]
         prefill_rows = self._prefilled[passes] - _before(self._prefilled, passes)
         prompts_before = self.first_token_in.searchsorted(passes)
@@ -121,7 +123,7 @@ class PassTable:
         }
 
     def as_steps(self, passes: Ints, stages: int) -> list[Step]:
-        """For a page. The steps of one pass are given equal durations."""
+        """`Step` records for the dashboard. The steps of one pass are given equal durations."""
         known = self.log_columns(passes) | {name: column[passes] for name, column in self._column.items()}
         known["gpu_free_ns"] = _before(self.end_ns, passes)
         known["first_prompt"] = self.first_token_in.searchsorted(passes)
