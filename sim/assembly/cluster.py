@@ -17,7 +17,7 @@ from sim.scheduling.engines import rules_for
 
 
 def connect(env: Environment, setup: Setup, factory: EngineFactory, parts: ClusterParts) -> Together | Split:
-    """Returns the way in to the replicas."""
+    """Makes the replicas. Returns the object that delivers requests to them."""
     cluster = setup.scenario.cluster
     prefill_engines = cluster.prefill_replicas * setup.for_role("prefill").deployment.dp
     if (engines := cluster.replicas * setup.deployment.dp + prefill_engines) > limits.ENGINES:

@@ -9,21 +9,24 @@ from sim.scenario.schema import BLOCK_SIZES, Engine
 _GIB = 2**30
 _FASTDEPLOY_LENGTH = 2048
 _VLLM_UTILIZATION = 0.92
-_SGLANG_CHUNKS = ((20, 2048), (60, 4096), (160, 8192))  # on cards under this many GiB
+_SGLANG_CHUNKS = ((20, 2048), (60, 4096), (160, 8192))  # cards under this many GiB get chunks of this many tokens
 _SGLANG_GRAPHS_MIB = 1024  # about what it keeps back for CUDA graphs
 
 
-def has_own_defaults(given: Engine, vllm_class: bool) -> bool:
-    """Plain keys for FastDeploy and vLLM have defaults that never change, so that old scenarios keep their meaning."""
+def uses_engine_defaults(given: Engine, vllm_class: bool) -> bool:
+    """Whether unset keys get the real engine's defaults. The result is passed on as `engine_defaults`.
+
+    FastDeploy and vLLM without an engine file get fixed defaults instead, so that old scenarios keep their meaning.
+    """
     return given.file is not None or vllm_class or given.scheduler in ("sglang", "trtllm")
 
 
-def fill_defaults(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
-    """All but `max_model_len`, which waits for the pool, and `async_scheduling`, which waits for the profile."""
+def fill_defaults(engine: Engine, hardware: Hardware, context: int, engine_defaults: bool) -> None:
+    """Fill in all unset keys but `max_model_len`, which needs the pool, and `async_scheduling`, the profile."""
     if engine.scheduler == "fastdeploy":
-        _fastdeploy(engine, hardware, context, own)
+        _fastdeploy(engine, hardware, context, engine_defaults)
     elif engine.scheduler == "vllm":
-        _vllm(engine, hardware, context, own)
+        _vllm(engine, hardware, context, engine_defaults)
     elif engine.scheduler == "sglang":
         _sglang(engine, hardware)
     else:
@@ -41,12 +44,12 @@ def default_length(engine: Engine, context: int) -> int:
     return _FASTDEPLOY_LENGTH if engine.scheduler == "fastdeploy" else min(context, limits.TOKENS)
 
 
-def default_async(engine: Engine, own: bool, profile: Profile, is_users: bool) -> bool:
+def default_async(engine: Engine, engine_defaults: bool, profile: Profile, is_users_profile: bool) -> bool:
     """A user's calibration holds only for the way that it was fitted, so it goes before the engine's default."""
-    engines_own = engine.scheduler != "fastdeploy"
-    if own and not (is_users and profile.fitted_to):
-        return engines_own
-    if own and engines_own != profile.host_time_hidden:
+    async_by_default = engine.scheduler != "fastdeploy"
+    if engine_defaults and not (is_users_profile and profile.fitted_to):
+        return async_by_default
+    if engine_defaults and async_by_default != profile.host_time_hidden:
         log.info(
             f"engine.async_scheduling: is {str(profile.host_time_hidden).lower()}, as when the profile was fitted. "
             "The engine's default differs. Set the key, or calibrate again."
@@ -64,21 +67,21 @@ def _gib(hardware: Hardware) -> float:
     return hardware.memory_gb * 1e9 / _GIB
 
 
-def _fastdeploy(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
-    budget = (engine.max_model_len or context) if hardware.xpu and not own else 8192
+def _fastdeploy(engine: Engine, hardware: Hardware, context: int, engine_defaults: bool) -> None:
+    budget = (engine.max_model_len or context) if hardware.xpu and not engine_defaults else 8192
     _fill(engine, seqs=8, budget=budget)
-    if own and "truncate_outputs" not in engine.model_fields_set:
+    if engine_defaults and "truncate_outputs" not in engine.model_fields_set:
         engine.truncate_outputs = True
 
 
-def _vllm(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
-    if own and _gib(hardware) >= 160:
+def _vllm(engine: Engine, hardware: Hardware, context: int, engine_defaults: bool) -> None:
+    if engine_defaults and _gib(hardware) >= 160:
         seqs, budget = 1024, 16_384
     elif _gib(hardware) >= 70 and "a100" not in hardware.name.lower():
         seqs, budget = 1024, 8192
     else:
         seqs, budget = 256, 2048
-    if own:
+    if engine_defaults:
         budget = min(budget, (engine.max_num_seqs or seqs) * (engine.max_model_len or context))
         seqs = min(seqs, engine.max_num_batched_tokens or budget)
         if "gpu_memory_utilization" not in engine.model_fields_set:
@@ -87,7 +90,8 @@ def _vllm(engine: Engine, hardware: Hardware, context: int, own: bool) -> None:
 
 
 def _sglang(engine: Engine, hardware: Hardware) -> None:
-    gib, ranks = _gib(hardware), engine.attention_ranks
+    gib = _gib(hardware)
+    ranks = engine.attention_ranks
     chunk = next((tokens for under, tokens in _SGLANG_CHUNKS if gib < under), 16_384)
     _fill(engine, seqs=max(1, 48 // ranks) if engine.speculation else 2048, budget=chunk // ranks)
     if "gpu_memory_utilization" not in engine.model_fields_set:

@@ -13,7 +13,9 @@ from sim.workload.spec import RequestSpec
 
 _ONLY_FOR = {
     "fastdeploy": (
-        *("max_prefill_batch", "enc_dec_block_num", "prealloc_dec_block_slot_num_threshold"),
+        "max_prefill_batch",
+        "enc_dec_block_num",
+        "prealloc_dec_block_slot_num_threshold",
         "enable_output_caching",
     ),
     "vllm": ("long_prefill_token_threshold", "disable_chunked_mm_input"),
@@ -91,8 +93,11 @@ def _faults_in_unused_parts(names: Sequence[str], classes: UserClasses) -> str:
 
 
 def scenario_notes(scenario: Scenario, deployment: Deployment, classes: UserClasses) -> list[str]:
-    engine, model, draft = scenario.engine, deployment.model, scenario.engine.speculation
-    timing, notes = scenario.mode == "timing", [*model.notes, *_precision_notes(deployment)]
+    engine = scenario.engine
+    model = deployment.model
+    draft = engine.speculation
+    timing = scenario.mode == "timing"
+    notes = [*model.notes, *_precision_notes(deployment)]
 
     def unmodelled(keys: str, where: str) -> None:
         if keys:

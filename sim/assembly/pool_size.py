@@ -24,7 +24,7 @@ class PoolSize:
     side: SideBlocks
     memory: Breakdown
     weights_gb: float  # on the GPU that holds the most
-    kv_bytes_per_token: float  # the same, once past every window
+    kv_bytes_per_token: float  # on the GPU that holds the most, for a token that is past every window
 
     @property
     def table_blocks(self) -> int:
@@ -58,7 +58,7 @@ def size_pool(
         notes.append(f"num_gpu_blocks_override is {blocks:,}, and the card's memory holds {fitting:,}.")
     if engine.scheduler in _TAKE_UPPER_BOUNDS:
         blocks = min(blocks, fitting)
-    if engine.num_gpu_blocks_override and engine.scheduler != "vllm":  # theirs counts tokens of context alone
+    if engine.num_gpu_blocks_override and engine.scheduler != "vllm":  # in the others it counts only table blocks
         side = SideBlocks()
     return PoolSize(
         blocks=blocks,
@@ -94,12 +94,12 @@ def _side_blocks(engine: Engine, deployment: Deployment) -> SideBlocks:
         if engine.scheduler == "vllm" and per_block > 1:  # it pads its groups of layers to one size
             per_block = math.ceil(per_block)
         windows.append((-(-window // engine.block_size) + 1, per_block))  # a window seldom starts with a block
-    states = 1 + deployment.draft_tokens  # each draft needs its own, to go back to
+    states = 1 + deployment.draft_tokens  # each draft needs its own, to roll back to
     return SideBlocks.of(windows, state=states * math.ceil(kept.state / kept.per_token / engine.block_size))
 
 
 def _bytes_per_token(stage: Kept, side: SideBlocks) -> float:
-    """Of a block, on one pipeline stage. A stage may have more than its share of the windows."""
+    """Bytes per token of a block on one pipeline stage. A stage may have more than its share of window layers."""
     in_windows = sum(each for _, each in stage.windows)
     return max(stage.per_token, in_windows / side.per_block if side.per_block else in_windows)
 
@@ -123,22 +123,23 @@ def longest_accepted(engine: Engine, blocks: int) -> int:
     return limits.TOKENS
 
 
-def asked_length(engine: Engine, context: int, own: bool) -> int | None:
+def asked_length(engine: Engine, context: int, engine_defaults: bool) -> int | None:
     """`max_model_len` as the real engine would get it. None asks for the longest that fits."""
-    if own and "max_model_len" not in engine.model_fields_set:
+    if engine_defaults and "max_model_len" not in engine.model_fields_set:
         return default_length(engine, context)
     return engine.max_model_len
 
 
-def fit_length(engine: Engine, deployment: Deployment, blocks: int, own: bool, vllm_class: bool) -> int:
+def fit_length(engine: Engine, deployment: Deployment, blocks: int, engine_defaults: bool, vllm_class: bool) -> int:
     """The `max_model_len` to simulate. A built-in scheduler can use blocks that the real engine keeps back."""
     assert engine.block_size
-    context, given = deployment.model.context, engine.max_model_len
-    asked = asked_length(engine, context, own)
+    context = deployment.model.context
+    given = engine.max_model_len
+    asked = asked_length(engine, context, engine_defaults)
     room = blocks * engine.block_size - 2 * deployment.draft_tokens
     if engine.scheduler == "vllm":
         accepted = longest_accepted(engine, blocks)
-        if vllm_class or (own and asked is None and accepted > 1):
+        if vllm_class or (engine_defaults and asked is None and accepted > 1):
             room = accepted
         elif given:  # vLLM writes no draft past max_model_len
             room = max(room, accepted)

@@ -6,7 +6,9 @@ from sim.assembly.pool_size import key_that_sizes_pool, longest_accepted
 from sim.cost.hardware import Hardware
 from sim.scenario.schema import ENGINE_NAMES, Engine
 
-FASTDEPLOY_SEQS, FASTDEPLOY_DRAFTS, _FASTDEPLOY_SHORTEST = 512, 5, 16
+FASTDEPLOY_SEQS = 512  # its highest max_num_seqs
+FASTDEPLOY_DRAFTS = 5  # its highest num_speculative_tokens
+_FASTDEPLOY_SHORTEST = 16  # its lowest max_model_len
 WOULD_REFUSE = "would refuse to start"
 
 
@@ -23,7 +25,8 @@ def refusals(engine: Engine, blocks: int, hardware: Hardware) -> list[str]:
 
 
 def _pool(engine: Engine, blocks: int) -> Iterator[str]:
-    length, longest = engine.max_model_len, longest_accepted(engine, blocks)
+    length = engine.max_model_len
+    longest = longest_accepted(engine, blocks)
     if length and length > longest:
         spare = "the null block" if engine.scheduler == "vllm" else f"{engine.enc_dec_block_num} more blocks"
         shorter = f", or set max_model_len to at most {longest:,}" if longest else ""
@@ -34,7 +37,9 @@ def _pool(engine: Engine, blocks: int) -> Iterator[str]:
 
 
 def _vllm(engine: Engine) -> Iterator[str]:
-    seqs, budget, length = engine.max_num_seqs, engine.max_num_batched_tokens, engine.max_model_len
+    seqs = engine.max_num_seqs
+    budget = engine.max_num_batched_tokens
+    length = engine.max_model_len
     assert seqs and budget
     if seqs > budget:
         yield (
@@ -46,7 +51,9 @@ def _vllm(engine: Engine) -> Iterator[str]:
 
 
 def _fastdeploy(engine: Engine, hardware: Hardware) -> Iterator[str]:
-    seqs, budget, length = engine.max_num_seqs, engine.max_num_batched_tokens, engine.max_model_len
+    seqs = engine.max_num_seqs
+    budget = engine.max_num_batched_tokens
+    length = engine.max_model_len
     assert seqs and budget and engine.block_size
     draft = engine.speculation
     k = draft.num_speculative_tokens if draft else 0

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sim.assembly.defaults import default_async, fill_defaults, has_own_defaults, share_experts_as_vllm_does
+from sim.assembly.defaults import default_async, fill_defaults, share_experts_as_vllm_does, uses_engine_defaults
 from sim.assembly.notes import scenario_notes
 from sim.assembly.pool_size import PoolSize, asked_length, fit_length, size_pool
 from sim.assembly.refusals import refusals
@@ -87,6 +87,7 @@ class Setup:
         )
 
     def tier_blocks(self) -> int:
+        """The blocks that the CPU tier holds."""
         engine = self.scenario.engine
         assert engine.block_size
         if engine.kv_offloading_size:
@@ -108,7 +109,7 @@ class Setup:
 
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
-    """`profile` stands in for the scenario's, for those who fit one."""
+    """`profile` replaces the scenario's profile. Calibration uses that."""
     setup = _resolve_role(scenario, profile)
     if not (scenario.cluster.prefill and setup.scenario.cluster.prefill_replicas):
         return setup
@@ -122,26 +123,24 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> Setup:
 
 
 def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
-    listed = scenario.workload.requests  # may be many, and none is changed
+    listed = scenario.workload.requests  # there may be many and none is changed, so only the list is copied
     scenario = copy.deepcopy(scenario, {id(listed): list(listed)})
     given = scenario.engine
     file_notes = apply_engine_file(scenario)
     engine = scenario.engine
     class_notes: list[str] = []
     classes = load_user_classes(scenario, class_notes)
-    own = has_own_defaults(given, classes.vllm is not None)
-    model, hardware = load_shape(scenario.model), _in_cluster(load_hardware(scenario.hardware), scenario.cluster)
-    if own and model.experts:
+    engine_defaults = uses_engine_defaults(given, classes.vllm is not None)
+    model = load_shape(scenario.model)
+    hardware = _in_cluster(load_hardware(scenario.hardware), scenario.cluster)
+    if engine_defaults and model.experts:
         share_experts_as_vllm_does(engine)
     deployment = Deployment.of(model, hardware, engine)
     if deployment.draft_method == "eagle3" and scenario.mode == "numeric":
         raise InputError("engine.speculative_config.method: eagle3 has no numeric head. Set mode: timing, or use mtp.")
     notes = file_notes + scenario_notes(scenario, deployment, classes)
-    pool = _size(engine, deployment, classes, own, notes)
+    pool = _size_engine(engine, deployment, classes, engine_defaults, notes)
     notes += class_notes
-    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
-    seqs, budget = engine.max_num_seqs, engine.max_num_batched_tokens
-    profile_blocks = seqs * (-(-(budget // seqs) // engine.block_size) + 2)
 
     path = Path(scenario.profile) if scenario.profile else None
     tables = path is not None and path.is_dir()
@@ -151,7 +150,9 @@ def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
     if foreign:
         notes.append(f"The profile was fitted on {profile.hardware}, not {hardware.name}.")
     if engine.async_scheduling is None:
-        engine.async_scheduling = default_async(engine, own, profile, is_users=path is not None and not tables)
+        engine.async_scheduling = default_async(
+            engine, engine_defaults, profile, is_users_profile=path is not None and not tables
+        )
     coefficients = profile.coefficients
     if engine.enforce_eager and not coefficients.eager_layer_us:
         notes.append("Not modelled with a profile that has no eager_layer_us: enforce_eager.")
@@ -168,29 +169,47 @@ def _resolve_role(scenario: Scenario, profile: Profile | None) -> Setup:
     acceptance = acceptance_by_position(engine.speculation) if engine.speculation else []
     standing, uncertainty = standing_of(scenario, deployment, profile, tables, foreign)
     return Setup(
-        scenario, deployment, profile, cost, pool, profile_blocks, acceptance, standing, uncertainty, notes, classes
+        scenario=scenario,
+        deployment=deployment,
+        profile=profile,
+        cost=cost,
+        pool=pool,
+        profile_blocks=_profile_blocks(engine),
+        acceptance=acceptance,
+        standing=standing,
+        uncertainty=uncertainty,
+        notes=notes,
+        classes=classes,
     )
+
+
+def _profile_blocks(engine: Engine) -> int:
+    """The blocks of the profile run at start-up, which divides the token budget among `max_num_seqs` requests."""
+    assert engine.max_num_seqs and engine.max_num_batched_tokens and engine.block_size
+    tokens_each = engine.max_num_batched_tokens // engine.max_num_seqs
+    return engine.max_num_seqs * (-(-tokens_each // engine.block_size) + 2)
 
 
 def _in_cluster(card: Hardware, cluster: Cluster) -> Hardware:
-    return card.model_copy(
-        update={
-            name: getattr(cluster, name) for name in cluster.changed("cards_per_node", "network_gb_s", "host_link_gb_s")
-        }
-    )
+    """The card, with the node size and the link speeds that the scenario sets."""
+    names = cluster.changed("cards_per_node", "network_gb_s", "host_link_gb_s")
+    return card.model_copy(update={name: getattr(cluster, name) for name in names})
 
 
-def _size(engine: Engine, deployment: Deployment, classes: UserClasses, own: bool, notes: list[str]) -> PoolSize:
+def _size_engine(
+    engine: Engine, deployment: Deployment, classes: UserClasses, engine_defaults: bool, notes: list[str]
+) -> PoolSize:
     """Fills in the engine's sizes, warns of those that the real engine would refuse, and sizes the pool."""
-    context, seqs_given = deployment.model.context, engine.max_num_seqs is not None
-    fill_defaults(engine, deployment.hardware, context, own)
+    context = deployment.model.context
+    seqs_given = engine.max_num_seqs is not None
+    fill_defaults(engine, deployment.hardware, context, engine_defaults)
     pool = size_pool(engine, deployment, classes.any_scheduler is None, notes)
     blocks = pool.table_blocks
-    as_started = engine.model_copy(update={"max_model_len": asked_length(engine, context, own)})
-    engine.max_model_len = fit_length(engine, deployment, blocks, own, classes.vllm is not None)
+    as_started = engine.model_copy(update={"max_model_len": asked_length(engine, context, engine_defaults)})
+    engine.max_model_len = fit_length(engine, deployment, blocks, engine_defaults, classes.vllm is not None)
     if engine.scheduler == "vllm" and not seqs_given:  # vLLM lowers its default to the budget
         as_started.max_num_seqs = 1
-    if classes.any_scheduler is None:  # vLLM's classes refuse for themselves, and a user's is no engine's
+    if classes.any_scheduler is None:  # vLLM checks its own classes, and a user's class has no such limits
         for refusal in refusals(as_started, blocks, deployment.hardware):
             log.warning(f"engine: {refusal}")
     return pool

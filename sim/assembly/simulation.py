@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from sim.checks.checker import Correctness
 
 Progress = Callable[[int, int], None]
-"""Told the requests that have ended, and how many there are."""
+"""Called with the number of requests that have ended, and the total."""
 
 
 def build_workload(scenario: Scenario) -> Requests:
@@ -51,7 +51,7 @@ def build_workload(scenario: Scenario) -> Requests:
 class Simulation:
     """`accepted` replays a numeric run's accepted counts in timing mode. `stepwise` turns off fast-forwarding."""
 
-    is_endless = False  # then nothing may keep something of every step or request in memory
+    is_endless = False  # true for a live server, whose memory must not grow with its steps or requests
 
     def __init__(
         self,
@@ -89,16 +89,16 @@ class Simulation:
         engines = (scenario.cluster.replicas + scenario.cluster.prefill_replicas) * setup.deployment.dp
         self.notable = NotableSteps(self.requests, engines, wanted or Wanted())
         factory = EngineFactory(
-            self.env,
-            self.requests,
-            self.gaps,
-            self._parts,
-            self.numeric,
-            accepted,
-            stepwise,
-            self._report,
-            self._finished,
-            [*observers, self.notable, *filter(None, [aborts])],
+            env=self.env,
+            requests=self.requests,
+            gaps=self.gaps,
+            scheduler_parts=self._parts,
+            numeric=self.numeric,
+            accepted=accepted,
+            stepwise=stepwise,
+            report=self._report,
+            on_finish=self._finished,
+            observers=[*observers, self.notable, aborts] if aborts else [*observers, self.notable],
         )
         self._cluster = connect(self.env, setup, factory, cluster_parts)
         self.engines = factory.engines
@@ -172,7 +172,8 @@ class Simulation:
         request.aborted = True
         request.reason = "its client left"
         request.left_ns = now_ns(self.env)
-        request.load_ns -= max(0, request.loaded_at_ns - request.left_ns) if request.load_ns else 0
+        if request.load_ns:  # it does not wait for the rest of a load from the CPU tier
+            request.load_ns -= max(0, request.loaded_at_ns - request.left_ns)
         if request.replica != NOT_YET:
             self.engines[request.replica].progress.on_abort(request.index)
             self._cluster.abort(self.engines[request.replica].replica, request.index)
@@ -203,7 +204,8 @@ class Simulation:
         """False if the run cannot be fast-forwarded whole. Nothing has changed then."""
         scenario = self.setup.scenario
         settings = self.engines[0].replica.settings
-        clients, replicas = self.workload.max_concurrency, len(self.engines)
+        clients = self.workload.max_concurrency
+        replicas = len(self.engines)
         pricer = StepPricer(self.setup.cost)
         if not (pricer.slopes and applies.to_deployment(scenario, settings)):
             return False
@@ -237,6 +239,7 @@ class Simulation:
         return "crashed" if stop.violation.check == "crash" else "was stopped"
 
     def _check_rest(self) -> None:
+        """No event is left. Report requests that are stuck, and slots or blocks that were never freed."""
         unfinished = [request for request in self.requests if not (request.finished or request.aborted)]
         for replica, _, progress in self.engines:
             for violation in progress.at_rest(replica.parts.scheduler.usage(), unfinished):
@@ -252,9 +255,10 @@ class Simulation:
             engine.log.flush()
         for (replica, limit), ns in self._cluster.held_back_ns.items():
             self.engines[replica].log.count_as_held_back(limit, ns)
-        for request in self.requests if self._ended < len(self.requests) else ():
-            if not request.finished:
-                request.reason = request.reason or f"the engine {ending} before it finished"
+        if self._ended < len(self.requests):
+            for request in self.requests:
+                if not request.finished:
+                    request.reason = request.reason or f"the engine {ending} before it finished"
         if self.numeric:
             completed = [request.index for request in self.requests if request.completed]
             self.correctness = self.numeric.conclude(self.findings, completed)

@@ -11,7 +11,7 @@ from sim.scenario import loading
 from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
 
-_OTHER_VARIANTS = {"pcie", "nvl", "40gb", "mig", "tesla", "3e"}  # than those of the presets
+_OTHER_VARIANTS = {"pcie", "nvl", "40gb", "mig", "tesla", "3e"}  # label words of cards that differ from our presets
 _MOST_GPUS_IN_A_SERVER = 8
 
 
@@ -74,7 +74,7 @@ def _apply_nodes(scenario: Scenario, gpus_per_node: int) -> list[str]:
 
 
 def prefill_scenario(given: Scenario, decode: Scenario) -> Scenario:
-    """`given` as the prefill replicas have it. A file of their own stands in for the whole of `engine`."""
+    """The scenario for the prefill replicas. If they name an engine file, it replaces the whole of `engine`."""
     keys = dict(given.cluster.prefill)
     overrides: Document = {"model": decode.model, "hardware": keys.pop("hardware", decode.hardware)}
     overrides["cluster.cards_per_node"] = decode.cluster.cards_per_node

@@ -10,8 +10,9 @@ from sim.cost.deployment import Deployment
 from sim.cost.shipped import Novelty, shipped_fit
 from sim.scenario.schema import ENGINE_NAMES, Scenario
 
-# Allowances on TPOT and TTFT, where no median was measured.
-_OTHER_MODEL_ERRORS, _UNMEASURED_ERRORS = (0.10, 0.25), (0.30, 0.50)
+# Assumed relative errors of TPOT and TTFT, where none was measured.
+_OTHER_MODEL_ERRORS = (0.10, 0.25)
+_UNMEASURED_ERRORS = (0.30, 0.50)
 
 
 class Standing(TypedDict):
@@ -49,10 +50,8 @@ def _uncalibrated(scenario: Scenario, deployment: Deployment, source: str) -> tu
 def _from_profile(
     scenario: Scenario, deployment: Deployment, profile: Profile, basis: str
 ) -> tuple[Standing, Uncertainty]:
-    tpot, ttft = (
-        allowance if error is None else error
-        for error, allowance in zip((profile.tpot_error, profile.ttft_error), _UNMEASURED_ERRORS)
-    )
+    tpot = _UNMEASURED_ERRORS[0] if profile.tpot_error is None else profile.tpot_error
+    ttft = _UNMEASURED_ERRORS[1] if profile.ttft_error is None else profile.ttft_error
     engine = scenario.engine
     doubts = []
     if profile.models and deployment.model.name not in profile.models:
@@ -62,7 +61,8 @@ def _from_profile(
     elif profile.fitted_to and engine.async_scheduling and not profile.host_time_hidden:
         doubts.append("; those runs were synchronous, so the gain from asynchronous scheduling is not validated")
     if doubts:
-        tpot, ttft = max(tpot, _OTHER_MODEL_ERRORS[0]), max(ttft, _OTHER_MODEL_ERRORS[1])
+        tpot = max(tpot, _OTHER_MODEL_ERRORS[0])
+        ttft = max(ttft, _OTHER_MODEL_ERRORS[1])
     standing = Standing(calibrated=True, basis=basis + "".join(doubts), tpot_error=tpot, ttft_error=ttft)
     return standing, uncertainty.profile_uncertainty(shipped_fit(), scenario, deployment, profile)
 
@@ -70,7 +70,9 @@ def _from_profile(
 def _from_shipped_fit(scenario: Scenario, deployment: Deployment) -> tuple[Standing, Uncertainty]:
     fit = shipped_fit()
     novelties = uncertainty.novelties(fit, scenario, deployment)
-    model, card, engine = deployment.model.name, deployment.hardware.name, ENGINE_NAMES[scenario.engine.scheduler]
+    model = deployment.model.name
+    card = deployment.hardware.name
+    engine = ENGINE_NAMES[scenario.engine.scheduler]
     names: dict[Novelty, str] = {"pair": f"{model} on {card} under {engine}", "model": model, "card": card}
     lacking = [names[novelty] for novelty in novelties if novelty in names]
     lacking += uncertainty.unmeasured_features(scenario, deployment)

@@ -19,7 +19,7 @@ _UNKNOWN_FAMILY = Spread(0.5, 0.5, 0.35, 0.35)  # assumed too: every fitted card
 
 
 def together(spreads: Iterable[Spread]) -> Spread:
-    """Of independent errors."""
+    """The combined spread of independent errors: the root of the sum of their squares."""
     return Spread(*(math.hypot(*sides) for sides in zip(*spreads)))
 
 
@@ -29,10 +29,16 @@ class Uncertainty:
     loads: Loads
 
     def under(self, load: Load) -> Spread:
+        """The spread at this load. It widens with the distance from the fitted loads."""
         spreads = [self.spread]
         for value, (_, (lowest, highest)) in zip(load, self.loads):
-            each, ratio = (_ABOVE_FITTED, value / highest) if value > highest else (_BELOW_FITTED, lowest / value)
-            spreads.append(Spread(*(side * max(0, math.log2(ratio)) for side in each)))
+            if value > highest:
+                per_doubling = _ABOVE_FITTED
+                doublings = math.log2(value / highest)
+            else:
+                per_doubling = _BELOW_FITTED
+                doublings = max(0, math.log2(lowest / value))
+            spreads.append(Spread(*(side * doublings for side in per_doubling)))
         return together(spreads)
 
 
@@ -45,7 +51,9 @@ def kinds_of(scenario: Scenario, deployment: Deployment) -> list[str]:
 
 
 def novelties(fit: ShippedFit, scenario: Scenario, deployment: Deployment) -> list[Novelty]:
-    card, engine = deployment.hardware, scenario.engine.scheduler
+    """What this deployment has that the shipped fit has not seen."""
+    card = deployment.hardware
+    engine = scenario.engine.scheduler
     found: list[Novelty] = []
     if not any(engine in engines for cards in fit.pairs.values() for engines in cards.values()):
         found.append("engine")
@@ -101,11 +109,14 @@ def unfounded_uncertainty(fit: ShippedFit, scenario: Scenario, deployment: Deplo
 
 def profile_uncertainty(fit: ShippedFit, scenario: Scenario, deployment: Deployment, profile: Profile) -> Uncertainty:
     usual = _usual(fit, scenario, deployment)
-    tpot, ttft = (
-        error if error is None else MEDIANS_TO_80 * math.log1p(max(error, least))
-        for error, least in zip((profile.tpot_error, profile.ttft_error), _LEAST_ERRORS)
-    )
-    spreads = [Spread(*((ttft, ttft) if ttft else usual[:2]), *((tpot, tpot) if tpot else usual[2:]))]
+    measured = usual
+    if profile.tpot_error is not None:
+        tpot = MEDIANS_TO_80 * math.log1p(max(profile.tpot_error, _LEAST_ERRORS[0]))
+        measured = measured._replace(tpot_below=tpot, tpot_above=tpot)
+    if profile.ttft_error is not None:
+        ttft = MEDIANS_TO_80 * math.log1p(max(profile.ttft_error, _LEAST_ERRORS[1]))
+        measured = measured._replace(ttft_below=ttft, ttft_above=ttft)
+    spreads = [measured]
     if profile.models and deployment.model.name not in profile.models:
         spreads += [usual, fit.widenings["model"]]
     elif profile.deployments and label_of(scenario, deployment) not in profile.deployments:
