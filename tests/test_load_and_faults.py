@@ -161,3 +161,13 @@ def test_the_stated_limit_of_engines_is_the_real_one():
     assert sim.run(SMALL | {"cluster": {"replicas": 2000}}).summary["cards"] == 2000
     with pytest.raises(sim.InputError, match="4,096"):
         sim.run(SMALL | {"cluster": {"replicas": 4000, "prefill_replicas": 97}})
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [("2.5;10;2", "another decimal mark"), ("2,5;10 2;2", "whole number"), ("2,5;12,34.0;2", "whole number")],
+)
+def test_a_separator_that_does_not_group_thousands_is_not_dropped(cli, row, problem):
+    write("t.csv", f"timestamp;input_len;output_len\n1,5;10;2\n{row}\n")
+    done = cli(write("s.yaml", {"mode": "timing", "workload": {"trace": "t.csv", "time_unit": "s"}}), "--no-dashboard")
+    assert done.status == 2 and "line 3" in done.err and problem in done.err

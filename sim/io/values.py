@@ -15,6 +15,8 @@ from sim.core.errors import brief
 NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
 _NUMBER = re.compile(r"[-+]?[\d.,' \u00a0\u202f’]*\d\.?([eE][-+]?\d{1,3})?")
+# The digits before a decimal mark. Separators stand between groups of three, or of two as in India.
+_WHOLE_PART = re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([,.' \u00a0\u202f’]\d{2,3})*[,.' \u00a0\u202f’]\d{3})")
 _PLAIN = re.compile(r"[0-9]{1,30}(\.[0-9]+)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)(?!\d)")
@@ -54,8 +56,15 @@ def count(value: Any, delimiter: str = ",") -> int:
 
 
 def _decimal(text: str, mark: str) -> Decimal | str:
+    """The number, with `mark` as its decimal mark. Returns the text itself if it cannot be read that way."""
+    if not _NUMBER.fullmatch(text):
+        return text
+    mantissa = text.lower().partition("e")[0].removesuffix(".")
+    whole, _, fraction = mantissa.partition(mark)
+    if not _WHOLE_PART.fullmatch(re.sub(r"^([-+]) ", r"\1", whole)) or "." in fraction or "," in fraction:
+        return text
     digits = re.sub(r"[^\d+\-eE" + mark + "]", "", text).replace(",", ".")
-    return Decimal(digits) if _NUMBER.fullmatch(text) and digits.count(".") <= 1 else text
+    return Decimal(digits) if digits.count(".") <= 1 else text
 
 
 def is_number(value: Any) -> bool:
@@ -69,15 +78,19 @@ def numbers(column: Sequence[Any]) -> list[Decimal]:
         return list(map(Decimal, texts))
     mark = "."
     if commas := [row for row, text in enumerate(texts) if "," in text]:
-        telling = [texts[row] for row in commas if not _GROUPED.fullmatch(texts[row])]
-        if telling:
-            mark = "," if telling[0].rfind(",") > telling[0].rfind(".") else "."
+        unambiguous = [texts[row] for row in commas if not _GROUPED.fullmatch(texts[row])]
+        if unambiguous:
+            mark = "," if unambiguous[0].rfind(",") > unambiguous[0].rfind(".") else "."
         elif not any("." in text or text.count(",") > 1 for text in texts):
             problem = f"{brief(texts[commas[0]])} may have a decimal comma or a thousands separator"
             raise Ambiguous(f"{problem}. Save it with a decimal point and no separators", commas[0])
     result = []
     for row, text in enumerate(texts):
-        if isinstance(value := _decimal(text, mark), str) or not math.isfinite(value):
+        value = _decimal(text, mark)
+        if isinstance(value, str) and commas and isinstance(_decimal(text, "." if mark == "," else ","), Decimal):
+            problem = f"{brief(text)} has another decimal mark than the rest of its column"
+            raise Ambiguous(f"{problem}. Save it with a decimal point and no separators", row)
+        if isinstance(value, str) or not math.isfinite(value):
             found = "missing" if column[row] is None else brief(column[row])
             raise BadValue(f"is {found}. Give a finite number", row)
         result.append(value)
