@@ -171,3 +171,13 @@ def test_a_separator_that_does_not_group_thousands_is_not_dropped(cli, row, prob
     write("t.csv", f"timestamp;input_len;output_len\n1,5;10;2\n{row}\n")
     done = cli(write("s.yaml", {"mode": "timing", "workload": {"trace": "t.csv", "time_unit": "s"}}), "--no-dashboard")
     assert done.status == 2 and "line 3" in done.err and problem in done.err
+
+
+def test_replacing_a_run_removes_the_page_and_the_trace_that_were_made_from_it(cli):
+    flags = (write("s.yaml", SMALL), "--out", "run", "--no-dashboard")
+    cli(*flags)
+    assert cli("dashboard", "run").status == cli("perfetto", "run").status == 0
+    write("run/notes.txt", "mine")
+    done = cli(*flags, "--force", "--set", "workload.num_prompts=2")
+    assert done.out.endswith("Saved: run\n") and Path("run/notes.txt").exists()
+    assert not Path("run/dashboard.html").exists() and not Path("run/perfetto.json").exists()

@@ -119,5 +119,7 @@ def dashboard(args: Namespace) -> int:
             if b'content="mixstep"' not in stream.read(400):
                 raise InputError(f"--out {page}: is not a mixstep page. Choose another file, or add --force.")
     files.write_whole(page, html)
+    if len(runs) == 1 and page.resolve() == (runs[0] / "dashboard.html").resolve():
+        folder.add_to_marker(runs[0], page.name)
     show(args, {"page": str(page)}, lambda _: None, page)
     return 0

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from sim.cli.output import out_file, progress_bar, say, show
+from sim.results import folder
 from sim.studies.debugging.tracing import Trace, write_trace
 
 
@@ -12,6 +13,8 @@ def perfetto(args: Namespace) -> int:
     path = out_file(args) if args.out else run / "perfetto.json"
     with progress_bar("Requests") as progress:
         trace = write_trace(run, path, args.allow_code, progress)
+    if not args.out:
+        folder.add_to_marker(run, path.name)
     show(args, trace, _report, path)
     return 0
 

@@ -29,7 +29,14 @@ def _our_files(path: Path) -> list[str] | None:
     if (path / MARKER).is_file():
         return [name for name in (path / MARKER).read_text("utf-8", "replace").split() if name == Path(name).name]
     run = ["summary.json", "scenario.yaml", "requests.csv", "record.json"]  # a copy may have lost the marker
-    return [*run, "outputs.jsonl", "dashboard.html"] if all((path / name).is_file() for name in run) else None
+    optional = ["outputs.jsonl", "dashboard.html", "perfetto.json"]
+    return [*run, *optional] if all((path / name).is_file() for name in run) else None
+
+
+def add_to_marker(path: Path, name: str) -> None:
+    """List a file that was made from the folder later, so that it is removed with the results that it shows."""
+    if (path / MARKER).is_file() and name not in (names := _our_files(path) or []):
+        files.write_whole(path / MARKER, "".join(f"{each}\n" for each in sorted([*names, name])))
 
 
 def check_usable(path: Path) -> None:
