@@ -11,7 +11,7 @@ import pytest
 from conftest import CONFIGS, write
 
 import sim
-from sim_dashboards import words
+from sim_dashboards import failure, words
 
 BURST_S = 130
 TIME_ROW = """title => { const plot = document.getElementById('time');
@@ -228,3 +228,7 @@ def test_a_run_that_rejects_everything_has_a_page(cli, visit):
 def test_what_cannot_be_shown_is_refused(cli, flags):
     done = cli(*flags)
     assert done.status == 2 and "--show-" in done.err
+
+
+def test_a_text_that_ends_early_is_marked_where_it_ends():
+    assert failure.mark_first_difference("abc", "abcde") == [["abc", "", ""], ["abc", "d", "e"]]

@@ -1,4 +1,4 @@
-"""What a run's checks found: where it began, and the texts from where they part."""
+"""What a run's checks found: where it began, and where the texts first differ."""
 
 import numpy as np
 
@@ -28,10 +28,11 @@ def _clipped(parts: list[str]) -> list[str]:
     return [before, marked, after[:keep] + "…" * (len(after) > keep)]
 
 
-def where_they_part(*pair: str) -> list[list[str]]:
-    """Two texts, with the first character that differs marked."""
-    same = next((n for n, (a, b) in enumerate(zip(*pair)) if a != b), 0)
-    return [_clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in pair]
+def mark_first_difference(first: str, second: str) -> list[list[str]]:
+    """Both texts as [before, marked, after]. If one only ends earlier, the other's next character is marked."""
+    shorter = min(len(first), len(second))
+    same = next((n for n in range(shorter) if first[n] != second[n]), shorter)
+    return [_clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in (first, second)]
 
 
 def texts(run: Folder) -> Block | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from sim_dashboards import charts, inspector, page, run_words
 from sim_dashboards.charts import Trace
-from sim_dashboards.failure import where_they_part
+from sim_dashboards.failure import mark_first_difference
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page, TextRow
 from sim_dashboards.words import Summary
@@ -37,7 +37,7 @@ def _garbling(incident: Folder) -> list[Block | None]:
     for request in sorted(
         (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
     )[:8]:
-        cells = where_they_part(after.texts[request], before.texts[request])
+        cells = mark_first_difference(after.texts[request], before.texts[request])
         rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
     story = page.texts(
         "Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked."

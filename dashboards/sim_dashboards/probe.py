@@ -24,7 +24,7 @@ def _finding(finding: Stored) -> list[Block | None]:
     heading, *lines = probe_words.finding(finding)
     found = [page.lines(f"✗ {heading}", lines[-2:])]
     if finding["text"] is not None:
-        cells = failure.where_they_part(finding["alone"], finding["text"])
+        cells = failure.mark_first_difference(finding["alone"], finding["text"])
         row: TextRow = {"request": "", "cells": cells, "bad": True}
         found.append(page.texts("", ["Alone", finding["condition"].capitalize()], [row]))
     return found
