@@ -13,6 +13,8 @@ from conftest import CONFIGS, write
 import sim
 from sim_dashboards import failure, words
 
+SHORT = {"mode": "timing", "workload": {"num_prompts": 4, "input_len": 50, "output_len": 4}}
+
 BURST_S = 130
 TIME_ROW = """title => { const plot = document.getElementById('time');
     return plot.data.find(trace => plot.layout['yaxis' + trace.yaxis.slice(1)].title.text.startsWith(title)); }"""
@@ -232,3 +234,9 @@ def test_what_cannot_be_shown_is_refused(cli, flags):
 
 def test_a_text_that_ends_early_is_marked_where_it_ends():
     assert failure.mark_first_difference("abc", "abcde") == [["abc", "", ""], ["abc", "d", "e"]]
+
+
+def test_a_run_without_steps_has_no_largest_part_of_its_time(cli):
+    done = cli(write("s.yaml", SHORT | {"engine": {"max_model_len": 16}}), "--out", "run")
+    assert "NOTHING RAN" in done.out and "Time:" not in done.out
+    assert "largest part of the time" not in Path("run/dashboard.html").read_text()

@@ -94,12 +94,13 @@ def memory(summary: Summary) -> str:
 
 def facts(summary: Summary) -> list[str]:
     shares = sorted(summary["time_shares"].items(), key=lambda item: -item[1])
+    time_parts = ", ".join(f"{PARTS.get(part, part)} {share:.0%}" for part, share in shares if share >= 0.005)
     from_host = f" ({rate:.1%} from host memory)" if (rate := summary.get("cpu_cache_hit_rate")) else ""
     lines = [
         f"{summary['steps']:,} steps, {summary['mixed_steps']:,} mixed; {summary['preemptions']:,} preemptions; "
         f"{summary['peak_used_blocks']:,} of {summary['num_gpu_blocks']:,} blocks at the peak; "
         f"prefix hits {summary['prefix_cache_hit_rate']:.1%}{from_host}",
-        f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
+        f"{limit(summary)}. Time: {time_parts}" if time_parts else limit(summary),
     ]
     intervals = [
         f"{LABELS[name].removesuffix(' (ms)')} {figure(ends[0])} to {figure(ends[1])} ms"

@@ -26,7 +26,8 @@ def banner(run: Folder, worst: WorstMinute | None) -> Block:
         why = f" Most were rejected because {reason}." if reason else ""
         lines.append(f"{unserved}, and left out of the latencies.{why}")
     limit = f"{run_words.limit(summary)}."
-    if shares := summary["time_shares"]:
+    shares = summary["time_shares"]
+    if any(shares.values()):
         part = max(shares, key=shares.get)
         limit += f" The largest part of the time is {run_words.PARTS.get(part, part)}, at {shares[part]:.0%}."
     lines += [limit, *_lost_history(run), *([worst.words] if worst else [])]
