@@ -240,3 +240,9 @@ def test_a_run_without_steps_has_no_largest_part_of_its_time(cli):
     done = cli(write("s.yaml", SHORT | {"engine": {"max_model_len": 16}}), "--out", "run")
     assert "NOTHING RAN" in done.out and "Time:" not in done.out
     assert "largest part of the time" not in Path("run/dashboard.html").read_text()
+
+
+def test_the_next_command_works_for_a_folder_with_a_space(cli):
+    done = cli(CONFIGS / "faults/slot_block_size_mismatch.yaml", "--out", "my run", "--no-dashboard")
+    _, *words = shlex.split(re.search("Next: (.*)", done.out)[1])
+    assert cli(*words).status == 0

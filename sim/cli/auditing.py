@@ -4,7 +4,7 @@ import functools
 from argparse import Namespace
 from pathlib import Path
 
-from sim.cli.output import out_folder, progress_bar, say, show
+from sim.cli.output import out_folder, progress_bar, say, say_command, show
 from sim.core.errors import log
 from sim.io.documents import Document
 from sim.scenario import loading
@@ -49,7 +49,7 @@ def _report(path: Path, summary: Document) -> None:
     for finding in checks["findings"][:3]:
         say(f"  {run_words.finding(finding)}", wrap=False)
     if state == "bad":
-        say(f"  Next: mixstep explain {path}", wrap=False)
+        say_command("  Next", "mixstep", "explain", path)
     say(
         f"{summary['steps']:,} steps, {summary['mixed_steps']:,} mixed; {summary['preemptions']:,} preemptions; "
         f"prefix hits {summary['prefix_cache_hit_rate']:.1%}; {checks['checked_rows']:,} rows compared on the numeric "

@@ -5,7 +5,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
+from sim.cli.output import out_folder, progress_bar, say, say_command, scenario_from, show, table
 from sim.io import files
 from sim.results import folder
 from sim.results.summary import findings_of
@@ -67,4 +67,4 @@ def _failed(scenario: str, path: Path, report: Report) -> None:
     say(f"FAILED in run {report['runs']:,} of seed {report['seed']}. {sizes}", "bold red")
     say(f"  {run_words.finding(report['finding'])}")
     say(f"Replay: {report['replay']}", wrap=False)
-    say(f"Explain: {shlex.join(['mixstep', 'explain', str(path)])}", wrap=False)
+    say_command("Explain", "mixstep", "explain", path)

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from sim.cli.kernel_flags import options_from, selection_from
-from sim.cli.output import out_folder, progress_bar, say, show, table
+from sim.cli.output import out_folder, progress_bar, say, say_command, show, table
 from sim.core.errors import InputError, log
 from sim.io import files
 from sim.kernelcheck.catalogue import choose
@@ -64,4 +64,4 @@ def _describe(cause: FailureReport) -> None:
         say(line)
     header, rows = words.sequences(cause)
     table(header, rows[:_LISTED_SEQUENCES])
-    say(f"Reproduce: pytest {cause['test']}", wrap=False)
+    say_command("Reproduce", "pytest", cause["test"])

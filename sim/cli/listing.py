@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -115,7 +116,7 @@ def faults(args: Namespace) -> int:
         for fault in listed:
             say(fault["name"], "bold")
             say(f"  {fault['description']} It needs {fault['needs']}.")
-            say(f"  {fault['source']}   mixstep {fault['scenario']}", "dim", wrap=False)
+            say(f"  {fault['source']}   mixstep {shlex.quote(fault['scenario'])}", "dim", wrap=False)
 
     listed = [
         {

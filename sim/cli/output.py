@@ -1,5 +1,6 @@
 """What commands share: the scenario from their flags, progress, and printing."""
 
+import shlex
 import sys
 import time
 from argparse import Namespace
@@ -108,6 +109,11 @@ def _printable(text: object) -> str:
 
 def say(text: str = "", style: str | None = None, wrap: bool = True) -> None:
     _console().print(_printable(text), style=style, soft_wrap=not wrap)
+
+
+def say_command(label: str, *words: object) -> None:
+    """A command to copy, quoted for a shell and on one line."""
+    say(f"{label}: {shlex.join(map(str, words))}", wrap=False)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

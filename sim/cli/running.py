@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sim.assembly.setup import resolve
 from sim.assembly.simulation import Simulation
-from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
+from sim.cli.output import out_folder, progress_bar, say, say_command, scenario_from, show, table
 from sim.core.errors import InputError, log
 from sim.engine.notable_steps import Wanted
 from sim.io import files
@@ -56,7 +56,7 @@ def report(result: Result, path: Path, summary: Summary) -> None:
     for finding in run_words.findings(summary)[:3]:
         say(f"  {run_words.finding(finding)}")
     if state == "bad" and summary["correctness"]:
-        say(f"  Next: mixstep explain {path}", wrap=False)
+        say_command("  Next", "mixstep", "explain", path)
     say(run_words.setting(summary))
     say(f"Timing: {summary['standing']['basis']}.", "dim")
     say(
