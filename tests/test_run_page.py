@@ -246,3 +246,29 @@ def test_the_next_command_works_for_a_folder_with_a_space(cli):
     done = cli(CONFIGS / "faults/slot_block_size_mismatch.yaml", "--out", "my run", "--no-dashboard")
     _, *words = shlex.split(re.search("Next: (.*)", done.out)[1])
     assert cli(*words).status == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "layout"),
+    [
+        ({}, None),
+        ({"engine": {"tensor_parallel_size": 2, "enable_expert_parallel": True}}, "1 x TP2"),  # the model is dense
+        (
+            {"engine": {"pipeline_parallel_size": 2}, "cluster": {"replicas": 3, "router": "least_loaded"}},
+            "3 x TP1 PP2, least_loaded router",
+        ),
+        (
+            {"model": "Qwen3-30B-A3B", "engine": {"data_parallel_size": 2, "enable_expert_parallel": True}},
+            "1 x TP1 DP2 EP2, round_robin router",
+        ),
+        (
+            {"cluster": {"prefill_replicas": 1, "prefill": {"tensor_parallel_size": 2, "hardware": "a100"}}},
+            "1 x TP2 prefill on a100 + 1 x TP1 decode on h100",
+        ),
+    ],
+)
+def test_the_report_and_the_page_name_the_layout_and_the_router(cli, keys, layout):
+    done = cli(write("s.yaml", SHORT | keys), "--out", "run")
+    assert done.status == 0
+    for text in (done.out, Path("run/dashboard.html").read_text()):
+        assert re.findall(r"Layout: (\d+ x [^.]*)\.", text) == ([layout] if layout else [])

@@ -73,6 +73,28 @@ def setting(summary: Summary) -> str:
     )
 
 
+def layout(cluster: Summary | None) -> list[str]:
+    """One line, or none for a single GPU. An audit and release 1's folders have no layout."""
+    if not cluster:
+        return []
+    is_hardware_mixed = len({role["hardware"] for role in cluster["roles"]}) > 1
+    text = " + ".join(_role_layout(role, is_hardware_mixed) for role in cluster["roles"])
+    if cluster["router"]:
+        text += f", {cluster['router']} router"
+    return [] if text == "1 x TP1" else [f"Layout: {text}."]
+
+
+def _role_layout(role: Summary, with_hardware: bool) -> str:
+    """As in "2 x TP4 PP2 decode"."""
+    parts = [f"{role['replicas']} x TP{role['tp']}"]
+    parts += [f"{name.upper()}{role[name]}" for name in ("pp", "dp", "ep") if role[name] > 1]
+    if role["role"] != "both":
+        parts.append(role["role"])
+    if with_hardware:
+        parts.append(f"on {role['hardware']}")
+    return " ".join(parts)
+
+
 def limit(summary: Summary) -> str:
     """What held the engine back. One that did not reach the end of its workload has no such limit."""
     for reason, count in summary["rejections"].items():

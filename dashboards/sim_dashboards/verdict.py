@@ -31,9 +31,9 @@ def banner(run: Folder, worst: WorstMinute | None) -> Block:
         part = max(shares, key=shares.get)
         limit += f" The largest part of the time is {run_words.PARTS.get(part, part)}, at {shares[part]:.0%}."
     lines += [limit, *_lost_history(run), *([worst.words] if worst else [])]
-    return page.banner(
-        state, headline, *lines, f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}."
-    )
+    lines.append(f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}.")
+    lines += run_words.layout(run.record.get("cluster_layout"))
+    return page.banner(state, headline, *lines)
 
 
 def verdicts(run: Folder) -> list[str]:

@@ -12,6 +12,7 @@ from sim.core.errors import InputError, log
 from sim.engine.notable_steps import Wanted
 from sim.io import files
 from sim.io.documents import Overrides
+from sim.results.layout import cluster_layout
 from sim.results.result import Result
 from sim.results.summary import Summary, figure_of, passed
 from sim.scenario import loading
@@ -58,6 +59,8 @@ def report(result: Result, path: Path, summary: Summary) -> None:
     if state == "bad" and summary["correctness"]:
         say_command("  Next", "mixstep", "explain", path)
     say(run_words.setting(summary))
+    for line in run_words.layout(cluster_layout(result.simulation.setup)):
+        say(line)
     say(f"Timing: {summary['standing']['basis']}.", "dim")
     say(
         f"{summary['completed']:,} completed and {summary['rejected']:,} rejected in {summary['duration']:,.2f} s: "

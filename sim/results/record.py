@@ -13,6 +13,7 @@ from sim.core.records import Step
 from sim.engine.notable_steps import Pause, Wanted
 from sim.engine.stages import OTHER_RANKS, StageGraph, Wait
 from sim.engine.step_log import SAMPLED_STEPS
+from sim.results.layout import ClusterLayout, cluster_layout
 from sim.results.summary import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Record(TypedDict):
     can_repeat: bool  # its scenario gives the same steps again
     block_size: int
     logit_tolerance: float
+    cluster_layout: ClusterLayout
 
 
 def build_record(run: Simulation) -> Record:
@@ -101,6 +103,7 @@ def build_record(run: Simulation) -> Record:
         can_repeat=not run.is_endless,
         logit_tolerance=run.setup.scenario.numerics.logit_tolerance,
         block_size=run.engines[0].replica.settings.block_size,
+        cluster_layout=cluster_layout(run.setup),
     )
 
 
