@@ -110,3 +110,11 @@ def test_release_1_folders(cli, visit):
         assert visit(f"v1/{name}").locator(".plot").count()
     page = visit("v1/run")
     assert page.locator("#request-table tbody tr").count() and page.locator("#step-table tr.wrong").count()
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_comparison_says_in_its_heading_when_it_draws_only_replica_0(cli, replicas):
+    cli(write("s.yaml", MIXED), "--out", "first", "--no-dashboard")
+    cli("s.yaml", "--set", f"cluster.replicas={replicas}", "--out", "second", "--no-dashboard")
+    cli("dashboard", "first", "second", "--out", "both")
+    assert ("replica 0 only</h2>" in Path("both/dashboard.html").read_text()) == (replicas > 1)

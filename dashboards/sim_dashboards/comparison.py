@@ -1,11 +1,11 @@
 """Several runs on one page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sim_dashboards import charts, latency_windows, page, run_words, timeline, verdict, words
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Page
+from sim_dashboards.page import Block, Page
 from sim_dashboards.words import LATENCIES, Stored
 
 
@@ -26,47 +26,68 @@ def _with_changes(row: list[Any]) -> list[Any]:
 
 def blocks(runs: Sequence[Folder]) -> Page:
     named = {f"{n + 1}. {run.path.resolve().name}": run for n, run in enumerate(runs)}
-    rejecting = {name: unserved for name, run in named.items() if (unserved := run_words.unserved(run.summary))}
-    drawn = {f"{name}, {rejecting[name]}" if name in rejecting else name: run for name, run in named.items()}
-    warnings = [
-        f"{name}: {count}. Its latencies are only of the others, so they look better."
-        for name, count in rejecting.items()
-    ]
-    latencies = (latency_windows.rows(run, name, charts.series_style(n)) for n, (name, run) in enumerate(drawn.items()))
-    settings = [dict(_flat(run.scenario)) for run in runs]
-    keys = dict.fromkeys(key for own in settings for key in own)
-    differing = [
-        [key, *(own.get(key) for own in settings)] for key in keys if len({own.get(key) for own in settings}) > 1
-    ]
-    header, rows = run_words.side_by_side({name: run.summary for name, run in named.items()})
-    verdicts = {name: verdict.verdicts(run) for name, run in named.items()}
-    state = "bad" if rejecting or any(state == "bad" for state, *_ in verdicts.values()) else "plain"
-    rows[0][0] = "Checks"
-    rows.insert(1, ["GPUs", *(run.summary["cards"] for run in runs)])
-    engines = timeline.overlaid(
-        {n: (run.record["series"][0], run.summary["num_gpu_blocks"]) for n, run in drawn.items()}
-    )
-    note = ""
-    if any(run.summary["replicas"] for run in runs):
-        engines = {f"Replica 0:\n{title}": traces for title, traces in engines.items()}
-        note = "Latencies are of all replicas. The other rows show only each run's first one."
-    note += " Thinned: merged steps keep their peaks." * any(run.record["series_thinned"] for run in runs)
-    distributions = []
-    for key, label in LATENCIES.items():
-        traces = [
-            t
-            for n, (name, run) in enumerate(drawn.items())
-            for t in charts.cdf(name, run.completed(key), charts.series_style(n))
-        ]
-        distributions.append(
-            page.chart(
-                key, f"{label} distribution", charts.figure(traces, f"{label} (ms)", "Requests within (%)"), half=True
-            )
-        )
+    unserved = {name: count for name, run in named.items() if (count := run_words.unserved(run.summary))}
+    by_legend = {f"{name}, {unserved[name]}" if name in unserved else name: run for name, run in named.items()}
     return "Comparison", [
-        page.banner(state, f"{len(runs)} runs compared", *warnings, *(f"{n}: {v[1]}" for n, v in verdicts.items())),
-        page.table("Settings that differ", ["Key", *named], differing),
-        page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run."),
-        page.chart("time", "Over time", timeline.panels(timeline.together(latencies) | engines), note),
-        *distributions,
+        _banner(named, unserved),
+        _differing_settings(named),
+        _figures(named),
+        _over_time(by_legend),
+        *(_distribution(by_legend, key, label) for key, label in LATENCIES.items()),
     ]
+
+
+def _banner(runs: Mapping[str, Folder], unserved: Mapping[str, str]) -> Block:
+    lines = [
+        f"{name}: {count}. Its latencies are only of the others, so they look better."
+        for name, count in unserved.items()
+    ]
+    is_bad = bool(unserved)
+    for name, run in runs.items():
+        state, headline, *_ = verdict.verdicts(run)
+        is_bad |= state == "bad"
+        lines.append(f"{name}: {headline}")
+    return page.banner("bad" if is_bad else "plain", f"{len(runs)} runs compared", *lines)
+
+
+def _differing_settings(runs: Mapping[str, Folder]) -> Block | None:
+    settings = [dict(_flat(run.scenario)) for run in runs.values()]
+    rows = []
+    for key in dict.fromkeys(key for own in settings for key in own):
+        values = [own.get(key) for own in settings]
+        if len(set(values)) > 1:
+            rows.append([key, *values])
+    return page.table("Settings that differ", ["Key", *runs], rows)
+
+
+def _figures(runs: Mapping[str, Folder]) -> Block | None:
+    header, rows = run_words.side_by_side({name: run.summary for name, run in runs.items()})
+    rows[0][0] = "Checks"  # the banner's verdicts may be those of the SLO
+    rows.insert(1, ["GPUs", *(run.summary["cards"] for run in runs.values())])
+    return page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run.")
+
+
+def _over_time(runs: Mapping[str, Folder]) -> Block | None:
+    latencies = timeline.together(
+        latency_windows.rows(run, name, charts.series_style(n)) for n, (name, run) in enumerate(runs.items())
+    )
+    engines = timeline.overlaid(
+        {name: (run.record["series"][0], run.summary["num_gpu_blocks"]) for name, run in runs.items()}
+    )
+    title = "Over time"
+    notes = []
+    if any(run.summary["replicas"] for run in runs.values()):
+        engines = {f"Replica 0:\n{label}": traces for label, traces in engines.items()}
+        title += ": latencies of all replicas, and the load of replica 0 only"
+        notes.append("Each run's own page shows its other replicas.")
+    if any(run.record["series_thinned"] for run in runs.values()):
+        notes.append("Thinned: merged steps keep their peaks.")
+    return page.chart("time", title, timeline.panels(latencies | engines), " ".join(notes))
+
+
+def _distribution(runs: Mapping[str, Folder], key: str, label: str) -> Block | None:
+    traces = []
+    for n, (name, run) in enumerate(runs.items()):
+        traces += charts.cdf(name, run.completed(key), charts.series_style(n))
+    figure = charts.figure(traces, f"{label} (ms)", "Requests within (%)")
+    return page.chart(key, f"{label} distribution", figure, half=True)
