@@ -10,6 +10,8 @@ import pytest
 from conftest import CONFIGS, ROOT, write
 from servers import serving
 
+from sim.studies.fuzz import campaign
+
 pytestmark = pytest.mark.slow
 MIXED = {
     "mode": "timing",
@@ -118,3 +120,20 @@ def test_a_comparison_says_in_its_heading_when_it_draws_only_replica_0(cli, repl
     cli("s.yaml", "--set", f"cluster.replicas={replicas}", "--out", "second", "--no-dashboard")
     cli("dashboard", "first", "second", "--out", "both")
     assert ("replica 0 only</h2>" in Path("both/dashboard.html").read_text()) == (replicas > 1)
+
+
+def test_the_page_of_a_fuzz_has_the_warnings_that_it_printed(cli):
+    write("p.py", "import sim\n\nclass Even(sim.Policy):\n    def queue_key(self, request):\n        return 0\n")
+    done = cli("fuzz", "--set", "engine.policy=p.py:Even", "--runs", 1, "--jobs", 1, "--out", "out")
+    warning = "loading and running Python code"
+    assert done.status == 0 and warning in done.err
+    assert cli("dashboard", "out").status == 0 and warning in Path("out/dashboard.html").read_text()
+
+
+def test_the_page_of_a_fuzz_fails_even_if_its_case_passes_the_second_time(cli, monkeypatch):
+    finding = {"check": "logits", "stage": "base", "step": 1, "request": 0, "message": "wrong", "replica": 0}
+    trial = campaign._trial
+    monkeypatch.setattr(campaign, "_trial", lambda *args: trial(*args)._replace(finding=finding))
+    done = cli("fuzz", "--runs", 1, "--jobs", 1, "--out", "out")
+    page = Path("out/dashboard.html").read_text()
+    assert done.status == 1 and '<h2 id="verdict">FAILED' in page and "failed once and then passed" in page

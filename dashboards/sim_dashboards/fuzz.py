@@ -1,6 +1,6 @@
 """The page of a fuzz campaign. One that failed has its run's page too."""
 
-from sim_dashboards import charts, page, run
+from sim_dashboards import charts, page, run, run_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page
 from sim_dashboards.words import Stored
@@ -8,18 +8,28 @@ from sim_dashboards.words import Stored
 
 def blocks(folder: Folder) -> Page:
     report = folder.fuzz_report
-    if report["passed"]:
-        verdict = f"PASSED: {report['runs']:,} runs of seed {report['seed']}, with no finding"
-        gaps = f"It never reached {len(report['never_reached'])} situations, so it says nothing about those."
-        return f"Fuzz {folder.label}", [
-            page.banner("good", verdict, *[gaps] * bool(report["never_reached"])),
-            *_coverage(report),
-        ]
+    banner, *details = [_passed(report)] if report["passed"] else _failed(folder)
+    warnings = page.lines("Warnings", report.get("warnings", []))
+    return f"Fuzz {folder.label}", [banner, warnings, *details, *_coverage(report)]
+
+
+def _passed(report: Stored) -> Block:
+    verdict = f"PASSED: {report['runs']:,} runs of seed {report['seed']}, with no finding"
+    if missed := len(report["never_reached"]):
+        return page.banner("good", verdict, f"It never reached {missed} situations, so it says nothing about those.")
+    return page.banner("good", verdict)
+
+
+def _failed(folder: Folder) -> list[Block | None]:
+    report = folder.fuzz_report
     _, (banner, *rest) = run.blocks(folder)
+    if not run_words.findings(folder.summary):
+        verdict = f"FAILED once: {run_words.finding(report['finding'])}"
+        banner = page.banner("bad", verdict, "The same case passed when it was run again. This page shows that run.")
     sizes = f"Its {report['requests_before']} requests were shrunk to {report['requests']}."
     commands = [("Run it again:", report["replay"]), ("Its scenario:", folder.text("scenario.yaml"))]
     found = page.commands(f"Found by fuzz, in run {report['runs']:,} of seed {report['seed']}", commands, sizes)
-    return f"Fuzz {folder.label}", [banner, found, *rest, *_coverage(report)]
+    return [banner, found, *rest]
 
 
 def _coverage(report: Stored) -> list[Block | None]:

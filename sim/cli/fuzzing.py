@@ -1,11 +1,15 @@
 """`fuzz`."""
 
 import functools
+import logging
 import shlex
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sim.cli.output import out_folder, progress_bar, say, say_command, scenario_from, show, table
+from sim.core.errors import log
 from sim.io import files
 from sim.results import folder
 from sim.results.summary import findings_of
@@ -16,22 +20,49 @@ from sim.studies.parallel.tasks import captured_log
 from sim_dashboards import run_words
 
 
+class _StoredReport(Report):
+    warnings: list[str]  # those that the command printed
+
+
+class _WarningList(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.messages:
+            self.messages.append(message)
+
+
+@contextmanager
+def _recorded_warnings() -> Iterator[list[str]]:
+    """Unlike with `captured_log`, they are printed too."""
+    handler = _WarningList()
+    log.addHandler(handler)
+    try:
+        yield handler.messages
+    finally:
+        log.removeHandler(handler)
+
+
 def fuzz(args: Namespace) -> int:
     campaign.check_runs(args.runs)
     path = out_folder(args, "fuzz")
-    space = Space(scenario_from(args))
-    with progress_bar("Runs") as progress:
-        report, small = campaign.fuzz(space, args.runs, args.seed, args.jobs, progress, args.cluster)
-    if small is None:
+    with _recorded_warnings() as warnings:
+        space = Space(scenario_from(args))
+        with progress_bar("Runs") as progress:
+            outcome, failing_case = campaign.fuzz(space, args.runs, args.seed, args.jobs, progress, args.cluster)
+    report: _StoredReport = {**outcome, "warnings": warnings}
+    if failing_case is None:
         folder.save_report(path, args.force, report, {}, not args.no_dashboard)
         show(args, report, _passed, path)
         return 0
 
     with captured_log():
-        result, _ = campaign.run_case(small)
+        result, _ = campaign.run_case(failing_case)
     report["finding"] = next(iter(findings_of(result.summary)), report["finding"])
     report["replay"] = shlex.join(["mixstep", "run", str(path / "scenario.yaml")])
-    text = f"# Found by mixstep fuzz, in run {report['runs']} of seed {args.seed}.\n{files.to_yaml(small)}"
+    text = f"# Found by mixstep fuzz, in run {report['runs']} of seed {args.seed}.\n{files.to_yaml(failing_case)}"
     with folder.writing(path, args.force) as staging:
         result.save(staging, dashboard=False)
         files.write_whole(staging / "scenario.yaml", text)  # only the keys that matter
