@@ -4,7 +4,8 @@ import functools
 from argparse import Namespace
 from pathlib import Path
 
-from sim.cli.output import out_folder, progress_bar, say, say_command, show
+from sim.cli.output import progress_bar, say, say_command, say_verdict, show
+from sim.cli.shared_flags import out_folder
 from sim.core.errors import log
 from sim.io.documents import Document
 from sim.scenario import loading
@@ -13,15 +14,15 @@ from sim.studies.audit.recording import Recording
 from sim.studies.audit.replay import Replay
 from sim_dashboards import run_words
 
-_APPLY = ("numerics.logit_tolerance", "numerics.max_minutes")
+_USED_KEYS = ("numerics.logit_tolerance", "numerics.max_minutes")
 
 
 def audit(args: Namespace) -> int:
     overrides = loading.parse_assignments(args.set)
     numerics = loading.load(None, overrides).numerics
     notes = []
-    if ignored := [key for key in overrides if key not in _APPLY]:
-        notes.append(f"Ignored, since an audit uses only {' and '.join(_APPLY)}: {', '.join(ignored)}.")
+    if ignored := [key for key in overrides if key not in _USED_KEYS]:
+        notes.append(f"Ignored, since an audit uses only {' and '.join(_USED_KEYS)}: {', '.join(ignored)}.")
         log.warning(notes[0])
     recording = Recording(Path(args.steps))
     used = {
@@ -45,7 +46,7 @@ def audit(args: Namespace) -> int:
 def _report(path: Path, summary: Document) -> None:
     state, verdict = run_words.verdict(summary)
     checks = summary["correctness"]
-    say(verdict, "bold red" if state == "bad" else "bold green")
+    say_verdict(state, verdict)
     for finding in checks["findings"][:3]:
         say(f"  {run_words.finding(finding)}", wrap=False)
     if state == "bad":

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from sim.checks.findings import ListedFinding
-from sim.cli.output import out_file, progress_bar, say, scenario_from, show, table
+from sim.cli.output import progress_bar, say, show, table
+from sim.cli.shared_flags import out_file, scenario_from
 from sim.core.errors import InputError
 from sim.io import files
 from sim.results import folder

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sim.cli.output import out_folder, progress_bar, say, say_command, scenario_from, show, table
+from sim.cli.output import progress_bar, say, say_command, show, table
+from sim.cli.shared_flags import out_folder, scenario_from
 from sim.core.errors import log
 from sim.io import files
 from sim.results import folder

@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from sim.cli.kernel_flags import options_from, selection_from
-from sim.cli.output import out_folder, progress_bar, say, say_command, show, table
+from sim.cli.output import progress_bar, say, say_command, show, table
+from sim.cli.shared_flags import out_folder
 from sim.core.errors import InputError, log
 from sim.io import files
 from sim.kernelcheck.catalogue import choose

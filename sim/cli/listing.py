@@ -1,34 +1,15 @@
-"""`init`, `presets` and `faults`."""
+"""`presets` and `faults`."""
 
-import json
-import math
 import shlex
-import sys
 from argparse import Namespace
-from collections.abc import Iterator
 from typing import TypedDict
-
-from pydantic import BaseModel
 
 from sim.cli.output import say, show, table
 from sim.cost.deployment import Deployment
 from sim.cost.hardware import Hardware, hardware_presets, load_hardware
 from sim.cost.model_config import load_shape, model_presets
 from sim.cost.shipped import fitted_to
-from sim.io import files
-from sim.scenario.loading import inner_model
-from sim.scenario.schema import Engine, Scenario
-
-_STARTER = {
-    "mode": "numeric",
-    "model": "Llama-3.1-8B",
-    "hardware": "h100",
-    "engine.max_num_seqs": 16,
-    "workload.num_prompts": 32,
-    "workload.request_rate": 20,
-    "workload.input_len": [128, 512],
-    "workload.output_len": 64,
-}
+from sim.scenario.schema import Engine
 
 
 class ListedModel(TypedDict):
@@ -39,42 +20,11 @@ class ListedModel(TypedDict):
     source: str
 
 
-def _yaml(value: object) -> str:
-    return ".inf" if value == math.inf else value if isinstance(value, str) else json.dumps(value)
-
-
-def _commented(model: type[BaseModel], prefix: str = "", off: bool = False) -> Iterator[str]:
-    indent = "  " * prefix.count(".")
-    for name, field in model.model_fields.items():
-        inner = inner_model(field.annotation)
-        if inner and name != "requests":
-            optional = field.default is None
-            yield f"{indent}# {name}:" if optional else f"\n{name}:"
-            yield from _commented(inner, f"{prefix}{name}.", optional)
-        else:
-            lead = indent if prefix + name in _STARTER else f"{indent[2:]}#   " if off else f"{indent}# "
-            line = f"{lead}{name}: {_yaml(_STARTER.get(prefix + name, field.default))}"
-            yield f"{line:<40} # {(field.description or '').replace('`', '')}"
-
-
-def init(args: Namespace) -> int:
-    text = "# A mixstep scenario. Run it with: mixstep FILE\n# Keys that are commented out show their defaults.\n"
-    text += "\n".join(_commented(Scenario)) + "\n"
-    if args.schema:
-        schema = Scenario.model_json_schema()
-        del schema["$defs"]["Workload"]["properties"]["request_rate"]["default"]  # JSON has no infinity
-        text = files.to_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema})
-    elif args.json:
-        text = files.to_json({name: value for name, value in files.parse(text, "init").items() if value})
-    sys.stdout.write(text)
-    return 0
-
-
 def presets(args: Namespace) -> int:
     models = [_listed_model(name, preset["source"]) for name, preset in model_presets().items()]
-    cards = [(card, fitted_to(card)) for card in map(load_hardware, hardware_presets())]
-    hardware = [card.model_dump() | {"calibrated": bool(data), "fitted_to": data} for card, data in cards]
-    show(args, {"models": models, "hardware": hardware}, lambda _: _presets_report(models, cards))
+    gpus = [(gpu, fitted_to(gpu)) for gpu in map(load_hardware, hardware_presets())]
+    hardware = [gpu.model_dump() | {"calibrated": bool(data), "fitted_to": data} for gpu, data in gpus]
+    show(args, {"models": models, "hardware": hardware}, lambda _: _presets_report(models, gpus))
     return 0
 
 
@@ -90,12 +40,12 @@ def _listed_model(name: str, source: str) -> ListedModel:
     )
 
 
-def _presets_report(models: list[ListedModel], cards: list[tuple[Hardware, str]]) -> None:
-    """Each card comes with what its coefficients were fitted to."""
+def _presets_report(models: list[ListedModel], gpus: list[tuple[Hardware, str]]) -> None:
+    """Each GPU comes with the data that its coefficients were fitted to."""
     table(
         ["Model", "Parameters, B", "KV, KiB/token", "Images", "Source"],
         (
-            [m["name"], m["params"] / 1e9, m["kv_bytes_per_token"] / 1024, "yes" * m["vision"], m["source"]]
+            [m["name"], m["params"] / 1e9, m["kv_bytes_per_token"] / 1024, "yes" if m["vision"] else "", m["source"]]
             for m in models
         ),
     )
@@ -103,8 +53,8 @@ def _presets_report(models: list[ListedModel], cards: list[tuple[Hardware, str]]
     table(
         ["Hardware", "GB", "GB/s", "TFLOPS", "Source", "Calibrated on"],
         (
-            [card.name, card.memory_gb, card.bandwidth_gb_s, card.tflops, card.source, data or "uncalibrated"]
-            for card, data in cards
+            [gpu.name, gpu.memory_gb, gpu.bandwidth_gb_s, gpu.tflops, gpu.source, data or "uncalibrated"]
+            for gpu, data in gpus
         ),
     )
 

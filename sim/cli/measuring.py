@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sim.cli.output import out_file, out_folder, progress_bar, say, scenario_from, show, table
+from sim.cli.output import progress_bar, say, show, table
+from sim.cli.shared_flags import out_file, out_folder, scenario_from
 from sim.cost.coefficients import Profile
 from sim.io import files
 from sim.results import folder

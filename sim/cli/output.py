@@ -1,4 +1,4 @@
-"""What commands share: the scenario from their flags, progress, and printing."""
+"""Progress bars and printing."""
 
 import shlex
 import sys
@@ -9,47 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sim.core.errors import InputError
 from sim.io import files
-from sim.results import folder
-from sim.results.claims import InUse
-from sim.scenario import loading
-from sim.scenario.schema import Scenario
 
 T = TypeVar("T")
 
 _QUIET_SECONDS = 10
-
-
-def scenario_from(args: Namespace) -> Scenario:
-    return loading.load(args.scenario, loading.parse_assignments(args.set))
-
-
-def out_folder(args: Namespace, name: str) -> Path:
-    """The folder stays reserved until the command ends."""
-    for path in [Path(args.out)] if args.out else folder.default_paths(name):
-        try:
-            args.until_exit.enter_context(folder.reserved(path))
-            break
-        except InUse:
-            if args.out:
-                raise
-    folder.check_free(path, args.force)
-    return path
-
-
-def out_file(args: Namespace) -> Path:
-    path = Path(args.out)
-    folder.check_usable(path.parent)
-    if path.is_dir() or (path.exists() and not args.force):
-        cure = "Choose another file, or add --force" if path.is_file() else "Choose a file, not a folder"
-        raise InputError(f"--out {path}: already exists. {cure}.")
-    return path
+_VERDICT_STYLES = {"good": "bold green", "bad": "bold red", "plain": "bold"}
 
 
 @contextmanager
 def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal. Elsewhere a line for each tenth: with `lines` always, and else once the work is long."""
+    """A bar on a terminal. Elsewhere, a line per 10% of the work: from the start with `lines`, else after 10 s."""
     if not sys.stderr.isatty():
         quiet_until = time.monotonic() + (0 if lines else _QUIET_SECONDS)
 
@@ -57,7 +27,7 @@ def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int]
             if time.monotonic() >= quiet_until:
                 print(f"{what}: {done}/{total}", file=sys.stderr)
 
-        yield _thinned(line, 10)
+        yield _throttled(line, 10)
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -65,11 +35,11 @@ def progress_bar(what: str, lines: bool = False) -> Iterator[Callable[[int, int]
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=None)
-        yield _thinned(lambda done, total: bar.update(task, completed=done, total=total), 500)
+        yield _throttled(lambda done, total: bar.update(task, completed=done, total=total), 500)
 
 
-def _thinned(report: Callable[[int, int], None], parts: int) -> Callable[[int, int], None]:
-    """Calls `report` only when the work has entered another of so many equal parts."""
+def _throttled(report: Callable[[int, int], None], parts: int) -> Callable[[int, int], None]:
+    """Divides the work into equal `parts`, and calls `report` once per part."""
     last_part = 0
 
     def progress(done: int, total: int) -> None:
@@ -109,6 +79,10 @@ def _printable(text: object) -> str:
 
 def say(text: str = "", style: str | None = None, wrap: bool = True) -> None:
     _console().print(_printable(text), style=style, soft_wrap=not wrap)
+
+
+def say_verdict(state: str, text: str) -> None:
+    say(text, _VERDICT_STYLES[state])
 
 
 def say_command(label: str, *words: object) -> None:

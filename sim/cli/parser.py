@@ -42,7 +42,7 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
     sub.add_argument("scenario", nargs="?", help="a YAML, JSON or TOML file; with none, the demo")
     sub.add_argument("--show-step", type=_step, metavar="[REPLICA:]STEP", help="open the page at this step")
     sub.add_argument("--show-request", type=int, metavar="N", help="keep this request's steps, and open the page at it")
-    sub = command("init", "listing:init", "--json", "print a commented scenario to start from")
+    sub = command("init", "starter:init", "--json", "print a commented scenario to start from")
     sub.add_argument("--schema", action="store_true", help="print the scenario's JSON Schema instead")
     sub = command("incident", "running:incident", _RESULTS, "run an incident before and after its fix")
     sub.add_argument(
@@ -77,15 +77,15 @@ def _build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser
         )
     )
     sub = command(
-        "dashboard", "running:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"
+        "dashboard", "exporting:dashboard", "--force --open --json", "build the page for a run, a sweep or several runs"
     )
     sub.add_argument("runs", nargs="+", metavar="RUN")
     sub.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run's own folder)")
-    sub = command("perfetto", "tracing:perfetto", "--force --json", "export a run's steps as a Perfetto trace")
+    sub = command("perfetto", "exporting:perfetto", "--force --json", "export a run's steps as a Perfetto trace")
     sub.add_argument("run", help="a run folder")
     sub.add_argument("--out", metavar="FILE", help="default: perfetto.json in that folder")
     sub.add_argument("--allow-code", action="store_true", help="load the Python file that the run's scenario names")
-    sub = command("sweep", "searching:sweep", f"{_RESULTS} --jobs --cluster", "run a grid; the same command resumes")
+    sub = command("sweep", "sweeping:sweep", f"{_RESULTS} --jobs --cluster", "run a grid; the same command resumes")
     sub.add_argument("scenario")
     sub = command("plan", "planning:plan", f"{_RESULTS} --jobs --cluster", "find the cheapest way to meet an SLO")
     sub.add_argument("scenario")

@@ -4,7 +4,8 @@ import io
 from argparse import Namespace
 from pathlib import Path
 
-from sim.cli.output import out_folder, progress_bar, say, scenario_from, show, table
+from sim.cli.output import progress_bar, say, show, table
+from sim.cli.shared_flags import out_folder, scenario_from
 from sim.io import files
 from sim.results import folder
 from sim.scenario import loading

@@ -6,8 +6,9 @@ import os
 import sys
 from argparse import Namespace
 
-from sim.cli.output import out_folder, scenario_from, show
-from sim.cli.running import report
+from sim.cli.output import show
+from sim.cli.run_report import print_report
+from sim.cli.shared_flags import out_folder, scenario_from
 from sim.core.errors import InputError, log
 
 _PACKAGES = ("starlette", "uvicorn")
@@ -40,5 +41,5 @@ def serve(args: Namespace) -> int:
         log.info("No request came, so there is no run to save.")
         return 0
     result.save(path, force=args.force, dashboard=not args.no_dashboard)
-    show(args, result.summary, functools.partial(report, result, path), path)
+    show(args, result.summary, functools.partial(print_report, result, path), path)
     return 0 if result.passed else 1

@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sim.cli.output import progress_bar, say, scenario_from, show, table
+from sim.cli.output import progress_bar, say, show, table
+from sim.cli.shared_flags import scenario_from
 from sim.core.errors import InputError, log
 from sim_dashboards import study_words, words
 
