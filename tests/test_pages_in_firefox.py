@@ -81,6 +81,6 @@ def test_a_sweep_and_a_validation(cli, firefox):
     write("m.csv", f"model,hardware,engine,input_len,output_len,concurrency,ttft_ms,tpot_ms\n{rows}")
     cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores")
     firefox.open("scores")
-    Select(firefox.one("[aria-label=Card]")).select_by_visible_text("a100")
+    Select(firefox.one("[aria-label=GPU]")).select_by_visible_text("a100")
     firefox.wait("document.querySelectorAll('#mean_tpot_ms .point').length == 1")
     assert "over 1 run;" in firefox.one("#filtered").text

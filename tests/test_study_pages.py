@@ -57,13 +57,13 @@ def test_a_plan_says_why_what_lost_and_what_to_run(cli, visit):
     assert page.evaluate("String(getSelection())").strip() == plan["launch"]
 
 
-def test_a_validation_is_filtered_by_card(cli, visit):
+def test_a_validation_is_filtered_by_gpu(cli, visit):
     rows = [f"Llama-3.1-8B,{card},vllm,{tokens},20,2,60,9" for card in ("h100", "a100") for tokens in (100, 500, 900)]
     write("m.csv", "model,hardware,engine,input_len,output_len,concurrency,ttft_ms,tpot_ms\n" + "\n".join(rows))
     scores = cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores", "--json").json
     page = visit("scores")
     assert page.locator("#mean_tpot_ms .point").count() == 6
-    page.select_option("[aria-label=Card]", "a100")
+    page.select_option("[aria-label=GPU]", "a100")
     page.wait_for_function("document.querySelectorAll('#mean_tpot_ms .point').length == 3")
     errors = sorted(abs(r["error"]) for r in scores["rows"] if (r["hardware"], r["metric"]) == ("a100", "mean_tpot_ms"))
     assert f"TPOT (ms): median error {errors[1]:.1%} over 3 runs" in page.inner_text("#filtered")

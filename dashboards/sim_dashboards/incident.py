@@ -18,14 +18,14 @@ def _curve(summary: Summary, run: str, key: str, style: str, name: str = "") -> 
 
 def _acceptance(incident: Folder) -> list[Block | None]:
     summary, key = incident.summary, "spec_decode_acceptance_rate"
-    data = [_curve(summary, "after", key, "plain", "after the cure"), _curve(summary, "before", key, "bad", "before")]
+    data = [_curve(summary, "after", key, "plain", "after the fix"), _curve(summary, "before", key, "bad", "before")]
     figure = charts.figure(data, "Batch size (concurrent requests)", "Acceptance (%)", 420, yaxis={"range": [0, 102]})
     size, blocks_used = summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad")
     if blocks_used["y"] and blocks_used["y"][0] <= size < blocks_used["y"][-1]:
         charts.mark(figure, float(np.interp(size, blocks_used["y"], blocks_used["x"])), f"block ids pass {size}")
     note = (
-        f"The profile size is {size} blocks. The embedded draft head leans on its "
-        "cache by design: read the direction, not the size."
+        f"The profile size is {size} blocks. The embedded draft head is built to depend on its "
+        "cache, so the direction of the effect carries over to real models, and its size does not."
     )
     return [page.chart("story", "Acceptance against batch size", figure, note)]
 
@@ -40,7 +40,7 @@ def _garbling(incident: Folder) -> list[Block | None]:
         cells = mark_first_difference(after.texts[request], before.texts[request])
         rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
     story = page.texts(
-        "Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked."
+        "Healthy and garbled text", ["After the fix", "Before"], rows, "The first character that differs is marked."
     )
     return [story, inspector.block(before, "The step that broke it")]
 
@@ -48,7 +48,7 @@ def _garbling(incident: Folder) -> list[Block | None]:
 def _prefill_limit(incident: Folder) -> list[Block | None]:
     keys = {"mean_ttft_ms": "Mean TTFT (ms)", "output_throughput": "Output (tokens/s)", "p99_itl_ms": "p99 ITL (ms)"}
     rows = {label: [_curve(incident.summary, "after", key, "plain")] for key, label in keys.items()}
-    figure = charts.panels(rows, "Prefill limit (requests a step)", 170, type="category")
+    figure = charts.panels(rows, "Prefill limit (requests per step)", 170, type="category")
     note = "More prefills in a step read the weights fewer times, and make each decoder wait longer for that step."
     return [page.chart("story", "TTFT, throughput and inter-token latency against the prefill limit", figure, note)]
 

@@ -13,7 +13,7 @@ def blocks(probe: Folder) -> Page:
         page.banner(*probe_words.verdict(report), *error, *probe_words.facts(report)),
         *(block for finding in report["findings"] for block in _finding(finding)),
         page.table("What it covered", *probe_words.covered(report)),
-        page.lines("What it did not", probe_words.caveats(report)),
+        page.lines("What it did not cover", probe_words.caveats(report)),
         page.chart("differences", "Largest change of a log-probability", _differences(report), half=True),
         page.chart("acceptance", "Acceptance against load", _acceptance(report["acceptance"]), half=True),
         page.table("Latency", *probe_words.latency(report), "The calibrate command reads these from this folder."),

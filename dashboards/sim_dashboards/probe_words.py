@@ -8,7 +8,7 @@ _LISTED_REQUESTS = 6
 
 
 def verdict(report: Summary) -> tuple[str, str]:
-    """good, bad or plain, and the sentence."""
+    """The state (good, bad or plain), and the sentence that gives the verdict."""
     kinds = {finding["kind"] for finding in report["findings"]}
     if kinds:
         problems = {"tokens": "wrong tokens", "acceptance": "acceptance that falls with load"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure, percent
+from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure, label_without_ms, percent
 
 PARTS = {"kv_reads": "KV reads"}
 MEMORY_PARTS = {
@@ -36,7 +36,7 @@ def finding(item: Summary) -> str:
 
 
 def verdict(summary: Summary) -> tuple[str, str]:
-    """good, bad or plain, and the sentence."""
+    """The state (good, bad or plain), and the sentence that gives the verdict."""
     checks, failed = summary["correctness"], findings(summary)
     if failed:
         diverged = ""
@@ -125,7 +125,7 @@ def facts(summary: Summary) -> list[str]:
         f"{limit(summary)}. Time: {time_parts}" if time_parts else limit(summary),
     ]
     intervals = [
-        f"{LABELS[name].removesuffix(' (ms)')} {figure(ends[0])} to {figure(ends[1])} ms"
+        f"{label_without_ms(name)} {figure(ends[0])} to {figure(ends[1])} ms"
         for name, ends in (summary.get("prediction_interval") or {}).items()
         if ends
     ]
@@ -145,7 +145,7 @@ def facts(summary: Summary) -> list[str]:
         )
     if (rate := summary["spec_decode_acceptance_rate"]) is not None:
         logged = summary["fastdeploy_accept_ratio"]
-        line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens a round"
+        line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens per round"
         line += "" if logged is None else f"; FastDeploy would log an accept ratio of {logged:.2f}"
         lines.append(line + " (the numeric model's, not the served model's)" * bool(summary["numeric_model"]))
     shift = ((summary["correctness"] or {}).get("distribution") or {}).get("top_p_shift")

@@ -1,6 +1,6 @@
 """Sweeps and validations in words and rows."""
 
-from sim_dashboards.words import LABELS, Rows, Summary, settings
+from sim_dashboards.words import LABELS, Rows, Summary, label_without_ms, settings
 
 
 def sweep_verdict(summary: Summary) -> tuple[str, str]:
@@ -35,9 +35,7 @@ def best_points(summary: Summary) -> Rows:
 
 
 def errors(scored: Summary) -> str:
-    return ", ".join(
-        f"{LABELS[name].removesuffix(' (ms)')} {error:.1%}" for name, error in scored["median_error"].items()
-    )
+    return ", ".join(f"{label_without_ms(name)} {error:.1%}" for name, error in scored["median_error"].items())
 
 
 def validation_verdict(summary: Summary) -> str:
@@ -46,7 +44,7 @@ def validation_verdict(summary: Summary) -> str:
         return "No run could be simulated"
     rest = f". It leaves out {left_out:,} of {summary['runs']:,} runs, which cannot be simulated" if left_out else ""
     shares = summary.get("within_interval", {})
-    inside = ", ".join(f"{LABELS[name].removesuffix(' (ms)')} {share:.0%}" for name, share in shares.items())
+    inside = ", ".join(f"{label_without_ms(name)} {share:.0%}" for name, share in shares.items())
     return f"Median error: {errors(summary)}{rest}" + (f". Within the 80% interval: {inside}" if inside else "")
 
 

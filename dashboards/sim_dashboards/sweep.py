@@ -195,7 +195,7 @@ def blocks(sweep: Folder) -> Page:
         ),
         page.choice("lines", "Lines", lines, f"{bands}At most {_MOST_LINES} lines are drawn. {click}"),
         page.choice("heat", "Heat map", maps, click),
-        page.chart("pareto", "Throughput a card against speed a user", _pareto(summary, points, keys), click),
+        page.chart("pareto", "Throughput per GPU against speed per user", _pareto(summary, points, keys), click),
         page.table(
             "All points",
             header,

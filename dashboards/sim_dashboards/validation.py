@@ -5,7 +5,7 @@ from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Figure, Page
 from sim_dashboards.words import Stored
 
-_FACETS = {"model": "Model", "hardware": "Card", "engine": "Engine"}
+_FACETS = {"model": "Model", "hardware": "GPU", "engine": "Engine"}
 
 
 def _scatter(rows: list[Stored]) -> Figure:

@@ -13,8 +13,8 @@ Rows = tuple[list[str], list[list[Any]]]
 LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2el_ms": "End-to-end"}
 LABELS = {
     "output_throughput": "Output throughput (tokens/s)",
-    "throughput_per_card": "Throughput a card (tokens/s)",
-    "speed_per_user": "Speed a user (tokens/s)",
+    "throughput_per_card": "Throughput per GPU (tokens/s)",
+    "speed_per_user": "Speed per user (tokens/s)",
     "request_goodput": "Goodput (requests/s)",
     "slo_attainment": "SLO met (share)",
     "mean_ttft_ms": "Mean TTFT (ms)",
@@ -32,7 +32,7 @@ LABELS = {
 
 
 def figure(value: object) -> str:
-    """A share or a percentage that is under its whole is never rounded up to it."""
+    """A value as text. One just below 1 or 100 gets more digits, so that it is never rounded up to the whole."""
     if value is None:
         return "-"
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -47,6 +47,10 @@ def percent(share: float) -> str:
     """It shows 0% and 100% only for none and all."""
     texts = (f"{share:.{digits}%}" for digits in range(1, 10))
     return next((text for text in texts if float(text[:-1]) not in (0, 100)), f"{share:.1%}")
+
+
+def label_without_ms(key: str) -> str:
+    return LABELS[key].removesuffix(" (ms)")
 
 
 def value_text(value: object) -> str:

@@ -16,15 +16,15 @@ _INTERRUPTED = 130
 
 
 class _ToStandardError(logging.Handler):
-    """Says each thing once, to whatever standard error is now: a progress bar redirects it."""
+    """Prints each message once. It looks up `sys.stderr` every time, since a progress bar redirects it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._said:
-            self._said.add(message)
+        if (message := record.getMessage()) not in self._printed:
+            self._printed.add(message)
             print(f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {message}", file=sys.stderr)
 
 
@@ -59,9 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def console() -> int:
-    """`main` as a whole process, which needs few garbage collections and none on the way out."""
+    """The entry point of the process: `main`, with fewer garbage collections and none at exit."""
     gc.set_threshold(200_000)
-    streams.make_harmless()
+    streams.ignore_closed_pipes()
     status = main()
     if "triton" not in sys.modules:  # it would report every object that is left as a leak
         gc.freeze()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sim.checks.blame import Blame
     from sim.studies.debugging.diagnose import Diagnosis
 
+_LISTED_SEQUENCES = 12
+
 
 def _read_run(path: Path) -> tuple[list[ListedFinding], "Blame | None"]:
     """A run's findings and its blame. Its scenario, which names the faults, is not read."""
@@ -58,10 +60,9 @@ def _explanation(blame: "Blame | ListedFinding | None") -> None:
     say(f"  [{blame['check']}] {blame['message']}")
     if layout := blame_words.layout_rows(blame):
         say()
-        table(
-            blame_words.LAYOUT_COLUMNS,
-            layout[:12] if len(layout) <= 12 else [r for n, r in enumerate(layout) if n < 6 or r[-1]],
-        )
+        if len(layout) > _LISTED_SEQUENCES:  # keep the first few, and the one that is marked as wrong
+            layout = [row for n, row in enumerate(layout) if n < _LISTED_SEQUENCES // 2 or row[-1]]
+        table(blame_words.LAYOUT_COLUMNS, layout)
     for title, lines in (("The chain", blame_words.chain(blame)), ("In common", blame_words.pattern(blame))):
         if lines:
             say()
@@ -122,10 +123,12 @@ def _diagnosis(document: "Diagnosis") -> None:
         for line in (fault["source"], *fault["evidence"]):
             say(f"  {line}")
         others = fault["test_also_clears"]
-        effect = f"It clears this fault, and also {', '.join(others)}." if others else "It clears this fault alone."
-        effect = (
-            effect if fault["test_clears_it"] else "It did not wholly clear the fault here, so it cannot settle it."
-        )
+        if not fault["test_clears_it"]:
+            effect = "It did not wholly clear the fault here, so it cannot settle it."
+        elif others:
+            effect = f"It clears this fault, and also {', '.join(others)}."
+        else:
+            effect = "It clears this fault alone."
         change = ", ".join(f"{key}={words.value_text(value)}" for key, value in fault["test"].items())
         say(f"  To tell: set {change}. {effect}")
     if triggered := document["triggered_without_the_symptom"]:

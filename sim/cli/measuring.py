@@ -37,7 +37,9 @@ def _calibration_report(profile: Profile, fit: "Fit") -> None:
     table(
         ["Coefficient", "Value"], ([name, value] for name, value in profile.coefficients if name not in profile.unfixed)
     )
-    say(f"The data cannot fix the other {len(profile.unfixed)} coefficients, so they keep their shipped values.")
+    say(
+        f"The data does not determine the other {len(profile.unfixed)} coefficients, so they keep their shipped values."
+    )
     say(f"Median error, fitted: {study_words.errors(fit['fitted'])}")
     if fit["folds"]:
         say(f"Median error, held out in {fit['folds']} folds: {study_words.errors(fit['held_out'])}", "bold")

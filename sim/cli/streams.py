@@ -1,4 +1,4 @@
-"""Standard output and error that cannot change a command's result or its exit status."""
+"""Keeps a closed pipe or an unprintable character from changing a command's result or its exit status."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 
 class _UntilClosed(io.FileIO):
-    """Drops what is written after the reader has left, as `head` does."""
+    """Drops what is written after the reader, such as `head`, has closed the pipe."""
 
     def write(self, data: Any) -> int:
         try:
@@ -16,7 +16,7 @@ class _UntilClosed(io.FileIO):
             return len(data)
 
 
-def _harmless(stream: TextIO | None) -> TextIO:
+def _tolerant(stream: TextIO | None) -> TextIO:
     if not isinstance(stream, io.TextIOWrapper):  # None, if it was closed before the command began
         return stream or open(os.devnull, "w", encoding="utf-8", errors="replace")
     if stream.isatty():
@@ -26,6 +26,6 @@ def _harmless(stream: TextIO | None) -> TextIO:
     return io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True)
 
 
-def make_harmless() -> None:
-    sys.stdout = _harmless(sys.stdout)
-    sys.stderr = _harmless(sys.stderr)
+def ignore_closed_pipes() -> None:
+    sys.stdout = _tolerant(sys.stdout)
+    sys.stderr = _tolerant(sys.stderr)

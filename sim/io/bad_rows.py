@@ -1,4 +1,4 @@
-"""What becomes of a row that cannot be read."""
+"""Handling of rows that cannot be read."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ _LINES_SHOWN = 5
 
 @dataclass
 class BadRows:
-    """Refuses the first, or counts them all."""
+    """Raises at the first bad row. With `skip`, it collects them all and reports them once."""
 
     path: Path
     skip: bool = False
@@ -21,8 +21,8 @@ class BadRows:
         self._problems: dict[int, str] = {}
 
     def refusal(self, line: int, problem: str) -> InputError:
-        cure = f" Or set {self.option}: true to leave out such rows." if self.option and not self.skip else ""
-        return InputError(f"{self.path}, {self.unit} {line}: {problem}.{cure}")
+        fix = f" Or set {self.option}: true to leave out such rows." if self.option and not self.skip else ""
+        return InputError(f"{self.path}, {self.unit} {line}: {problem}.{fix}")
 
     def add(self, line: int, problem: str) -> None:
         if not self.skip:

@@ -46,7 +46,7 @@ def read_text(path: Path, limit: int = limits.CONFIG_BYTES) -> str:
 
 
 class _Loader(yaml.CSafeLoader):
-    """Refuses a repeated key, which YAML would settle in silence, and reads 1e3 as a number."""
+    """Refuses a repeated key, of which PyYAML would silently keep the last, and reads 1e3 as a number."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -103,9 +103,9 @@ def _too_many(source: str) -> str:
 
 
 def _check_yaml_size(text: str, source: str) -> None:
-    """Before anything is built, which takes ten times as long. Keys are not values, so an entry counts once."""
-    weights = [1.0]  # of an event, at each open level
-    values = -1.0  # the document itself is none
+    """Checks the limits on the parser's events, since building the document takes ten times as long."""
+    weights = [1.0]  # per open level; in a mapping, a key and its value count half each
+    values = -1.0  # the document itself does not count
     for event in iter(yaml.CSafeLoader(text).get_event, None):
         if isinstance(event, yaml.NodeEvent):
             values += weights[-1]

@@ -15,8 +15,8 @@ def cores() -> int:
 
 def has_spare_core() -> bool:
     """Whether a helper can be forked without crowding a sweep's other workers."""
-    in_charge = multiprocessing.parent_process() is None and threading.current_thread() is threading.main_thread()
-    return sys.platform == "linux" and cores() > 1 and in_charge
+    is_main = multiprocessing.parent_process() is None and threading.current_thread() is threading.main_thread()
+    return sys.platform == "linux" and cores() > 1 and is_main
 
 
 def start_pool(workers: int) -> ProcessPoolExecutor:

@@ -15,7 +15,7 @@ from sim.core.errors import InputError, log, suggest
 T = TypeVar("T")
 
 
-def check_signature(function: Callable[..., Any], target: str, arrays: int, keywords: Sequence[str], cure: str) -> None:
+def check_signature(function: Callable[..., Any], target: str, arrays: int, keywords: Sequence[str], fix: str) -> None:
     """Refuse a function that cannot take this many arrays and then these keywords."""
     try:
         signature = inspect.signature(function)
@@ -25,7 +25,7 @@ def check_signature(function: Callable[..., Any], target: str, arrays: int, keyw
         signature.bind(*range(arrays), **dict.fromkeys(keywords))
     except TypeError as error:
         wanted = f"{arrays} arrays and the keywords {', '.join(keywords)}"
-        raise InputError(f"{target}: must take {wanted} ({error}). {cure}") from None
+        raise InputError(f"{target}: must take {wanted} ({error}). {fix}") from None
 
 
 def takes_keyword(function: Callable[..., Any], name: str) -> bool:

@@ -45,7 +45,9 @@ def claimed(path: Path) -> Iterator[None]:
 
 
 def _lock_file(path: Path) -> Path:
-    """It lies beside the folder if it can, so that the folder itself appears only when it is whole."""
+    """Beside the folder if possible, so that the folder itself appears only once it is complete."""
     path = path.resolve()
-    is_parent_closed = path.is_dir() and not os.access(path.parent, os.W_OK)
-    return (path if is_parent_closed else path.parent) / f".mixstep.{zlib.crc32(os.fsencode(path.name))}.lock.partial"
+    is_parent_read_only = path.is_dir() and not os.access(path.parent, os.W_OK)
+    return (
+        path if is_parent_read_only else path.parent
+    ) / f".mixstep.{zlib.crc32(os.fsencode(path.name))}.lock.partial"

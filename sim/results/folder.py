@@ -52,7 +52,7 @@ def reserved(path: Path) -> AbstractContextManager[None]:
 
 
 def check_free(path: Path, force: bool) -> None:
-    """Refuse a place for results before the work is done."""
+    """Raises if results cannot go there, so that a command fails before it does its work."""
     check_usable(path)
     if path.is_dir() and any(not entry.name.endswith(".partial") for entry in path.iterdir()):
         if _our_files(path) is None:

@@ -16,7 +16,7 @@ class PredictionInterval(TypedDict):
 
 
 def load_of(run: Simulation, latencies: Latencies) -> Load:
-    """Of a run in which some request completed."""
+    """The mean lengths and concurrency per engine. At least one request must have completed."""
     done = latencies.completed
     sent_ns, end_ns = latencies.sent_ns[done], latencies.end_ns[done]
     in_flight = float((end_ns - sent_ns).sum(dtype=float) / (end_ns.max() - sent_ns.min()))

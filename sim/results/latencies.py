@@ -38,7 +38,7 @@ class Latencies:
         self.within = {name: self.completed & ~(self.ms[name] > bound) for name, bound in slo.bounds.items()}
         self.meets_slo = np.logical_and.reduce([self.completed, *self.within.values()])
         self.judged = ~self.aborted
-        """By the SLO. An aborted request is judged only if it had already missed a bound."""
+        """Whether each request counts for the SLO. An aborted one counts only if it had already missed a bound."""
         for place in np.flatnonzero(self.aborted).tolist():
             self.judged[place] = _was_late(requests[place], slo)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sim.assembly.numeric_run import NumericRun
 
 PieceRow = tuple[int, int, int, int, int | None]
-"""A request, 1 for a prefill, its start, its rows, and the place of its table in `block_tables`."""
+"""(request, 1 for a prefill or 0 for a decode, start, rows, index of its table in `block_tables`)."""
 
 
 class RecordedStep(TypedDict):
@@ -37,7 +37,7 @@ class RecordedStep(TypedDict):
     caches: NotRequired[dict[str, int]]
     padding_rows: NotRequired[int]
     out_of_range: NotRequired[dict[str, list[int]]]
-    notable: NotRequired[bool]  # a page leaves out others first
+    notable: NotRequired[bool]  # a page that must drop steps drops these last
 
 
 class RecordedCheck(TypedDict):

@@ -57,7 +57,7 @@ class Output(TypedDict):
     text: str
 
 
-def _cell(text: str) -> str:
+def _text_cell(text: str) -> str:
     text = str(folder.as_text(text))
     return '"' + text.replace('"', '""') + '"' if re.search(r'[,"\r\n]', text) else text
 
@@ -125,7 +125,7 @@ class Result:
             files.write_whole(staging / "outputs.jsonl", "".join(json.dumps(line) + "\n" for line in self.outputs))
 
     def _scenario_yaml(self) -> str:
-        """A long list of requests is written without their defaults, which would pass the limit of a scenario."""
+        """A long list of requests is written without default values, to stay under a scenario's size limit."""
         requests = self.scenario.workload.requests
         if len(requests) <= _REQUESTS_IN_FULL:
             return files.to_yaml(self.scenario.model_dump())
@@ -142,7 +142,7 @@ class Result:
             columns = self._columns(slice(start, start + _ROWS_AT_A_TIME))
             for name, values in columns.items():
                 if name in ("reason", "session"):
-                    columns[name] = [_cell(text) if text else "" for text in values]
+                    columns[name] = [_text_cell(text) if text else "" for text in values]
                 elif name != "status":
                     columns[name] = _plain_cells(values)
             yield "\n".join(map(",".join, zip(*columns.values()))) + "\n"

@@ -115,7 +115,7 @@ class Summary(LatencyFigures, Acceptance):
     peak_used_blocks: int
     peak_window_blocks: int | None  # of the numeric model's window layer, if it has one
     prefix_cache_hit_rate: float
-    cpu_cache_hit_rate: float  # a part of that
+    cpu_cache_hit_rate: float  # included in `prefix_cache_hit_rate`
     limited_by: str
     overloaded: bool
     limit_shares: dict[str, float]
@@ -154,6 +154,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
     longest = int((latencies.input_len + latencies.output_len)[done].max(initial=0))
     notes = [*run.notes, *setup.cost.notes(max(log.peak_decoders for log in logs), longest)]
     figures = _latency_figures(latencies, run.gaps)
+    cpu_cached_tokens = sum(r.cpu_cached_tokens for r in run.requests if r.loaded and r.completed)
     if overloaded:
         notes.append("Overloaded: the queue grew without bound, so latencies grow with the length of the workload.")
     if _stores_outrun_the_link(run, duration):
@@ -197,8 +198,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "peak_used_blocks": max(log.peak_blocks for log, role in zip(logs, roles) if setup.for_role(role) is setup),
         "peak_window_blocks": run.numeric.peak_window_blocks if run.numeric else None,
         "prefix_cache_hit_rate": int(latencies.cached_tokens[done].sum()) / max(prompt, 1),
-        "cpu_cache_hit_rate": sum(r.cpu_cached_tokens for r in run.requests if r.loaded and r.completed)
-        / max(prompt, 1),
+        "cpu_cache_hit_rate": cpu_cached_tokens / max(prompt, 1),
         "limited_by": "stall" if stalled else max(held_back, key=held_back.__getitem__, default="none"),
         "overloaded": overloaded,
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
@@ -217,7 +217,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
 
 
 def findings_of(summary: Summary) -> list[ListedFinding]:
-    """Of either mode, earliest first."""
+    """The run's findings in either mode, earliest first."""
     checks = summary.get("correctness")
     return list((checks and checks.get("findings")) or summary.get("engine_findings") or [])
 
@@ -275,13 +275,13 @@ def _gap_statistics(gaps: Gaps) -> Statistics:
     )
 
 
-def _acceptance(logs: list[StepLog], as_fastdeploy_logs: bool) -> Acceptance:
+def _acceptance(logs: list[StepLog], is_fastdeploy: bool) -> Acceptance:
     by_accepted = np.sum([log.rounds_by_accepted for log in logs], 0)
     reaching = by_accepted[::-1].cumsum()[::-1].tolist()  # rounds with at least this many accepted
     rounds = reaching[0]
     accepted = sum(reaching[1:])
     drafted = sum(log.drafted for log in logs)
-    logged = rounds and as_fastdeploy_logs
+    logged = rounds and is_fastdeploy
     return {
         "spec_decode_acceptance_rate": 100 * accepted / drafted if rounds else None,
         "spec_decode_acceptance_length": 1 + accepted / rounds if rounds else None,

@@ -48,12 +48,12 @@ def _time_by_part(cost: AnalyticCost, logs: list[StepLog]) -> Counter[str]:
 
 
 def _own_ns(log: StepLog) -> int:
-    """The time of an engine's own work, without the host's that was hidden."""
+    """The time of an engine's own work, without host time that overlapped the GPU's."""
     return log.priced_ns - log.spared_ns - log.hidden_host_ns if log.priced_ns else log.busy_ns
 
 
 def _take_from_experts(ns: Counter[str], spared_ns: int) -> None:
-    """The cost model does not say how the shared experts' time divides, so each of these parts gives its share."""
+    """Subtracts the time saved by sharing experts from these parts, in proportion: the cost model gives no split."""
     left_ns = sum(ns[part] for part in _OF_EXPERTS)
     for part in _OF_EXPERTS:
         taken_ns = spared_ns * ns[part] // max(left_ns, 1)

@@ -24,7 +24,7 @@ class TurnSummary(TypedDict):
 
 
 def by_turn(requests: Sequence[RequestProgress], latencies: Latencies) -> list[TurnSummary]:
-    """Of completed requests. One that is in no session is a turn 0. Empty if there is no later turn."""
+    """Completed requests by turn. A request outside a session counts as turn 0. Empty if all are turn 0."""
     numbers = np.fromiter((request.spec.turn.number if request.spec.turn else 0 for request in requests), np.int64)
     if not numbers.any():
         return []

@@ -1,4 +1,4 @@
-// Narrows a validation to a model, a card or an engine, and scores what is left.
+// Narrows a validation to a model, a GPU or an engine, and scores what is left.
 const section = dom.byId("filters");
 
 function median(values) {
