@@ -24,7 +24,8 @@ def page_pieces(folders: Sequence[Path], labels: Sequence[str]) -> Iterator[str]
     try:
         kinds = [result.summary["kind"] for result in results]
         if len(results) == 1:
-            yield from page.render(*builders["fuzz" if results[0].fuzz_report else kinds[0]].blocks(results[0]))
+            kind = "fuzz" if results[0].fuzz_report else kinds[0]  # a fuzz that failed stores a run
+            yield from page.render(*builders[kind].blocks(results[0]))
         elif set(kinds) == {"run"}:
             yield from page.render(*comparison.blocks(results))
         else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sim_dashboards.words import Summary, spans
+from sim_dashboards.words import Summary, first_few, spans
 
 LAYOUT_COLUMNS = ["Packed rows", "Request", "Kind", "Cached tokens", ""]
 
@@ -23,7 +23,7 @@ def first_wrong(blame: Summary) -> str:
 def layout_rows(blame: Summary) -> list[list[Any]]:
     rows, first = [], 0
     for piece in blame.get("layout", []):
-        mark = "<- wrong" * (piece["request"] == blame["request"])
+        mark = "<- wrong" if piece["request"] == blame["request"] else ""
         kind = "prefill" if piece["prefill"] else "decode"
         rows.append([spans(range(first, first + piece["rows"])), piece["request"], kind, piece["start"], mark])
         first += piece["rows"]
@@ -40,7 +40,7 @@ def chain(blame: Summary) -> list[str]:
         if since := link.get("since"):
             written += f"; then {', '.join(since)}"
         reads = [f"request {r['request']} (steps {r['first_step']}-{r['last_step']})" for r in link["read"]]
-        read = ", ".join(reads[:4]) + f" and {len(reads) - 4} more" * (len(reads) > 4) or "nobody"
+        read = first_few(reads, 4) or "nobody"
         lines.append(
             f"{link['cache']} cache slots {spans(link['slots'])} (block "
             f"{spans(link['blocks'])}): {written}; read by {read}"

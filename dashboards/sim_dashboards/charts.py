@@ -66,7 +66,7 @@ def figure(data: Sequence[Trace], x: str, y: str, height: int = 320, **layout: A
 
 
 def panels(rows: Mapping[str, Sequence[Trace]], x: str, height: int = 150, **xaxis: Any) -> Figure:
-    """Charts above each other on one x axis, so zooming one zooms all. Empty ones are left out."""
+    """Stacked charts that share an x axis and zoom together. A chart of zeros is left out, unless it is in %."""
     rows = {title: traces for title, traces in rows.items() if any(any(trace["y"]) for trace in traces) or "%" in title}
     result = figure([], x, "", 90 + height * len(rows), xaxis={"anchor": "free", "position": 0, **xaxis})
     for n, (title, traces) in enumerate(rows.items()):

@@ -19,13 +19,17 @@ def origin(run: Folder) -> list[Block | None]:
     return [{"kind": "findings", "findings": findings} if findings else None, page.lines("Where it began", lines)]
 
 
+def _start_of(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
 def _clipped(parts: list[str]) -> list[str]:
     before, marked, after = parts
     if not marked:
-        return [before[:_TEXT_CHARACTERS] + "…" * (len(before) > _TEXT_CHARACTERS), "", ""]
-    keep = _TEXT_CHARACTERS // 2
-    before = "…" * (len(before) > _CHARACTERS_BEFORE) + before[-_CHARACTERS_BEFORE:]
-    return [before, marked, after[:keep] + "…" * (len(after) > keep)]
+        return [_start_of(before, _TEXT_CHARACTERS), "", ""]
+    if len(before) > _CHARACTERS_BEFORE:
+        before = f"…{before[-_CHARACTERS_BEFORE:]}"
+    return [before, marked, _start_of(after, _TEXT_CHARACTERS // 2)]
 
 
 def mark_first_difference(first: str, second: str) -> list[list[str]]:
@@ -51,15 +55,22 @@ def texts(run: Folder) -> Block | None:
             cells[1] = ["(The same text. Only its logits differ.)", "", ""]
         if finding := began.get(check["request"]):
             rows[-1] |= {"step": finding["step"], "replica": finding["replica"]}
-    note = "The first wrong token is marked. For the earliest requests, the reference then goes on by itself."
-    note = note * any("text" in check for check in checks) + f" {_TEXTS} requests are shown." * (len(checks) > _TEXTS)
-    return page.texts("Text", ["Engine", "Reference"], rows, note)
+    notes = []
+    if any("text" in check for check in checks):
+        notes.append(
+            "The first wrong token is marked. For the earliest requests, the reference then goes on by itself."
+        )
+    if len(checks) > _TEXTS:
+        notes.append(f"{_TEXTS} requests are shown.")
+    return page.texts("Text", ["Engine", "Reference"], rows, " ".join(notes))
 
 
 def errors(run: Folder) -> Block | None:
     note = "Each cell keeps its largest error. Orange is above 1e-3."
     checks = [check for check in run.record["checks"] if check["errors"]]
-    return page.chart("errors", "Logit error by request and step", _heat_map(checks) if checks else None, note, True)
+    return page.chart(
+        "errors", "Logit error by request and step", _heat_map(checks) if checks else None, note, half=True
+    )
 
 
 def _heat_map(checks: list[Stored]) -> Figure:

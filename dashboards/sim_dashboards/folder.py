@@ -69,12 +69,12 @@ class Folder:
 
     @property
     def bounds(self) -> dict[str, float]:
-        """The SLO's, by latency."""
+        """The SLO's bounds in ms, by the name of the latency."""
         return {key: ms for key, ms in self.scenario.get("slo", {}).items() if key in LATENCIES and ms}
 
     @functools.cached_property
     def misses_by_bound(self) -> dict[str, int]:
-        """Of the completed requests. The bound that most of them miss comes first."""
+        """How many completed requests miss each bound, the highest count first."""
         counts = {key: int((self.completed(key) > ms).sum()) for key, ms in self.bounds.items()}
         return {key: counts[key] for key in sorted(counts, key=lambda key: -counts[key]) if counts[key]}
 

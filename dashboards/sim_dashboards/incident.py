@@ -34,9 +34,8 @@ def _garbling(incident: Folder) -> list[Block | None]:
     before, after = (Folder(incident.path / name, f"{incident.label}/{name}") for name in ("before", "after"))
     began = {finding["request"]: finding["step"] for finding in run_words.findings(before.summary)[::-1]}
     rows: list[TextRow] = []
-    for request in sorted(
-        (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
-    )[:8]:
+    garbled = [request for request in began if request is not None and before.texts[request] != after.texts[request]]
+    for request in sorted(garbled, key=lambda request: began[request])[:8]:
         cells = mark_first_difference(after.texts[request], before.texts[request])
         rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
     story = page.texts(

@@ -10,13 +10,16 @@ from sim_dashboards.page import Block
 from sim_dashboards.words import Stored
 
 _MOST_PIECES = 120_000
-_PIECES_IN_A_STEP = 8  # what a step itself takes of a page
+_STEP_OVERHEAD = 8  # the size of a step's own fields, counted in pieces
 _FIELDS = (
     *("replica", "step", "count", "start_ns", "took_ns", "limit", "preempted", "other_decoders", "pieces"),
     *("critical_path", "caches", "out_of_range", "wrong", "padding_rows"),
 )
-_NOTE = (
-    " Numbers are block ids: choose one for its history. Bold ones are written in this step, and those with a cross "
+_THINNED_NOTE = (
+    "Thinned: the page keeps the slowest steps, those with findings or of the slowest requests, and a sample."
+)
+_BLOCKS_NOTE = (
+    "Numbers are block ids: choose one for its history. Bold ones are written in this step, and those with a cross "
     "are out of range."
 )
 
@@ -24,7 +27,7 @@ _NOTE = (
 def block(run: Folder, title: str = "Step inspector") -> Block | None:
     findings = run_words.findings(run.summary)
     wanted = [*filter(None, [run.wanted_step]), *((finding["replica"], finding["step"]) for finding in findings)]
-    if not (steps := _that_fit(run.record["steps"], set(wanted))):
+    if not (steps := _steps_that_fit(run.record["steps"], set(wanted))):
         return None
     used = {piece[4] for step in steps for piece in step["pieces"]} - {None}
     wrong = _wrong_requests(run)
@@ -32,7 +35,9 @@ def block(run: Folder, title: str = "Step inspector") -> Block | None:
     has_every_step = sum(step["count"] for step in steps) == run.summary["steps"]
     command = shlex.join(["mixstep", "run", str(Path(run.label, "scenario.yaml"))])
     is_audit = "recording" in run.summary
-    note = "Thinned: the page keeps the slowest steps, those with findings or of the slowest requests, and a sample."
+    notes = [] if has_every_step else [_THINNED_NOTE]
+    if used:
+        notes.append(_BLOCKS_NOTE)
     data = {
         "fields": _FIELDS,
         "steps": [_packed(step, wrong.get(_place(step))) for step in steps],
@@ -49,7 +54,7 @@ def block(run: Folder, title: str = "Step inspector") -> Block | None:
     return {
         "kind": "inspector",
         "title": title,
-        "note": note * (not has_every_step) + _NOTE * bool(used),
+        "note": " ".join(notes),
         "replicas": len(run.record["series"]),
         "has_every_step": has_every_step,
         "data": data,
@@ -61,19 +66,22 @@ def _place(step: Stored) -> tuple[int, int]:
 
 
 def _mixed_then_slow(step: Stored) -> tuple[bool, float]:
-    decodes = step["other_decoders"] or not all(piece[1] for piece in step["pieces"])
-    return bool(decodes and any(piece[1] for piece in step["pieces"])), (step["end_ns"] - step["start_ns"]) / step[
-        "count"
-    ]
+    is_prefill = [piece[1] for piece in step["pieces"]]
+    has_decodes = step["other_decoders"] > 0 or not all(is_prefill)
+    mean_ns = (step["end_ns"] - step["start_ns"]) / step["count"]
+    return has_decodes and any(is_prefill), mean_ns
 
 
-def _that_fit(steps: list[Stored], wanted: set[tuple[int, int]]) -> list[Stored]:
+def _steps_that_fit(steps: list[Stored], wanted: set[tuple[int, int]]) -> list[Stored]:
+    """All wanted steps, then as many notable ones as fit, then an even sample of the others."""
+
     def rank(step: Stored) -> int:
-        is_wanted = any(r == step["replica"] and 0 <= n - step["step"] < step["count"] for r, n in wanted)
-        return 0 if is_wanted else 1 if step.get("notable") else 2
+        if any(replica == step["replica"] and 0 <= n - step["step"] < step["count"] for replica, n in wanted):
+            return 0
+        return 1 if step.get("notable") else 2
 
     def size(some: list[Stored]) -> int:
-        return sum(len(step["pieces"]) + _PIECES_IN_A_STEP for step in some)
+        return sum(len(step["pieces"]) + _STEP_OVERHEAD for step in some)
 
     ranks = list(map(rank, steps))
     kept, *rest = ([step for step, own in zip(steps, ranks) if own == n] for n in range(3))

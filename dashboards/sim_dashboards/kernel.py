@@ -5,7 +5,7 @@ import shlex
 from sim_dashboards import kernel_words as words
 from sim_dashboards import page
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Page
+from sim_dashboards.page import Block, Page
 
 _CASE_COLUMNS = {
     "case": "Case",
@@ -21,19 +21,16 @@ _CASE_COLUMNS = {
 def blocks(check: Folder) -> Page:
     report = check.summary
     verdict = ("good", words.passed(report)) if report["passed"] else ("bad", words.failed(report, 0))
-    found = [page.banner(*verdict, *words.coverage(report), *words.gaps(report), words.kernel(report))]
+    found: list[Block | None] = [
+        page.banner(*verdict, *words.coverage(report), *words.gaps(report), words.kernel(report))
+    ]
     for place, cause in enumerate(report["causes"]):
         title = words.failed(report, place) if place else "What points at the mistake"
-        found += filter(
-            None,
-            [
-                page.lines(title, [*words.clues(cause), words.cases(cause), *words.smallest(cause)]),
-                page.table(
-                    "The smallest batch that fails", *words.sequences(cause), "Rows count from 0 in each sequence."
-                ),
-                page.commands("", [("Reproduce it:", shlex.join(["pytest", cause["test"]]))]),
-            ],
-        )
+        found += [
+            page.lines(title, [*words.clues(cause), words.cases(cause), *words.smallest(cause)]),
+            page.table("The smallest batch that fails", *words.sequences(cause), "Rows count from 0 in each sequence."),
+            page.commands("", [("Reproduce it:", shlex.join(["pytest", cause["test"]]))]),
+        ]
     passed = [[case[key] for key in _CASE_COLUMNS] for case in report["passed_cases"]]
     note = "A value passes if it is within a bound on rounding, which is worked out for each value from the dtype."
     return f"Kernel check {check.label}", [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sim_dashboards.words import Rows, Summary, spans
+from sim_dashboards.words import Rows, Summary, first_few, spans
 
 _LISTED_CASES = 4
 _FEATURES = {
@@ -14,17 +14,17 @@ _FEATURES = {
 }
 
 
-def scope(report: Summary) -> str:
+def _scope(report: Summary) -> str:
     return f"{report['cases']} {'quick ' * report['quick']}cases of {report['op']} in {report['dtype']}"
 
 
-def skipped(report: Summary) -> str:
+def _skipped(report: Summary) -> str:
     words = f"{report['skipped']} skipped for their sizes"
     return words + ", whose patterns ran at the nearest allowed" * bool(report["skipped"])
 
 
 def passed(report: Summary) -> str:
-    return f"PASSED: {scope(report)}; {skipped(report)}"
+    return f"PASSED: {_scope(report)}; {_skipped(report)}"
 
 
 def failed(report: Summary, place: int) -> str:
@@ -36,9 +36,11 @@ def failed(report: Summary, place: int) -> str:
 def coverage(report: Summary) -> list[str]:
     if report["causes"]:
         failures = sum(len(cause["cases"]) for cause in report["causes"])
-        line = f"Of {scope(report)}, {report['cases_passed']} passed and {failures} failed; {skipped(report)}."
+        line = f"Of {_scope(report)}, {report['cases_passed']} passed and {failures} failed; {_skipped(report)}."
         not_run = report["cases"] - report["cases_passed"] - failures
-        return [line + f" The other {not_run} were not run. To run them, add --keep-going." * (not_run > 0)]
+        if not_run > 0:
+            line += f" The other {not_run} were not run. To run them, add --keep-going."
+        return [line]
     covered = [f"Covered: {', '.join(report['covered'])}."] if report["covered"] else []
     margin = f"The largest error is {report['tolerance_used']:.1%} of what rounding can explain."
     return [margin, f"Block ids were tried up to {report['largest_pool'] - 1:,}.", *covered]
@@ -59,15 +61,16 @@ def kernel(report: Summary) -> str:
 
 def cases(cause: Summary) -> str:
     ids = cause["cases"]
-    more = f" and {len(ids) - _LISTED_CASES} more" if len(ids) > _LISTED_CASES else ""
-    return f"Case{'s' * (len(ids) > 1)} {', '.join(ids[:_LISTED_CASES])}{more}."
+    return f"{'Cases' if len(ids) > 1 else 'Case'} {first_few(ids, _LISTED_CASES)}."
 
 
 def clues(cause: Summary) -> list[str]:
-    slips = [f"The output is what it would be if {', or if '.join(cause['slips'])}."] if cause["slips"] else []
-    return slips + (
-        [f"Every failing batch has {'; '.join(cause['shared'])}. That may be chance."] if cause["shared"] else []
-    )
+    lines = []
+    if cause["slips"]:
+        lines.append(f"The output is what it would be if {', or if '.join(cause['slips'])}.")
+    if cause["shared"]:
+        lines.append(f"Every failing batch has {'; '.join(cause['shared'])}. That may be chance.")
+    return lines
 
 
 def smallest(cause: Summary) -> list[str]:

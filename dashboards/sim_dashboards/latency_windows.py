@@ -18,7 +18,7 @@ _MINUTE_S = 60
 
 
 class Windows:
-    """Only those that have a request."""
+    """Requests grouped into windows of time. Empty windows are left out."""
 
     def __init__(self, requests: Requests, times_s: Column, width_s: float) -> None:
         self._requests = requests
@@ -35,30 +35,29 @@ class Windows:
         return np.array([np.percentile(group, rank) if len(group) else np.nan for group in known])
 
 
-class Placing(NamedTuple):
+class TimeAxis(NamedTuple):
     times_s: Column
     width_s: float
     words: str
 
 
-def placing(requests: Requests) -> Placing:
+def time_axis(requests: Requests) -> TimeAxis:
     """A request counts when it was sent. If all were sent at once, it counts when it ended."""
     times_s, verb = requests.columns["arrival_s"], "were sent"
     if not times_s.any():
         times_s, verb = np.nan_to_num(requests.columns["e2el_ms"]) / 1e3, "ended"
     count = min(_MOST_WINDOWS, len(times_s) // 2 + 1)
     width_s = next(width for width in _ROUND_WIDTHS_S if width * count >= times_s.max())
-    return Placing(times_s, width_s, f"Latencies are of the requests that {verb} in each {width_s:g} s.")
+    return TimeAxis(times_s, width_s, f"Latencies are of the requests that {verb} in each {width_s:g} s.")
 
 
 def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, list[Trace]]:
     """With a `style`, the run is one of several, and has one line in each row."""
     if run.requests is None:
         return {}
-    times_s, width, _ = placing(run.requests)
+    times_s, width, _ = time_axis(run.requests)
     windows = Windows(run.requests, times_s, width)
     middles_s = compact(windows.starts_s + width / 2, 4)
-    slo = run.scenario.get("slo", {})
 
     def line(own_name: str, values: Column, look: Plotly | str, in_legend: bool = False) -> Trace:
         more = {"mode": "lines+markers", "marker": {"size": 4}, "showlegend": in_legend and not style}
@@ -75,8 +74,8 @@ def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, 
         if not style:
             dotted = {"color": charts.COLOURS["front end"], "dash": "dot", "width": 1.5}
             traces.append(line("median", windows.percentile(key, 50), dotted, not n))
-            traces += [bound(slo[key])] if slo.get(key) else []
-        found[f"{'p99 ' * bool(style)}{label}\n(ms)"] = traces
+            traces += [bound(run.bounds[key])] if key in run.bounds else []
+        found[f"p99 {label}\n(ms)" if style else f"{label}\n(ms)"] = traces
     judged = windows.met + windows.missed
     if judged.any():
         traces = [line("SLO met", 100 * windows.met / np.where(judged, judged, np.nan), "plain")]
@@ -93,16 +92,17 @@ class WorstMinute(NamedTuple):
 
 def worst_minute(run: Folder) -> WorstMinute | None:
     """The one with the most misses, or else the highest p99 TTFT. None if all requests were sent in one minute."""
-    if (
-        run.requests is None
-        or len((minutes := Windows(run.requests, run.requests.columns["arrival_s"], _MINUTE_S)).sent) < 2
-    ):
+    if run.requests is None:
+        return None
+    minutes = Windows(run.requests, run.requests.columns["arrival_s"], _MINUTE_S)
+    if len(minutes.sent) < 2:
         return None
     ttft_ms = np.nan_to_num(minutes.percentile("ttft_ms", 99))
     worst = np.lexsort((ttft_ms, minutes.missed))[-1]
     start_s, sent, missed = (int(column[worst]) for column in (minutes.starts_s, minutes.sent, minutes.missed))
     tails = {label: minutes.percentile(key, 99)[worst] for key, label in _LATENCIES.items()}
     words = f"The worst minute starts at {start_s:,} s, and has {sent:,} requests."
-    words += f" Of them, {missed:,} ({percent(missed / sent)}) miss the SLO." * bool(missed)
+    if missed:
+        words += f" Of them, {missed:,} ({percent(missed / sent)}) miss the SLO."
     words += "".join(f" Its p99 {label} is {figure(ms)} ms." for label, ms in tails.items() if not np.isnan(ms))
     return WorstMinute((start_s, start_s + _MINUTE_S), words)

@@ -58,7 +58,8 @@ def why(summary: Summary) -> list[str]:
 
 def losers_table(summary: Summary) -> Rows:
     candidates = summary.get("candidates", [])
-    keys = ["cards", *["price_per_hour"] * any(candidate["price_per_hour"] for candidate in candidates)]
+    has_prices = any(candidate["price_per_hour"] for candidate in candidates)
+    keys = ["cards", "price_per_hour"] if has_prices else ["cards"]
     rows = [[name(candidate), *(candidate[key] for key in keys), candidate["why_lost"]] for candidate in candidates]
     return ["Candidate", *(_COSTS[key] for key in keys), "Why it lost"], rows
 

@@ -21,17 +21,19 @@ def verdict(report: Summary) -> tuple[str, str]:
     return "good", f"PASSED: {answers:,} answers under {len(report['covered'])} conditions match those taken alone"
 
 
-def request(item: Summary) -> str:
+def _request(item: Summary) -> str:
     words = f"{item['input_len']} tokens in and {item['max_tokens']} out"
     if item["wave"] or item["delay_ms"]:
-        words += f" in round {item['wave'] + 1}" * bool(item["wave"]) + f" at {item['delay_ms']:g} ms"
+        if item["wave"]:
+            words += f" in round {item['wave'] + 1}"
+        words += f" at {item['delay_ms']:g} ms"
     return words + (f", left after {item['leave_after_ms']:g} ms" if item["leave_after_ms"] else "")
 
 
 def finding(item: Summary) -> list[str]:
     """A heading, and its lines."""
     requests = item["requests"]
-    listed = "; ".join(map(request, requests[:_LISTED_REQUESTS])) + "; ..." * (len(requests) > _LISTED_REQUESTS)
+    listed = "; ".join(map(_request, requests[:_LISTED_REQUESTS])) + "; ..." * (len(requests) > _LISTED_REQUESTS)
     count = f"{len(requests)} request{'s' * (len(requests) > 1)}"
     lines = [f"{item['condition'].capitalize()}: {item['message']}."]
     if item["text"] is not None:

@@ -18,9 +18,9 @@ _ROWS_AT_ONCE = 8192
 
 
 class Requests(NamedTuple):
-    """A release may lack some columns."""
+    """A folder from an earlier release lacks some columns."""
 
-    columns: dict[str, Column]  # NaN is an empty cell; a column of words holds places in `words`
+    columns: dict[str, Column]  # NaN is an empty cell; a text column holds indexes into `words`
     words: dict[str, list[str]]
 
     def where(self, name: str, word: str) -> NDArray[np.bool_]:

@@ -52,7 +52,8 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
         words[name] = [all_words[place][:_WORD_CHARACTERS] for place in used.tolist()]
     words["meets_slo"] = [_SLO_WORDS.get(word, "") for word in words["meets_slo"]]
     hidden = [name for name in _ONLY_IF_THEY_VARY if name not in columns or len(np.unique(columns[name])) == 1]
-    hidden += ["meets_slo"] * (words["meets_slo"] == [""])
+    if words["meets_slo"] == [""]:
+        hidden.append("meets_slo")
     note = "Choose a request to see its life. Zooming a time chart filters this table."
     if len(rows) < (total := len(requests.columns["request"])):
         note += f" Of {total:,} requests, it holds the slowest and a sample. requests.csv has them all."

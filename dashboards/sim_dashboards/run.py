@@ -21,8 +21,8 @@ from sim_dashboards.latency_windows import WorstMinute
 from sim_dashboards.page import Block, Page, Tile
 from sim_dashboards.words import LATENCIES, Summary
 
-_REPLICAS = 12
-_POINTS = 9000  # of all replicas' series
+_MOST_REPLICAS = 12
+_MOST_POINTS = 9000  # of all replicas' series
 
 
 def blocks(run: Folder) -> Page:
@@ -51,7 +51,7 @@ def blocks(run: Folder) -> Page:
 
 
 def _headline(run: Folder) -> Block:
-    summary, slo = run.summary, run.scenario.get("slo", {})
+    summary = run.summary
     items: list[Tile] = [{"key": "completed", "label": "Completed", "value": summary["completed"]}]
     for key in ("rejected", "aborted"):
         if summary.get(key):
@@ -59,7 +59,7 @@ def _headline(run: Folder) -> Block:
     for key in ("output_throughput", "p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "spec_decode_acceptance_rate"):
         if (value := summary[key]) is not None:
             item: Tile = {"key": key, "label": words.LABELS[key], "value": value}
-            if bound := slo.get(key.removeprefix("p99_")):
+            if bound := run.bounds.get(key.removeprefix("p99_")):
                 item |= {
                     "bad": value > bound,
                     "note": f"{'over' if value > bound else 'within'} the SLO of {words.figure(bound)}",
@@ -76,7 +76,7 @@ def _headline(run: Folder) -> Block:
 def _over_time(run: Folder, worst: WorstMinute | None) -> Block | None:
     series, size = run.record["series"], run.summary["num_gpu_blocks"]
     sizes = [row.get("num_gpu_blocks", size) for row in run.summary["replicas"]] or [size] * len(series)
-    drawn = [timeline.thinned(own, _POINTS // min(len(series), _REPLICAS)) for own in series[:_REPLICAS]]
+    drawn = [timeline.thinned(own, _MOST_POINTS // min(len(series), _MOST_REPLICAS)) for own in series[:_MOST_REPLICAS]]
     shown = list(enumerate(zip(drawn, sizes)))
     engines = {f"Replica {n}": timeline.engine(*own) for n, own in shown}
     if len(series) > 1:
@@ -85,10 +85,11 @@ def _over_time(run: Folder, worst: WorstMinute | None) -> Block | None:
     figures = {label: timeline.panels(latencies | rows) for label, rows in engines.items()}
     note = "Drag to zoom all charts, double-click to reset, and click to inspect a step."
     if run.requests:
-        note += f" {latency_windows.placing(run.requests).words}"
-    if run.record["series_thinned"] or drawn != series[:_REPLICAS]:
+        note += f" {latency_windows.time_axis(run.requests).words}"
+    if run.record["series_thinned"] or drawn != series[:_MOST_REPLICAS]:
         note += " Thinned: neighbouring steps are merged, and each point keeps their peaks."
-    note += f" The first {_REPLICAS} replicas are shown." * (len(series) > _REPLICAS)
+    if len(series) > _MOST_REPLICAS:
+        note += f" The first {_MOST_REPLICAS} replicas are shown."
     block = page.choice("time", "When it was slow", figures, note)
     return block and block | {"worst": worst and worst.range_s}
 
@@ -105,11 +106,11 @@ def _replicas(summary: Summary) -> Block | None:
 def _latencies(run: Folder) -> Iterator[Block | None]:
     for name, label in LATENCIES.items():
         figure = charts.figure(charts.cdf(label, run.completed(name), "plain"), f"{label} (ms)", "Requests within (%)")
-        if bound := run.scenario.get("slo", {}).get(name):
+        if bound := run.bounds.get(name):
             charts.mark(figure, bound, "SLO")
         yield page.chart(name, f"{label} distribution", figure, half=True)
     if count := len(run.completed("request")):
-        note = "Thinned: the slowest request of each stretch is shown." * (count > timeline.TIMELINE_REQUESTS)
+        note = "Thinned: the slowest request of each stretch is shown." if count > timeline.TIMELINE_REQUESTS else ""
         yield page.chart("requests", "Requests by phase", timeline.requests(run), note, half=True)
 
 
@@ -133,7 +134,7 @@ def _time_spent(summary: Summary) -> Iterator[Block | None]:
 def _memory(summary: Summary) -> Block | None:
     if not (gb := summary.get("memory_gb")):  # release 1's folders lack it
         return None
-    parts = {label: gb[key] for key, label in run_words.MEMORY_PARTS.items() if gb[key] >= 0.05}
+    parts = run_words.memory_parts(gb)
     figure = charts.bars(list(parts), list(parts.values()), "Memory (GB)")
     return page.chart("memory", f"Memory of one GPU, {gb['total']:.1f} GB", figure, half=True)
 

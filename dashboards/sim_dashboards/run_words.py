@@ -7,7 +7,7 @@ from typing import Any
 from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure, label_without_ms, percent
 
 PARTS = {"kv_reads": "KV reads"}
-MEMORY_PARTS = {
+_MEMORY_PARTS = {
     "weights": "weights",
     "kv_cache": "KV cache",
     "activations": "activations",
@@ -105,9 +105,14 @@ def limit(summary: Summary) -> str:
     return f"Limited by {LIMITS[name]}{share}"
 
 
-def memory(summary: Summary) -> str:
+def memory_parts(gb: Mapping[str, float]) -> dict[str, float]:
+    """By label, without those that round to 0.0 GB."""
+    return {label: gb[key] for key, label in _MEMORY_PARTS.items() if gb[key] >= 0.05}
+
+
+def _memory(summary: Summary) -> str:
     gb = summary["memory_gb"]
-    parts = ", ".join(f"{label} {gb[key]:.1f}" for key, label in MEMORY_PARTS.items() if gb[key] >= 0.05)
+    parts = ", ".join(f"{label} {size:.1f}" for label, size in memory_parts(gb).items())
     return (
         f"Memory of one GPU, {gb['total']:.1f} GB: {parts}. A token adds {summary['kv_bytes_per_token'] / 1024:.3g} "
         f"KiB of {summary['kv_cache_dtype']} KV"
@@ -136,7 +141,7 @@ def facts(summary: Summary) -> list[str]:
     if summary.get("peak_window_blocks"):
         lines.append(f"The numeric model's window layer held {summary['peak_window_blocks']:,} blocks at the peak")
     if summary.get("memory_gb"):
-        lines.append(memory(summary))
+        lines.append(_memory(summary))
     if summary["slo_attainment"] is not None:
         lines.insert(
             0,
@@ -146,8 +151,11 @@ def facts(summary: Summary) -> list[str]:
     if (rate := summary["spec_decode_acceptance_rate"]) is not None:
         logged = summary["fastdeploy_accept_ratio"]
         line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens per round"
-        line += "" if logged is None else f"; FastDeploy would log an accept ratio of {logged:.2f}"
-        lines.append(line + " (the numeric model's, not the served model's)" * bool(summary["numeric_model"]))
+        if logged is not None:
+            line += f"; FastDeploy would log an accept ratio of {logged:.2f}"
+        if summary["numeric_model"]:
+            line += " (the numeric model's, not the served model's)"
+        lines.append(line)
     shift = ((summary["correctness"] or {}).get("distribution") or {}).get("top_p_shift")
     if shift is not None:
         lines.append(f"Top-p verification shifts a verified token's distribution by {shift:.2%} (total variation)")

@@ -8,11 +8,12 @@ from pathlib import Path
 from sim_dashboards import charts, page, study_words, words
 from sim_dashboards.charts import Trace
 from sim_dashboards.folder import Folder
-from sim_dashboards.page import Figure, Page
+from sim_dashboards.page import Block, Figure, Page
 from sim_dashboards.words import Stored, Summary
 
 Point = Stored
-_MOST_LINES, _TABLE_ROWS = 12, 2000
+_MOST_LINES = 12
+_TABLE_ROWS = 2000
 _HIGHEST = {"slo_attainment": 1, "spec_decode_acceptance_rate": 100}
 _SETTING_KEYS = ("model", "hardware", "slo")
 _TABLE_METRICS = (
@@ -119,9 +120,8 @@ def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
         x, y = ([point["mean"][metric] for point in chosen] for metric in ("speed_per_user", "throughput_per_card"))
         marker = {"size": 9, "symbol": "x" if style == "bad" else "circle", "color": charts.COLOURS[style]}
         labels, commands = [charts.text(_label(p, keys)) for p in chosen], [p["command"] for p in chosen]
-        return [charts.line(name, x, y, style, mode=mode, marker=marker, hovertext=labels, customdata=commands)] * bool(
-            chosen
-        )
+        line = charts.line(name, x, y, style, mode=mode, marker=marker, hovertext=labels, customdata=commands)
+        return [line] if chosen else []
 
     data = trace("points", [p for p in points if p["status"] == "ok" and not p["rejects_more"]], "front end", "markers")
     data += trace("failed a check", [p for p in points if p["status"] == "failed"], "bad", "markers")
@@ -134,32 +134,27 @@ def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
 def _setting(sweep: Folder) -> str:
     """The stored scenario has only the keys that were given."""
     given = [f"{key}: {words.value_text(value)}" for key, value in sweep.scenario.items() if key in _SETTING_KEYS]
-    unchecked = "Timing only: no tokens were computed or checked. " * (sweep.scenario.get("mode") == "timing")
-    simulated = "; ".join(sweep.summary.get("simulated", [])[:_MOST_LINES])
-    return (
-        unchecked
-        + f"Simulated: {simulated}. " * bool(simulated)
-        + (f"Where the grid does not say otherwise, {'; '.join(given)}." if given else "")
-    )
+    sentences = []
+    if sweep.scenario.get("mode") == "timing":
+        sentences.append("Timing only: no tokens were computed or checked.")
+    if simulated := sweep.summary.get("simulated"):
+        sentences.append(f"Simulated: {'; '.join(simulated[:_MOST_LINES])}.")
+    if given:
+        sentences.append(f"Where the grid does not say otherwise, {'; '.join(given)}.")
+    return " ".join(sentences)
 
 
-def blocks(sweep: Folder) -> Page:
-    summary = sweep.summary
-    fewest = study_words.fewest_rejected(summary)
-    points = [
-        point | {"command": _command(sweep.label, point), "rejects_more": point["rejected"] > fewest}
-        for point in summary["points"]
-    ]
-    unserved = [fate for fate in ("rejected", "aborted") if any(point.get(fate) for point in points)]
-    keys = list(points[0]["settings"])
-    metrics = [name for name in words.LABELS if any(_mean(point, name) for point in points)]
-    lines, maps = {}, {}
-    if keys:
-        x = max(keys, key=lambda key: len({_value(point, key) for point in points}))
-        others = [key for key in keys if key != x]
-        lines = {words.LABELS[name]: _lines(points, x, others, name) for name in metrics}
-        maps = {words.LABELS[name]: _heat_map(points, x, others, name) for name in metrics if others}
+def _all_points(points: list[Point], metrics: list[str]) -> Block | None:
+    unserved = [status for status in ("rejected", "aborted") if any(point.get(status) for point in points)]
     shown = [name for name in _TABLE_METRICS if name in metrics]
+    header = [
+        *(key.rpartition(".")[2].replace("_", " ") for key in points[0]["settings"]),
+        "Status",
+        "GPUs",
+        *map(str.capitalize, unserved),
+        *(words.LABELS[name] for name in shown),
+        "Command",
+    ]
     rows = [
         [
             *(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()),
@@ -171,16 +166,29 @@ def blocks(sweep: Folder) -> Page:
         ]
         for point in points[:_TABLE_ROWS]
     ]
-    click = "Click a point for the command that runs it again."
-    bands = f"Bands are 95% confidence intervals over {summary['seeds']} seeds. " * (summary["seeds"] > 1)
-    header = [
-        *(key.rpartition(".")[2].replace("_", " ") for key in keys),
-        "Status",
-        "GPUs",
-        *map(str.capitalize, unserved),
-        *(words.LABELS[name] for name in shown),
-        "Command",
+    note = "Click a heading to sort."
+    if len(points) > _TABLE_ROWS:
+        note += " results.csv has the rest."
+    return page.table("All points", header, rows, note)
+
+
+def blocks(sweep: Folder) -> Page:
+    summary = sweep.summary
+    fewest = study_words.fewest_rejected(summary)
+    points = [
+        point | {"command": _command(sweep.label, point), "rejects_more": point["rejected"] > fewest}
+        for point in summary["points"]
     ]
+    keys = list(points[0]["settings"])
+    metrics = [name for name in words.LABELS if any(_mean(point, name) for point in points)]
+    lines, maps = {}, {}
+    if keys:
+        x = max(keys, key=lambda key: len({_value(point, key) for point in points}))
+        others = [key for key in keys if key != x]
+        lines = {words.LABELS[name]: _lines(points, x, others, name) for name in metrics}
+        maps = {words.LABELS[name]: _heat_map(points, x, others, name) for name in metrics if others}
+    click = "Click a point for the command that runs it again."
+    bands = f"Bands are 95% confidence intervals over {summary['seeds']} seeds. " if summary["seeds"] > 1 else ""
     return f"Sweep {sweep.label}", [
         page.banner(
             *study_words.sweep_verdict(summary),
@@ -196,10 +204,5 @@ def blocks(sweep: Folder) -> Page:
         page.choice("lines", "Lines", lines, f"{bands}At most {_MOST_LINES} lines are drawn. {click}"),
         page.choice("heat", "Heat map", maps, click),
         page.chart("pareto", "Throughput per GPU against speed per user", _pareto(summary, points, keys), click),
-        page.table(
-            "All points",
-            header,
-            rows,
-            "Click a heading to sort." + " results.csv has the rest." * (len(points) > _TABLE_ROWS),
-        ),
+        _all_points(points, metrics),
     ]

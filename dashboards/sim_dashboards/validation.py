@@ -28,7 +28,8 @@ def _filters(options: dict[str, list[str]], rows: list[Stored]) -> Block | None:
 
 def blocks(validation: Folder) -> Page:
     worst_first = sorted(validation.summary["rows"], key=lambda row: -abs(row["error"] or 0))
-    summary, figures = validation.summary | {"rows": worst_first}, []
+    summary = validation.summary | {"rows": worst_first}
+    figures = []
     options = {key: sorted({row[key] for row in summary["rows"] if key in row}) for key in _FACETS}
     rows = [
         row | {"facets": [values.index(row[key]) if key in row else -1 for key, values in options.items()]}
@@ -39,11 +40,8 @@ def blocks(validation: Folder) -> Page:
         if len(own := [row for row in simulated if row["metric"] == metric]) > 1:
             figures.append(page.chart(metric, words.LABELS[metric], _scatter(own), half=True))
     for n, run in enumerate(summary["ttft_ms_by_request"]):
-        data = [
-            t
-            for i, name in enumerate(("measured", "predicted"))
-            for t in charts.cdf(name, run[name], charts.series_style(i))
-        ]
+        data = charts.cdf("measured", run["measured"], charts.series_style(0))
+        data += charts.cdf("predicted", run["predicted"], charts.series_style(1))
         figure = charts.figure(data, "TTFT (ms)", "Requests within (%)")
         figures.append(page.chart(f"requests{n}", f"TTFT by request: {run['label']}", figure))
     standing = (

@@ -58,7 +58,7 @@ def _why_ttft(run: Folder) -> list[str]:
 
 
 def _why_tpot(run: Folder) -> list[str]:
-    """From the even sample of steps, as the notable ones are the slowest."""
+    """It leaves out the notable steps, which were kept for being slow and would bias the median."""
     durations_ms: dict[bool, list[float]] = {True: [], False: []}
     for step in run.record["steps"]:
         prefills = [piece[1] for piece in step["pieces"]]
@@ -73,7 +73,7 @@ def _why_tpot(run: Folder) -> list[str]:
 
 
 def _lost_history(run: Folder) -> list[str]:
-    """Evicted sessions hold no step back, so no limit names them."""
+    """Warns if sessions' history was evicted. That never limits a step, so `limited_by` cannot show it."""
     if not run.summary.get("turns") or run.requests is None:
         return []
     order = np.lexsort((run.completed("turn"), run.completed("session")))

@@ -61,6 +61,12 @@ def settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key.rpartition('.')[2]}={value_text(value)}" for key, value in values.items()) or "as given"
 
 
+def first_few(items: Sequence[str], most: int) -> str:
+    """As in "a, b and 3 more"."""
+    listed = ", ".join(items[:most])
+    return listed if len(items) <= most else f"{listed} and {len(items) - most} more"
+
+
 def spans(numbers: Sequence[int]) -> str:
     """3, 4, 5, 9 as "3-5, 9"."""
     runs: list[list[int]] = []
