@@ -11,7 +11,9 @@ import pytest
 from conftest import CONFIGS, write
 
 import sim
-from sim_dashboards import words
+from sim_dashboards import failure, words
+
+SHORT = {"mode": "timing", "workload": {"num_prompts": 4, "input_len": 50, "output_len": 4}}
 
 BURST_S = 130
 TIME_ROW = """title => { const plot = document.getElementById('time');
@@ -228,3 +230,45 @@ def test_a_run_that_rejects_everything_has_a_page(cli, visit):
 def test_what_cannot_be_shown_is_refused(cli, flags):
     done = cli(*flags)
     assert done.status == 2 and "--show-" in done.err
+
+
+def test_a_text_that_ends_early_is_marked_where_it_ends():
+    assert failure.mark_first_difference("abc", "abcde") == [["abc", "", ""], ["abc", "d", "e"]]
+
+
+def test_a_run_without_steps_has_no_largest_part_of_its_time(cli):
+    done = cli(write("s.yaml", SHORT | {"engine": {"max_model_len": 16}}), "--out", "run")
+    assert "NOTHING RAN" in done.out and "Time:" not in done.out
+    assert "largest part of the time" not in Path("run/dashboard.html").read_text()
+
+
+def test_the_next_command_works_for_a_folder_with_a_space(cli):
+    done = cli(CONFIGS / "faults/slot_block_size_mismatch.yaml", "--out", "my run", "--no-dashboard")
+    _, *words = shlex.split(re.search("Next: (.*)", done.out)[1])
+    assert cli(*words).status == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "layout"),
+    [
+        ({}, None),
+        ({"engine": {"tensor_parallel_size": 2, "enable_expert_parallel": True}}, "1 x TP2"),  # the model is dense
+        (
+            {"engine": {"pipeline_parallel_size": 2}, "cluster": {"replicas": 3, "router": "least_loaded"}},
+            "3 x TP1 PP2, least_loaded router",
+        ),
+        (
+            {"model": "Qwen3-30B-A3B", "engine": {"data_parallel_size": 2, "enable_expert_parallel": True}},
+            "1 x TP1 DP2 EP2, round_robin router",
+        ),
+        (
+            {"cluster": {"prefill_replicas": 1, "prefill": {"tensor_parallel_size": 2, "hardware": "a100"}}},
+            "1 x TP2 prefill on a100 + 1 x TP1 decode on h100",
+        ),
+    ],
+)
+def test_the_report_and_the_page_name_the_layout_and_the_router(cli, keys, layout):
+    done = cli(write("s.yaml", SHORT | keys), "--out", "run")
+    assert done.status == 0
+    for text in (done.out, Path("run/dashboard.html").read_text()):
+        assert re.findall(r"Layout: (\d+ x [^.]*)\.", text) == ([layout] if layout else [])

@@ -10,6 +10,8 @@ import pytest
 from conftest import CONFIGS, ROOT, write
 from servers import serving
 
+from sim.studies.fuzz import campaign
+
 pytestmark = pytest.mark.slow
 MIXED = {
     "mode": "timing",
@@ -55,13 +57,13 @@ def test_a_plan_says_why_what_lost_and_what_to_run(cli, visit):
     assert page.evaluate("String(getSelection())").strip() == plan["launch"]
 
 
-def test_a_validation_is_filtered_by_card(cli, visit):
+def test_a_validation_is_filtered_by_gpu(cli, visit):
     rows = [f"Llama-3.1-8B,{card},vllm,{tokens},20,2,60,9" for card in ("h100", "a100") for tokens in (100, 500, 900)]
     write("m.csv", "model,hardware,engine,input_len,output_len,concurrency,ttft_ms,tpot_ms\n" + "\n".join(rows))
     scores = cli("validate", write("s.yaml", ""), "m.csv", "--out", "scores", "--json").json
     page = visit("scores")
     assert page.locator("#mean_tpot_ms .point").count() == 6
-    page.select_option("[aria-label=Card]", "a100")
+    page.select_option("[aria-label=GPU]", "a100")
     page.wait_for_function("document.querySelectorAll('#mean_tpot_ms .point').length == 3")
     errors = sorted(abs(r["error"]) for r in scores["rows"] if (r["hardware"], r["metric"]) == ("a100", "mean_tpot_ms"))
     assert f"TPOT (ms): median error {errors[1]:.1%} over 3 runs" in page.inner_text("#filtered")
@@ -110,3 +112,28 @@ def test_release_1_folders(cli, visit):
         assert visit(f"v1/{name}").locator(".plot").count()
     page = visit("v1/run")
     assert page.locator("#request-table tbody tr").count() and page.locator("#step-table tr.wrong").count()
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_comparison_says_in_its_heading_when_it_draws_only_replica_0(cli, replicas):
+    cli(write("s.yaml", MIXED), "--out", "first", "--no-dashboard")
+    cli("s.yaml", "--set", f"cluster.replicas={replicas}", "--out", "second", "--no-dashboard")
+    cli("dashboard", "first", "second", "--out", "both")
+    assert ("replica 0 only</h2>" in Path("both/dashboard.html").read_text()) == (replicas > 1)
+
+
+def test_the_page_of_a_fuzz_has_the_warnings_that_it_printed(cli):
+    write("p.py", "import sim\n\nclass Even(sim.Policy):\n    def queue_key(self, request):\n        return 0\n")
+    done = cli("fuzz", "--set", "engine.policy=p.py:Even", "--runs", 1, "--jobs", 1, "--out", "out")
+    warning = "loading and running Python code"
+    assert done.status == 0 and warning in done.err
+    assert cli("dashboard", "out").status == 0 and warning in Path("out/dashboard.html").read_text()
+
+
+def test_the_page_of_a_fuzz_fails_even_if_its_case_passes_the_second_time(cli, monkeypatch):
+    finding = {"check": "logits", "stage": "base", "step": 1, "request": 0, "message": "wrong", "replica": 0}
+    trial = campaign._trial
+    monkeypatch.setattr(campaign, "_trial", lambda *args: trial(*args)._replace(finding=finding))
+    done = cli("fuzz", "--runs", 1, "--jobs", 1, "--out", "out")
+    page = Path("out/dashboard.html").read_text()
+    assert done.status == 1 and '<h2 id="verdict">FAILED' in page and "failed once and then passed" in page

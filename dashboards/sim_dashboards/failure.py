@@ -1,4 +1,4 @@
-"""What a run's checks found: where it began, and the texts from where they part."""
+"""What a run's checks found: where it began, and where the texts first differ."""
 
 import numpy as np
 
@@ -19,19 +19,24 @@ def origin(run: Folder) -> list[Block | None]:
     return [{"kind": "findings", "findings": findings} if findings else None, page.lines("Where it began", lines)]
 
 
+def _start_of(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
 def _clipped(parts: list[str]) -> list[str]:
     before, marked, after = parts
     if not marked:
-        return [before[:_TEXT_CHARACTERS] + "…" * (len(before) > _TEXT_CHARACTERS), "", ""]
-    keep = _TEXT_CHARACTERS // 2
-    before = "…" * (len(before) > _CHARACTERS_BEFORE) + before[-_CHARACTERS_BEFORE:]
-    return [before, marked, after[:keep] + "…" * (len(after) > keep)]
+        return [_start_of(before, _TEXT_CHARACTERS), "", ""]
+    if len(before) > _CHARACTERS_BEFORE:
+        before = f"…{before[-_CHARACTERS_BEFORE:]}"
+    return [before, marked, _start_of(after, _TEXT_CHARACTERS // 2)]
 
 
-def where_they_part(*pair: str) -> list[list[str]]:
-    """Two texts, with the first character that differs marked."""
-    same = next((n for n, (a, b) in enumerate(zip(*pair)) if a != b), 0)
-    return [_clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in pair]
+def mark_first_difference(first: str, second: str) -> list[list[str]]:
+    """Both texts as [before, marked, after]. If one only ends earlier, the other's next character is marked."""
+    shorter = min(len(first), len(second))
+    same = next((n for n in range(shorter) if first[n] != second[n]), shorter)
+    return [_clipped([text[:same], text[same : same + 1], text[same + 1 :]]) for text in (first, second)]
 
 
 def texts(run: Folder) -> Block | None:
@@ -50,15 +55,22 @@ def texts(run: Folder) -> Block | None:
             cells[1] = ["(The same text. Only its logits differ.)", "", ""]
         if finding := began.get(check["request"]):
             rows[-1] |= {"step": finding["step"], "replica": finding["replica"]}
-    note = "The first wrong token is marked. For the earliest requests, the reference then goes on by itself."
-    note = note * any("text" in check for check in checks) + f" {_TEXTS} requests are shown." * (len(checks) > _TEXTS)
-    return page.texts("Text", ["Engine", "Reference"], rows, note)
+    notes = []
+    if any("text" in check for check in checks):
+        notes.append(
+            "The first wrong token is marked. For the earliest requests, the reference then goes on by itself."
+        )
+    if len(checks) > _TEXTS:
+        notes.append(f"{_TEXTS} requests are shown.")
+    return page.texts("Text", ["Engine", "Reference"], rows, " ".join(notes))
 
 
 def errors(run: Folder) -> Block | None:
     note = "Each cell keeps its largest error. Orange is above 1e-3."
     checks = [check for check in run.record["checks"] if check["errors"]]
-    return page.chart("errors", "Logit error by request and step", _heat_map(checks) if checks else None, note, True)
+    return page.chart(
+        "errors", "Logit error by request and step", _heat_map(checks) if checks else None, note, half=True
+    )
 
 
 def _heat_map(checks: list[Stored]) -> Figure:

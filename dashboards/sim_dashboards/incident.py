@@ -4,7 +4,7 @@ import numpy as np
 
 from sim_dashboards import charts, inspector, page, run_words
 from sim_dashboards.charts import Trace
-from sim_dashboards.failure import where_they_part
+from sim_dashboards.failure import mark_first_difference
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page, TextRow
 from sim_dashboards.words import Summary
@@ -18,14 +18,14 @@ def _curve(summary: Summary, run: str, key: str, style: str, name: str = "") -> 
 
 def _acceptance(incident: Folder) -> list[Block | None]:
     summary, key = incident.summary, "spec_decode_acceptance_rate"
-    data = [_curve(summary, "after", key, "plain", "after the cure"), _curve(summary, "before", key, "bad", "before")]
+    data = [_curve(summary, "after", key, "plain", "after the fix"), _curve(summary, "before", key, "bad", "before")]
     figure = charts.figure(data, "Batch size (concurrent requests)", "Acceptance (%)", 420, yaxis={"range": [0, 102]})
     size, blocks_used = summary["before"]["profile_blocks"], _curve(summary, "before", "peak_used_blocks", "bad")
     if blocks_used["y"] and blocks_used["y"][0] <= size < blocks_used["y"][-1]:
         charts.mark(figure, float(np.interp(size, blocks_used["y"], blocks_used["x"])), f"block ids pass {size}")
     note = (
-        f"The profile size is {size} blocks. The embedded draft head leans on its "
-        "cache by design: read the direction, not the size."
+        f"The profile size is {size} blocks. The embedded draft head is built to depend on its "
+        "cache, so the direction of the effect carries over to real models, and its size does not."
     )
     return [page.chart("story", "Acceptance against batch size", figure, note)]
 
@@ -34,13 +34,12 @@ def _garbling(incident: Folder) -> list[Block | None]:
     before, after = (Folder(incident.path / name, f"{incident.label}/{name}") for name in ("before", "after"))
     began = {finding["request"]: finding["step"] for finding in run_words.findings(before.summary)[::-1]}
     rows: list[TextRow] = []
-    for request in sorted(
-        (r for r in began if r is not None and before.texts[r] != after.texts[r]), key=began.__getitem__
-    )[:8]:
-        cells = where_they_part(after.texts[request], before.texts[request])
+    garbled = [request for request in began if request is not None and before.texts[request] != after.texts[request]]
+    for request in sorted(garbled, key=lambda request: began[request])[:8]:
+        cells = mark_first_difference(after.texts[request], before.texts[request])
         rows.append({"request": request, "cells": cells, "bad": True, "step": began[request]})
     story = page.texts(
-        "Healthy and garbled text", ["After the cure", "Before"], rows, "The first character that differs is marked."
+        "Healthy and garbled text", ["After the fix", "Before"], rows, "The first character that differs is marked."
     )
     return [story, inspector.block(before, "The step that broke it")]
 
@@ -48,7 +47,7 @@ def _garbling(incident: Folder) -> list[Block | None]:
 def _prefill_limit(incident: Folder) -> list[Block | None]:
     keys = {"mean_ttft_ms": "Mean TTFT (ms)", "output_throughput": "Output (tokens/s)", "p99_itl_ms": "p99 ITL (ms)"}
     rows = {label: [_curve(incident.summary, "after", key, "plain")] for key, label in keys.items()}
-    figure = charts.panels(rows, "Prefill limit (requests a step)", 170, type="category")
+    figure = charts.panels(rows, "Prefill limit (requests per step)", 170, type="category")
     note = "More prefills in a step read the weights fewer times, and make each decoder wait longer for that step."
     return [page.chart("story", "TTFT, throughput and inter-token latency against the prefill limit", figure, note)]
 

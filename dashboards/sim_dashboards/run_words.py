@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure, percent
+from sim_dashboards.words import LABELS, Rows, Stored, Summary, figure, label_without_ms, percent
 
 PARTS = {"kv_reads": "KV reads"}
-MEMORY_PARTS = {
+_MEMORY_PARTS = {
     "weights": "weights",
     "kv_cache": "KV cache",
     "activations": "activations",
@@ -36,7 +36,7 @@ def finding(item: Summary) -> str:
 
 
 def verdict(summary: Summary) -> tuple[str, str]:
-    """good, bad or plain, and the sentence."""
+    """The state (good, bad or plain), and the sentence that gives the verdict."""
     checks, failed = summary["correctness"], findings(summary)
     if failed:
         diverged = ""
@@ -73,6 +73,28 @@ def setting(summary: Summary) -> str:
     )
 
 
+def layout(cluster: Summary | None) -> list[str]:
+    """One line, or none for a single GPU. An audit and release 1's folders have no layout."""
+    if not cluster:
+        return []
+    is_hardware_mixed = len({role["hardware"] for role in cluster["roles"]}) > 1
+    text = " + ".join(_role_layout(role, is_hardware_mixed) for role in cluster["roles"])
+    if cluster["router"]:
+        text += f", {cluster['router']} router"
+    return [] if text == "1 x TP1" else [f"Layout: {text}."]
+
+
+def _role_layout(role: Summary, with_hardware: bool) -> str:
+    """As in "2 x TP4 PP2 decode"."""
+    parts = [f"{role['replicas']} x TP{role['tp']}"]
+    parts += [f"{name.upper()}{role[name]}" for name in ("pp", "dp", "ep") if role[name] > 1]
+    if role["role"] != "both":
+        parts.append(role["role"])
+    if with_hardware:
+        parts.append(f"on {role['hardware']}")
+    return " ".join(parts)
+
+
 def limit(summary: Summary) -> str:
     """What held the engine back. One that did not reach the end of its workload has no such limit."""
     for reason, count in summary["rejections"].items():
@@ -83,9 +105,14 @@ def limit(summary: Summary) -> str:
     return f"Limited by {LIMITS[name]}{share}"
 
 
-def memory(summary: Summary) -> str:
+def memory_parts(gb: Mapping[str, float]) -> dict[str, float]:
+    """By label, without those that round to 0.0 GB."""
+    return {label: gb[key] for key, label in _MEMORY_PARTS.items() if gb[key] >= 0.05}
+
+
+def _memory(summary: Summary) -> str:
     gb = summary["memory_gb"]
-    parts = ", ".join(f"{label} {gb[key]:.1f}" for key, label in MEMORY_PARTS.items() if gb[key] >= 0.05)
+    parts = ", ".join(f"{label} {size:.1f}" for label, size in memory_parts(gb).items())
     return (
         f"Memory of one GPU, {gb['total']:.1f} GB: {parts}. A token adds {summary['kv_bytes_per_token'] / 1024:.3g} "
         f"KiB of {summary['kv_cache_dtype']} KV"
@@ -94,15 +121,16 @@ def memory(summary: Summary) -> str:
 
 def facts(summary: Summary) -> list[str]:
     shares = sorted(summary["time_shares"].items(), key=lambda item: -item[1])
+    time_parts = ", ".join(f"{PARTS.get(part, part)} {share:.0%}" for part, share in shares if share >= 0.005)
     from_host = f" ({rate:.1%} from host memory)" if (rate := summary.get("cpu_cache_hit_rate")) else ""
     lines = [
         f"{summary['steps']:,} steps, {summary['mixed_steps']:,} mixed; {summary['preemptions']:,} preemptions; "
         f"{summary['peak_used_blocks']:,} of {summary['num_gpu_blocks']:,} blocks at the peak; "
         f"prefix hits {summary['prefix_cache_hit_rate']:.1%}{from_host}",
-        f"{limit(summary)}. Time: " + ", ".join(f"{PARTS.get(k, k)} {v:.0%}" for k, v in shares if v >= 0.005),
+        f"{limit(summary)}. Time: {time_parts}" if time_parts else limit(summary),
     ]
     intervals = [
-        f"{LABELS[name].removesuffix(' (ms)')} {figure(ends[0])} to {figure(ends[1])} ms"
+        f"{label_without_ms(name)} {figure(ends[0])} to {figure(ends[1])} ms"
         for name, ends in (summary.get("prediction_interval") or {}).items()
         if ends
     ]
@@ -113,7 +141,7 @@ def facts(summary: Summary) -> list[str]:
     if summary.get("peak_window_blocks"):
         lines.append(f"The numeric model's window layer held {summary['peak_window_blocks']:,} blocks at the peak")
     if summary.get("memory_gb"):
-        lines.append(memory(summary))
+        lines.append(_memory(summary))
     if summary["slo_attainment"] is not None:
         lines.insert(
             0,
@@ -122,9 +150,12 @@ def facts(summary: Summary) -> list[str]:
         )
     if (rate := summary["spec_decode_acceptance_rate"]) is not None:
         logged = summary["fastdeploy_accept_ratio"]
-        line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens a round"
-        line += "" if logged is None else f"; FastDeploy would log an accept ratio of {logged:.2f}"
-        lines.append(line + " (the numeric model's, not the served model's)" * bool(summary["numeric_model"]))
+        line = f"Acceptance {rate:.1f}%, {summary['spec_decode_acceptance_length']:.2f} tokens per round"
+        if logged is not None:
+            line += f"; FastDeploy would log an accept ratio of {logged:.2f}"
+        if summary["numeric_model"]:
+            line += " (the numeric model's, not the served model's)"
+        lines.append(line)
     shift = ((summary["correctness"] or {}).get("distribution") or {}).get("top_p_shift")
     if shift is not None:
         lines.append(f"Top-p verification shifts a verified token's distribution by {shift:.2%} (total variation)")

@@ -26,13 +26,14 @@ def banner(run: Folder, worst: WorstMinute | None) -> Block:
         why = f" Most were rejected because {reason}." if reason else ""
         lines.append(f"{unserved}, and left out of the latencies.{why}")
     limit = f"{run_words.limit(summary)}."
-    if shares := summary["time_shares"]:
+    shares = summary["time_shares"]
+    if any(shares.values()):
         part = max(shares, key=shares.get)
         limit += f" The largest part of the time is {run_words.PARTS.get(part, part)}, at {shares[part]:.0%}."
     lines += [limit, *_lost_history(run), *([worst.words] if worst else [])]
-    return page.banner(
-        state, headline, *lines, f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}."
-    )
+    lines.append(f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}.")
+    lines += run_words.layout(run.record.get("cluster_layout"))
+    return page.banner(state, headline, *lines)
 
 
 def verdicts(run: Folder) -> list[str]:
@@ -57,7 +58,7 @@ def _why_ttft(run: Folder) -> list[str]:
 
 
 def _why_tpot(run: Folder) -> list[str]:
-    """From the even sample of steps, as the notable ones are the slowest."""
+    """It leaves out the notable steps, which were kept for being slow and would bias the median."""
     durations_ms: dict[bool, list[float]] = {True: [], False: []}
     for step in run.record["steps"]:
         prefills = [piece[1] for piece in step["pieces"]]
@@ -72,7 +73,7 @@ def _why_tpot(run: Folder) -> list[str]:
 
 
 def _lost_history(run: Folder) -> list[str]:
-    """Evicted sessions hold no step back, so no limit names them."""
+    """Warns if sessions' history was evicted. That never limits a step, so `limited_by` cannot show it."""
     if not run.summary.get("turns") or run.requests is None:
         return []
     order = np.lexsort((run.completed("turn"), run.completed("session")))

@@ -13,8 +13,8 @@ Rows = tuple[list[str], list[list[Any]]]
 LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2el_ms": "End-to-end"}
 LABELS = {
     "output_throughput": "Output throughput (tokens/s)",
-    "throughput_per_card": "Throughput a card (tokens/s)",
-    "speed_per_user": "Speed a user (tokens/s)",
+    "throughput_per_card": "Throughput per GPU (tokens/s)",
+    "speed_per_user": "Speed per user (tokens/s)",
     "request_goodput": "Goodput (requests/s)",
     "slo_attainment": "SLO met (share)",
     "mean_ttft_ms": "Mean TTFT (ms)",
@@ -32,7 +32,7 @@ LABELS = {
 
 
 def figure(value: object) -> str:
-    """A share or a percentage that is under its whole is never rounded up to it."""
+    """A value as text. One just below 1 or 100 gets more digits, so that it is never rounded up to the whole."""
     if value is None:
         return "-"
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -49,12 +49,22 @@ def percent(share: float) -> str:
     return next((text for text in texts if float(text[:-1]) not in (0, 100)), f"{share:.1%}")
 
 
+def label_without_ms(key: str) -> str:
+    return LABELS[key].removesuffix(" (ms)")
+
+
 def value_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key.rpartition('.')[2]}={value_text(value)}" for key, value in values.items()) or "as given"
+
+
+def first_few(items: Sequence[str], most: int) -> str:
+    """As in "a, b and 3 more"."""
+    listed = ", ".join(items[:most])
+    return listed if len(items) <= most else f"{listed} and {len(items) - most} more"
 
 
 def spans(numbers: Sequence[int]) -> str:

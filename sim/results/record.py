@@ -13,13 +13,14 @@ from sim.core.records import Step
 from sim.engine.notable_steps import Pause, Wanted
 from sim.engine.stages import OTHER_RANKS, StageGraph, Wait
 from sim.engine.step_log import SAMPLED_STEPS
+from sim.results.layout import ClusterLayout, cluster_layout
 from sim.results.summary import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from sim.assembly.numeric_run import NumericRun
 
 PieceRow = tuple[int, int, int, int, int | None]
-"""A request, 1 for a prefill, its start, its rows, and the place of its table in `block_tables`."""
+"""(request, 1 for a prefill or 0 for a decode, start, rows, index of its table in `block_tables`)."""
 
 
 class RecordedStep(TypedDict):
@@ -36,7 +37,7 @@ class RecordedStep(TypedDict):
     caches: NotRequired[dict[str, int]]
     padding_rows: NotRequired[int]
     out_of_range: NotRequired[dict[str, list[int]]]
-    notable: NotRequired[bool]  # a page leaves out others first
+    notable: NotRequired[bool]  # a page that must drop steps drops these last
 
 
 class RecordedCheck(TypedDict):
@@ -63,6 +64,7 @@ class Record(TypedDict):
     can_repeat: bool  # its scenario gives the same steps again
     block_size: int
     logit_tolerance: float
+    cluster_layout: ClusterLayout
 
 
 def build_record(run: Simulation) -> Record:
@@ -101,6 +103,7 @@ def build_record(run: Simulation) -> Record:
         can_repeat=not run.is_endless,
         logit_tolerance=run.setup.scenario.numerics.logit_tolerance,
         block_size=run.engines[0].replica.settings.block_size,
+        cluster_layout=cluster_layout(run.setup),
     )
 
 
