@@ -69,7 +69,7 @@ def test_traces_as_people_save_them(content):
 
 
 @pytest.mark.parametrize(
-    ("content", "message", "cure"),
+    ("content", "message", "fix"),
     [
         (f"{HEADER}\n01/02/2024 10:00,1,1\n02/02/2024 10:00,1,1", "date_order", {"date_order": "day_first"}),
         ("time,input_len,output_len\n0,1,1\n86400,1,1", "time_unit", {"time_unit": "s"}),
@@ -88,11 +88,11 @@ def test_traces_as_people_save_them(content):
         (HEADER, "no requests", None),
     ],
 )
-def test_what_is_ambiguous_or_wrong_is_refused(content, message, cure):
+def test_what_is_ambiguous_or_wrong_is_refused(content, message, fix):
     with pytest.raises(sim.InputError, match=message):
         read(content)
-    if cure:
-        assert read(content, **cure)[1][0] == 86_400
+    if fix:
+        assert read(content, **fix)[1][0] == 86_400
 
 
 def test_limit_leaves_the_rest_of_a_large_file_unread():

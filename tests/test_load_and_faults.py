@@ -1,6 +1,7 @@
 """Large input, too little memory, folders in use and output that nobody reads."""
 
 import csv
+import functools
 import os
 import signal
 import subprocess
@@ -61,7 +62,9 @@ def waiting(*args):
     """A command that has begun, and goes on when the block ends."""
     write("p.py", WAITING_POLICY)
     write("waits.yaml", SMALL | {"engine": {"policy": "p.py:Waits"}, "sweep": {"seeds": 2}})
-    with subprocess.Popen([*MIXSTEP, *args, "waits.yaml", "--no-dashboard"], stderr=subprocess.PIPE) as process:
+    command = [*MIXSTEP, *args, "waits.yaml", "--no-dashboard"]
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=as_in_a_terminal) as process:
         try:
             while not Path("started").exists():
                 assert process.poll() is None, process.stderr.read()

@@ -1,4 +1,4 @@
-# FastDeploy pull request 5384, before its cure. Arrivals keep coming, so requests decode beside prefills.
+# FastDeploy pull request 5384, before its fix. Arrivals keep coming, so requests decode beside prefills.
 model: ERNIE-4.5-21B-A3B
 hardware: p800
 faults: [missing_qkv_offset]

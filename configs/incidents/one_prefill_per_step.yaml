@@ -1,4 +1,4 @@
-# FastDeploy pull request 6072, before its cure: a burst of short image requests, prefilled one a step.
+# FastDeploy pull request 6072, before its fix: a burst of short image requests, prefilled one a step.
 # The limits hide the fault. Raise both, and the run diverges until `faults` is empty.
 model: ERNIE-4.5-VL-28B-A3B
 hardware: p800

@@ -1,4 +1,4 @@
-# FastDeploy pull request 5521, before its cure. The profile run has 32 x (1 + 2) = 96 blocks, and 32 requests hold
+# FastDeploy pull request 5521, before its fix. The profile run has 32 x (1 + 2) = 96 blocks, and 32 requests hold
 # about four times that. Blocks and lengths are a quarter of the usual size, which keeps their ratio and runs faster.
 model: ERNIE-4.5-21B-A3B
 hardware: p800

@@ -34,7 +34,7 @@ from sim_kernels.arrays import Floats
 
 _WARN_MINUTES = 5
 _SMALL_MODEL_WIDTH = 256  # below it, BLAS threads only spin, and a second core is better spent on the reference
-_APART_SECONDS = 3  # in a run that is estimated to take longer, the reference gets a process of its own
+_OWN_PROCESS_SECONDS = 3  # in a run that is estimated to take longer, the reference gets a process of its own
 _ROUNDING_TOLERANCE = 0.5
 _RUN_LESS = "Set workload.limit to run fewer requests, or mode: timing"
 
@@ -63,14 +63,14 @@ class NumericRun:
         _check_time(seconds, len(lengths), scenario.numerics.max_minutes)
         _check_memory(setup, model, lengths, is_endless)
         self._small = model.embedding.shape[1] < _SMALL_MODEL_WIDTH
-        apart = self._small and seconds > _APART_SECONDS and processes.has_spare_core()
+        own_process = self._small and seconds > _OWN_PROCESS_SECONDS and processes.has_spare_core()
         self.answers = Answers(spec_of)
         self.notes: list[str] = []
         prompts = Prompts(model, scenario.seed, self.answers.of)
         if target := scenario.numerics.attention:
             parts = self._with_users_kernel(parts, target)
         parts = with_compiled_attention(parts, scenario.numerics.compiled, model, seconds, self.notes)
-        self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, apart, is_endless)
+        self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, own_process, is_endless)
         self.coverage = Coverage(scenario)
         caches_prefixes = any(setup.settings(role).enable_prefix_caching for role in ("both", "prefill"))
         self._shared = Shared(scenario, model, parts, self.checker, spec_of, prompts, caches_prefixes)

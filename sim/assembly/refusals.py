@@ -13,7 +13,7 @@ WOULD_REFUSE = "would refuse to start"
 
 
 def refusals(engine: Engine, blocks: int, hardware: Hardware) -> list[str]:
-    """Each says what is refused, and the cure. A `max_model_len` of None is taken to fit."""
+    """Each says what is refused, and the fix. A `max_model_len` of None is taken to fit."""
     problems = list(_pool(engine, blocks))
     if engine.scheduler == "fastdeploy":
         problems += _fastdeploy(engine, hardware)

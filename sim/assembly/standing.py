@@ -29,7 +29,7 @@ def standing_of(
 ) -> tuple[Standing, Uncertainty]:
     """`foreign` says that the profile or the tables were measured on something else."""
     if foreign:
-        return _uncalibrated(scenario, deployment, "measurements of another card or model")
+        return _uncalibrated(scenario, deployment, "measurements of another GPU or model")
     if tables:
         tpot, ttft = TABLE_ERRORS
         as_profile = Profile(schedulers=["vllm"], tpot_error=tpot, ttft_error=ttft)

@@ -18,11 +18,11 @@ def too_large(deployment: Deployment, engine: Engine) -> InputError:
     usable_gb = card.memory_gb * engine.gpu_memory_utilization
     if engine.kv_cache_memory_bytes and memory.kv_room(engine.scheduler, 1) > 0:
         return InputError(f"engine.kv_cache_memory_bytes: {engine.kv_cache_memory_bytes:,} hold no request. Raise it.")
-    cures = list(_cures(deployment, engine)) or ["use a larger card, or raise engine.pipeline_parallel_size"]
+    fixes = list(_fixes(deployment, engine)) or ["use a larger GPU, or raise engine.pipeline_parallel_size"]
     return InputError(
         f"model: {deployment.model.name} needs {memory.weights / 1e9:.1f} GB of weights in {deployment.precision} on "
         f"each card, and {memory.activations / 1e9:.1f} GB of activations, which leaves no room for KV: {card.name} "
-        f"offers {usable_gb:.1f} GB of its {card.memory_gb:g} GB. To make it fit, {'; or '.join(cures)}."
+        f"offers {usable_gb:.1f} GB of its {card.memory_gb:g} GB. To make it fit, {'; or '.join(fixes)}."
     )
 
 
@@ -30,7 +30,7 @@ def _fullest(deployment: Deployment, engine: Engine) -> StageMemory:
     return min(stage_memories(deployment, engine), key=lambda memory: memory.kv_room(engine.scheduler, 1))
 
 
-def _cures(deployment: Deployment, engine: Engine) -> Iterator[str]:
+def _fixes(deployment: Deployment, engine: Engine) -> Iterator[str]:
     def fits(**changes: object) -> bool:
         changed = engine.model_copy(update=changes)
         try:

@@ -74,10 +74,10 @@ class Checker:
         spec_of: Callable[[int], RequestSpec],
         answers: Answers,
         prompts: Prompts,
-        apart: bool,
+        own_process: bool,
         is_endless: bool,
     ) -> None:
-        """With `apart`, the reference runs in a process of its own while the simulation goes on.
+        """With `own_process`, the reference runs in another process while the simulation goes on.
 
         If the run `is_endless`, every request is checked, but only the first steps are kept to explain a finding.
         """
@@ -93,7 +93,7 @@ class Checker:
         self._answers = answers
         self._prompts = prompts
         self._kernel_failure = ""
-        self._pool = processes.start_pool(1) if apart else None
+        self._pool = processes.start_pool(1) if own_process else None
         self._pending: list[Future[Verdict]] = []
 
     def start(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sim.checks.distribution import Evidence, weigh
 from sim.checks.findings import Finding
-from sim.checks.reference import DenseReference, Trace, ngram_continuation
+from sim.checks.reference import Activations, DenseReference, ngram_continuation
 from sim.checks.rejection import Sampling, wrong_decisions
 from sim.checks.sampling import reference_noise, reference_temperature
 from sim.core.evidence import ForwardId, RowTrace, Transcript, tap_names
@@ -52,7 +52,7 @@ class _Depth(NamedTuple):
 
     traces: list[RowTrace]
     firsts: list[int]
-    trace: Trace
+    trace: Activations
 
 
 def _depths(transcript: Transcript, reference: DenseReference) -> Iterator[_Depth]:

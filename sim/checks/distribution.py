@@ -45,16 +45,16 @@ class Outcome(TypedDict):
     top_p_shift: float | None
 
 
-def _bets(odds: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
-    """For each tilt: the log likelihood ratio of `tokens` under odds * exp(tilt * feature), against `odds`."""
+def _log_ratios(probabilities: Doubles, feature: Doubles, tokens: Ints) -> Doubles:
+    """For each tilt: the log likelihood ratio of `tokens` under p * exp(tilt * feature), against p."""
     if not len(tokens):
         return np.zeros(len(_TILTS))
     rows = np.arange(len(tokens))[:, None]
-    top = np.argpartition(odds, -min(_CANDIDATES, odds.shape[1]))[:, -_CANDIDATES:]
-    odds = odds[rows, top]
+    top = np.argpartition(probabilities, -min(_CANDIDATES, probabilities.shape[1]))[:, -_CANDIDATES:]
+    probabilities = probabilities[rows, top]
     feature = feature[rows, top]
     tilted = np.exp(_TILTS.astype(np.float32)[:, None, None] * feature.astype(np.float32))
-    expected = np.vecdot(tilted, odds) + np.maximum(0, 1 - odds.sum(-1))
+    expected = np.vecdot(tilted, probabilities) + np.maximum(0, 1 - probabilities.sum(-1))
     return np.asarray(_TILTS * feature[top == tokens[:, None]].sum() - np.log(expected).sum(-1))
 
 
@@ -63,7 +63,7 @@ def weigh(
 ) -> Evidence:
     """`logits` and `noise` have a row for each of the emitted `tokens`."""
     first = rounds[0].position
-    odds = sampling.odds(logits, temperature)
+    probabilities = sampling.probabilities(logits, temperature)
     verified: list[int] = []
     proposed: list[int] = []
     draft_logits: list[Floats] = []
@@ -76,31 +76,31 @@ def weigh(
             if entry.accepted < count and config.verify_strategy == "rejection":
                 rejected.append(len(verified) - 1)
     if draft_logits:
-        draft = sampling.odds(np.array(draft_logits), temperature)
+        draft = sampling.probabilities(np.array(draft_logits), temperature)
     else:  # an n-gram draft is certain
-        draft = np.equal.outer(proposed, np.arange(odds.shape[1])).astype(np.float64)
+        draft = np.equal.outer(proposed, np.arange(probabilities.shape[1])).astype(np.float64)
     redrawn = [verified[n] for n in rejected]
-    residual = np.maximum(odds[redrawn] - draft[rejected], 1e-300)
+    residual = np.maximum(probabilities[redrawn] - draft[rejected], 1e-300)
     log_ratios = [
-        _bets(odds, np.log(np.maximum(odds, 1e-5)), tokens),
-        _bets(odds[verified], draft, tokens[verified]),
-        _bets(residual / residual.sum(1, keepdims=True), noise[redrawn].astype(np.float64), tokens[redrawn]),
+        _log_ratios(probabilities, np.log(np.maximum(probabilities, 1e-5)), tokens),
+        _log_ratios(probabilities[verified], draft, tokens[verified]),
+        _log_ratios(residual / residual.sum(1, keepdims=True), noise[redrawn].astype(np.float64), tokens[redrawn]),
     ]
     shifts = []
     if config.verify_strategy == "top_p":
-        shifts = [_top_p_shift(p, q, config) for p, q in zip(odds[verified][:_SHIFT_ROWS], draft)]
+        shifts = [_top_p_shift(p, q, config) for p, q in zip(probabilities[verified][:_SHIFT_ROWS], draft)]
     return Evidence(len(tokens), np.array(log_ratios), rounds[-1].forward, shifts)
 
 
 def _top_p_shift(base: Doubles, draft: Doubles, config: Speculation) -> float:
-    """Total variation between the base's odds and what top-p verification emits, by simulated draws."""
+    """Total variation between the base's probabilities and what top-p verification emits, by simulated draws."""
     top = np.argsort(-base - draft)[:_SHIFT_CANDIDATES]
     top = top[np.argsort(-base[top])]
     base = base[top]
     draft = draft[top]
     noise = _SHIFT_NOISE[:, : len(top)]
     allowed = (base.cumsum() - base < config.top_p) & (np.arange(len(top)) < config.max_candidate_len)
-    own, proposed = ((np.log(np.maximum(odds, 1e-300)) + noise).argmax(1) for odds in (base, draft))
+    own, proposed = ((np.log(np.maximum(probabilities, 1e-300)) + noise).argmax(1) for probabilities in (base, draft))
     emitted = np.where(allowed[proposed], proposed, own)
     difference = np.bincount(own, minlength=len(top)) - np.bincount(emitted, minlength=len(top))
     return float(np.abs(difference).sum() / 2 / _SHIFT_DRAWS)

@@ -57,7 +57,7 @@ class ProgressCheck:
     def _count_step_without_tokens(self, step: Step) -> None:
         self._steps_without_tokens += 1
         self._rows_without_tokens += step.cost.prefill_rows
-        if self._steps_without_tokens % _LIVELOCK_TEST_INTERVAL:
+        if self._steps_without_tokens % _LIVELOCK_TEST_INTERVAL or not step.batch.prefills:
             return
         started = [request for request in self._requests if request.scheduled_ns != NOT_YET and not request.ended]
         if self._rows_without_tokens > _RECOMPUTES * sum(r.spec.input_len + r.generated for r in started):

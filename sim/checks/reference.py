@@ -24,7 +24,7 @@ _E4M3 = [m / 512 for m in range(8)] + [(8 + m) * 2.0 ** (e - 10) for e in range(
 _NUMBERS = {"fp8": np.array(_E4M3), "int8": np.arange(128.0)}
 
 
-class Trace(NamedTuple):
+class Activations(NamedTuple):
     hidden: Floats
     taps: Floats | None  # [rows, taps, 2], in the order of `tap_names`
 
@@ -122,7 +122,7 @@ class DenseReference:
     def logits(self, hidden: Floats) -> Floats:
         return self._norm(hidden, self._model.final_norm) @ self._model.head
 
-    def base(self) -> Trace:
+    def base(self) -> Activations:
         """Every token but the last, which was emitted and never fed back."""
         x = self._model.embedding[self._tokens[:-1]]
         for image in self._spec.images:
@@ -133,7 +133,7 @@ class DenseReference:
         at = np.arange(len(x))
         return self._run(self._model.layers, x, x, at, lambda q, k, v: _causal(q, k, v, at), slice(None))
 
-    def first_draft(self, base_hidden: Floats, anchors: Ints) -> Trace:
+    def first_draft(self, base_hidden: Floats, anchors: Ints) -> Activations:
         """Rounds propose from their `anchors`. Other rows bear on drafts by their keys and values alone."""
         at = np.arange(len(base_hidden))
         wanted = at if self._tapped else np.unique(anchors)
@@ -145,9 +145,9 @@ class DenseReference:
         trace = self._draft(self._tokens[1:], base_hidden, at, attend, wanted)
         hidden = np.zeros_like(base_hidden)
         hidden[wanted] = trace.hidden
-        return Trace(hidden, trace.taps)
+        return Activations(hidden, trace.taps)
 
-    def later_draft(self, anchors: Ints, proposals: Ints, hidden: Floats) -> Trace:
+    def later_draft(self, anchors: Ints, proposals: Ints, hidden: Floats) -> Activations:
         """The next depth of every round at once. A round sees the text up to its anchor, then its own drafts."""
 
         def attend(q: Floats, k: Floats, v: Floats) -> Floats:
@@ -169,7 +169,7 @@ class DenseReference:
 
         return self._draft(proposals, hidden, anchors + len(self._draft_kv), attend, slice(None))
 
-    def _draft(self, tokens: Ints, hidden: Floats, at: Ints, attend: Attend, wanted: Ints | slice) -> Trace:
+    def _draft(self, tokens: Ints, hidden: Floats, at: Ints, attend: Attend, wanted: Ints | slice) -> Activations:
         head, embedded = self._model.draft, self._model.embedding[tokens]
         assert head is not None
         x = np.hstack([self._norm(embedded, head.embedding_norm), self._norm(hidden, head.hidden_norm)]) @ head.join
@@ -183,7 +183,7 @@ class DenseReference:
         at: Ints,
         attend: Attend,
         wanted: Ints | slice,
-    ) -> Trace:
+    ) -> Activations:
         """A single layer may be asked for the output of some rows only."""
         turn = self._turns[at]
         taps: list[Floats] = []
@@ -204,7 +204,7 @@ class DenseReference:
                 rows = self._norm(x[start : start + _MLP_ROWS], layer.mlp_norm)
                 x[start : start + _MLP_ROWS] += (_swish(rows @ gate) * (rows @ up)) @ layer.down
             tap(*outputs, mixed, x)
-        return Trace(x, np.hstack(taps) if taps else None)
+        return Activations(x, np.hstack(taps) if taps else None)
 
     def _attention(
         self, layer: Layer, x: Floats, turn: NDArray[np.complex64], attend: Attend, wanted: Ints | slice

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.checks.sampling import acceptance_draws, odds
+from sim.checks.sampling import acceptance_draws, probabilities
 from sim.core.evidence import Round
 from sim_kernels.arrays import Floats
 
@@ -24,15 +24,15 @@ def wrong_decisions(rounds: list[Round], logits: Floats, sampling: Sampling) -> 
         return
     positions = np.array([entry.position + n for entry, n in judged])
     drafts = np.arange(len(judged)), [entry.drafts[n] for entry, n in judged]
-    ratios = odds(logits[positions - rounds[0].position], sampling.temperature)[drafts]
+    ratios = probabilities(logits[positions - rounds[0].position], sampling.temperature)[drafts]
     if judged[0][0].draft_logits:  # else they are n-gram drafts, which are certain
-        ratios /= odds(np.array([entry.draft_logits[n] for entry, n in judged]), sampling.temperature)[drafts]
+        ratios /= probabilities(np.array([entry.draft_logits[n] for entry, n in judged]), sampling.temperature)[drafts]
     draws = acceptance_draws(sampling.seed, sampling.request_id, positions)
     accepted = np.array([n < entry.accepted for entry, n in judged])
     near_tie = np.abs(np.log(draws / ratios)) <= 2 * sampling.logit_tolerance / sampling.temperature
     for row in np.flatnonzero((accepted != (draws < ratios)) & ~near_tie):
         message = (
             f"the draft at position {positions[row]} was {'accepted' if accepted[row] else 'rejected'} with a draw of "
-            f"{draws[row]:.3f}, and rejection sampling accepts below base odds / draft odds = {ratios[row]:.3g}"
+            f"{draws[row]:.3f}, and rejection sampling accepts below p_base / p_draft = {ratios[row]:.3g}"
         )
         yield judged[row][0], message

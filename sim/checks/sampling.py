@@ -1,4 +1,4 @@
-"""The reference's own temperature, noise and draft odds. They state the rules again, and share no code."""
+"""The reference's own temperature, noise and probabilities. They state the rules again, and share no code."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,10 +42,10 @@ def reference_noise(seed: int, request_id: int, positions: Ints, vocab: int) -> 
 
 
 def acceptance_draws(seed: int, request_id: int, positions: Ints) -> NDArray[np.float64]:
-    """Rejection sampling accepts the draft at a position if its draw is below base odds / draft odds."""
+    """Rejection sampling accepts the draft at a position if its draw is below p_base / p_draft."""
     return _uniforms(seed, _ACCEPTANCE_STREAM, request_id, positions)
 
 
-def odds(logits: Floats, temperature: float) -> NDArray[np.float64]:
+def probabilities(logits: Floats, temperature: float) -> NDArray[np.float64]:
     weights = np.exp((logits - logits.max(1, keepdims=True)).astype(np.float64) / temperature)
     return np.asarray(weights / weights.sum(1, keepdims=True))

@@ -8,7 +8,7 @@ log = logging.getLogger("mixstep")
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file, the key or line, and the cure."""
+    """Bad input. The message names the file, the key or line, and the fix."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ class Coefficients(Section):
 
     # Links.
     link_efficiency: Efficiency = key(0.75, "Share of the link's bandwidth in collectives.")
-    all_reduce_us: Overhead = key(8.0, "Latency of a collective, for each doubling of the cards.")
+    all_reduce_us: Overhead = key(8.0, "Latency of a collective, for each doubling of the GPUs.")
     collective_us: Overhead = key(0.0, "More latency, whatever the number of cards.")
     large_collective_us: Overhead = key(0.0, "More for each doubling, once the data is too large to send in one shot.")
     all_to_all_efficiency: Efficiency | None = key(None, "When sending tokens to experts. Null: as in collectives.")
@@ -68,7 +68,7 @@ class Coefficients(Section):
     expert_8bit_us: Overhead = key(0.0, "More if those run in 8 bits, with a scale for each block.")
     expert_4bit_us: Overhead = key(0.0, "More if they run in 4 bits.")
     expert_weight_only_us: Overhead = key(0.0, "More if their weights are widened to 16 bits.")
-    expert_us: Overhead = key(0.0, "More for each expert of which a card reads a part.")
+    expert_us: Overhead = key(0.0, "More for each expert of which a GPU reads a part.")
     shared_expert_us: Overhead = key(0.0, "More in a layer with shared experts beside them.")
     latent_layer_us: Overhead = key(0.0, "More in a layer with MLA.")
     sparse_layer_us: Overhead = key(0.0, "More in a layer with sparse attention.")

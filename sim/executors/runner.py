@@ -145,7 +145,7 @@ class Runner:
         return _Access(iter(cache.data), groups, cache.locate(meant), attend)
 
     def _recur(self, number: int, layer: RecurrentLayer, x: Floats, given: Recurrence) -> tuple[Floats, list[Floats]]:
-        """The same, for the recurrent layer of that number."""
+        """The output of the recurrent layer of that number, and the outputs of the kernels before it."""
         normed = rms_norm(x, layer.input_norm, self._model.eps)
         projected = normed @ layer.value_keep_gate
         value, keep, gate = np.split(projected, 3, 1)

@@ -79,7 +79,8 @@ def parse(text: str, source: str, syntax: str = ".yaml") -> Any:
         if space:  # as in text that was copied from a web page
             number = before.count("\n") + 1
             raise InputError(f"{source}: line {number} has a no-break space. Replace it with a plain one.") from None
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        last = text.rstrip().count("\n")  # the parser puts the end of a file on a line of its own
+        line = f", line {min(error.problem_mark.line, last) + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: {error.problem}. Fix the YAML on that line.") from None
     except RecursionError:
         raise InputError(_too_deep(source)) from None

@@ -28,7 +28,7 @@ from sim.kernelcheck.slips import diagnose
 COPIES_THE_POOL = Failure("skipped", "it copies the whole cache, or this machine cannot map so much memory")
 _IMPORT_SECONDS = 180
 _BIG_POOL_SPARE_BYTES = 2**30
-_CURE = "Fix it, or set --op, --convention or --features keywords."
+_FIX = "Fix it, or set --op, --convention or --features keywords."
 
 
 def _serve(pipe: Connection, options: Options) -> None:
@@ -78,7 +78,7 @@ def _run_case(pipe: Connection, kernel: Kernel, options: Options, case: Case, ex
 
 def _check_signature(kernel: Kernel, options: Options, batch: Batch) -> None:
     keywords = [name.removeprefix("kw_") for name in batch if name.startswith("kw_")]
-    check_signature(kernel, options.target, sum(name.startswith("arg") for name in batch), keywords, _CURE)
+    check_signature(kernel, options.target, sum(name.startswith("arg") for name in batch), keywords, _FIX)
 
 
 def _raised(error: BaseException) -> Failure:

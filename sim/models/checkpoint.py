@@ -28,8 +28,7 @@ def load_checkpoint(name: str) -> Model:
         from tokenizers import Tokenizer
     except ImportError:
         raise InputError(
-            "numerics.model: checkpoints need the `checkpoints` extra. Run: pip install "
-            "ml-dtypes safetensors tokenizers"
+            "numerics.model: checkpoints need the `checkpoints` extra. Run: pip install 'mixstep[checkpoints]'"
         ) from None
     folder = _fetch(name, "config.json").parent
     config = files.read_mapping(folder / "config.json")
@@ -114,7 +113,7 @@ def _fetch(name: str, file: str) -> Path:
     except Exception as error:  # the hub's errors share no base
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"numerics.model: {brief(name)} is no folder, and the hub did not give its {file} ({reason}). "
+            f"numerics.model: {brief(name)} is not a folder, and the hub did not give its {file} ({reason}). "
             "Give embedded, embedded-hybrid, a checkpoint's folder or its hub name."
         ) from None
 

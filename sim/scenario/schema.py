@@ -174,7 +174,7 @@ class Engine(Section):
     data_parallel_size: Cards = key(1, "Engines in a replica, each with its own scheduler.")
     enable_expert_parallel: bool = key(False, "Spread whole experts over a replica's cards.")
     expert_parallel_size: Cards | None = key(
-        None, "Or the cards to spread them over. The rest of their split is by tensor."
+        None, "Or the GPUs to spread them over. The rest of their split is by tensor."
     )
     dtype: Annotated[str, Lower] = key("auto", "Of what is not quantised: `auto` (16 bits), or `float32`.")
     quantization: Annotated[str, Lower] | None = key(None, "`fp8`, `wint8`, `wint4`... Null: the model's own.")
@@ -318,7 +318,7 @@ class Cluster(Section):
     )
     cards_per_node: Cards | None = key(None, "Null: the hardware's.")
     network_gb_s: Bandwidth | None = key(None, "A node's link to the others. Null: the hardware's.")
-    host_link_gb_s: Bandwidth | None = key(None, "From host memory to one card. Null: the hardware's.")
+    host_link_gb_s: Bandwidth | None = key(None, "From host memory to one GPU. Null: the hardware's.")
 
 
 class Sweep(Section):
@@ -329,7 +329,7 @@ class Sweep(Section):
 class Plan(Section):
     search: Grid = key({}, "The choices, as in `sweep.grid`. Empty: layouts, splits and replica counts.")
     max_gpus: Count | None = key(None, "No choice may use more. Null: with no `search`, 64 of today's replicas.")
-    prices: dict[str, Positive] = key({}, "The price of a card for an hour, by hardware.")
+    prices: dict[str, Positive] = key({}, "The price of a GPU for an hour, by hardware.")
 
 
 class Scenario(Section):

@@ -109,14 +109,14 @@ class Client:
         yield rest.decode(errors="replace")
 
     def _refusal(self, route: str, status: int, text: str) -> ServerError:
-        cure = "See the server's log."
+        fix = "See the server's log."
         if status in (401, 403):
-            cure = "Give the server's key with --api-key."
+            fix = "Give the server's key with --api-key."
         elif status in (404, 405, 501) or 300 <= status < 400:
-            cure = "Give the address of a server with the OpenAI API."
+            fix = "Give the address of a server with the OpenAI API."
         elif status in (429, 503):
-            cure = "Wait until it is ready and idle, or lower --max-concurrency."
-        return self._error(route, f"answered {status} {self._quoted(text)}. {cure}", status)
+            fix = "Wait until it is ready and idle, or lower --max-concurrency."
+        return self._error(route, f"answered {status} {self._quoted(text)}. {fix}", status)
 
     def not_the_api(self, route: str, text: str) -> ServerError:
         return self._error(route, f"answered {self._quoted(text)}, which is not the OpenAI API. Check the URL.")

@@ -70,13 +70,13 @@ def _gap(own: Token, other: Token) -> float:
     """The least by which some log-probability must have moved."""
     gaps = [0.0]
     for one, two in ((own, other), (other, own)):
-        odds = {two.text: two.logprob} | two.top
+        logprobs = {two.text: two.logprob} | two.top
         unlisted = min(two.top.values(), default=two.logprob)  # the most that any other token has
         for text, logprob in ({one.text: one.logprob} | one.top).items():
             if logprob > _NEGLIGIBLE_LOGPROB:
-                gaps.append(logprob - odds.get(text, unlisted))
+                gaps.append(logprob - logprobs.get(text, unlisted))
         if one.text != two.text:  # both are greedy, so the two tokens must have changed places
-            gaps.append((two.logprob - odds.get(one.text, unlisted)) / 2)
+            gaps.append((two.logprob - logprobs.get(one.text, unlisted)) / 2)
     return max(gaps)
 
 

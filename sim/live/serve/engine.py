@@ -130,8 +130,8 @@ class LiveEngine:
         self._metrics.on_lag(seconds)
         if self.lost_s > _WARN_FROM_S and time.monotonic() > self._warned_at_s + _WARN_EVERY_S:
             self._warned_at_s = time.monotonic()
-            cure = "Send less load, or set mode: timing" if self.simulation.numeric else "Send less load"
+            fix = "Send less load, or set mode: timing" if self.simulation.numeric else "Send less load"
             log.warning(
                 f"The server cannot keep up with the clock, and has lost {self.lost_s:.1f} s. Clients see it slower "
-                f"than the prediction. {cure}."
+                f"than the prediction. {fix}."
             )

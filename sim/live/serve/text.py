@@ -72,8 +72,10 @@ class Detokenizer:
 
 
 def _filler_logprob(place: int, top: int) -> Logprob:
-    odds = [(_FILLER[(place + rank) % len(_FILLER)], float(np.log(_FILLER_ODDS[rank]))) for rank in range(max(1, top))]
-    return Logprob(*odds[0], odds[:top])
+    logprobs = [
+        (_FILLER[(place + rank) % len(_FILLER)], float(np.log(_FILLER_ODDS[rank]))) for rank in range(max(1, top))
+    ]
+    return Logprob(*logprobs[0], logprobs[:top])
 
 
 class Stops:

@@ -149,8 +149,8 @@ def _parse(text: str, where: str) -> Document:
         document = json.loads(text.rstrip())
     except (ValueError, RecursionError) as error:
         reason = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
-        cure = "Write one whole object on each line. If the engine stopped while it wrote this one, delete it."
-        raise InputError(f"{where}: is not valid JSON ({reason}). {cure}") from None
+        fix = "Write one whole object on each line. If the engine stopped while it wrote this one, delete it."
+        raise InputError(f"{where}: is not valid JSON ({reason}). {fix}") from None
     if not isinstance(document, dict):
         raise InputError(f"{where}: is not a JSON object. Write one object, in braces, on each line.")
     return document

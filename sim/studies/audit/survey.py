@@ -56,11 +56,11 @@ def survey(recording: Recording, max_minutes: float) -> Survey:
         size += len(found.lengths) * _REQUEST_BYTES + found.tokens * _TOKEN_BYTES
         size += sum(len(seq.token_ids) for seq in step.seqs) * _ROW_BYTES
         refusal = f"{recording.path}, line {step.line}: by this line, the replay would"
-        cure = "Audit only the lines before it"
+        fix = "Audit only the lines before it"
         if size > limits.NUMERIC_BYTES:
-            raise InputError(f"{refusal} pass the limit of {limits.NUMERIC_BYTES >> 30} GiB. {cure}.")
+            raise InputError(f"{refusal} pass the limit of {limits.NUMERIC_BYTES >> 30} GiB. {fix}.")
         if found.seconds > 60 * max_minutes:
-            raise InputError(f"{refusal} take over {max_minutes:g} minutes. {cure}, or raise numerics.max_minutes.")
+            raise InputError(f"{refusal} take over {max_minutes:g} minutes. {fix}, or raise numerics.max_minutes.")
     if not found.lengths:
         raise InputError(f"{recording.path}: no step has any seqs. Record the engine while it serves requests.")
     if found.seconds > 60 * _WARN_MINUTES:

@@ -87,7 +87,7 @@ def _refuse_unfit(predictor: Predictor, measurements: Sequence[Measurement]) -> 
         load_hardware(name).name for name in {m.overrides.get("hardware", scenario.hardware) for m in measurements}
     }
     if len(cards) > 1:
-        raise InputError(f"The data covers {', '.join(sorted(cards))}. Calibrate one kind of card at a time.")
+        raise InputError(f"The data covers {', '.join(sorted(cards))}. Calibrate one kind of GPU at a time.")
     for measurement in measurements:
         if not measurement.figures.keys() & _TRUST.keys():
             raise InputError(f"{measurement.label}: has no mean TTFT or TPOT to fit to. Add one, or leave it out.")
@@ -106,7 +106,7 @@ def _refuse_hopeless(fitted: Score) -> None:
         if name == "mean_tpot_ms" or len(misfits) == 1 or not _LEAST_TTFT_SHARE < ratio < 1:
             raise InputError(
                 f"No profile fits the data: the best {found}. Check that latencies are in milliseconds, and that "
-                "the scenario has the measured model, card and sizes."
+                "the scenario has the measured model, GPU and sizes."
             )
         log.warning(f"The profile {found}. Check that the server was warm, and that no other limit held it back.")
 

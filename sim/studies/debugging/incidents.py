@@ -1,4 +1,4 @@
-"""The incidents, each run before and after its cure."""
+"""The incidents, each run before and after its fix."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -52,10 +52,10 @@ def _prefill_limit(limit: int) -> Overrides:
 
 def _by_concurrency(scenario: Scenario) -> list[tuple[str, int, Overrides]]:
     sizes = [size for size in (2, 4, 8, 12, 20, 32, 64) if size <= (scenario.engine.max_num_seqs or 8)]
-    cures: dict[str, Overrides] = {"before": {}, "after": {"faults": []}}
+    fixes: dict[str, Overrides] = {"before": {}, "after": {"faults": []}}
     return [
-        (name, size, cure | {"workload.max_concurrency": size, "workload.limit": max(size, 12)})
-        for name, cure in cures.items()
+        (name, size, fix | {"workload.max_concurrency": size, "workload.limit": max(size, 12)})
+        for name, fix in fixes.items()
         for size in sizes
     ]
 
@@ -76,21 +76,21 @@ INCIDENTS = {
     "stale_draft_cache": Incident(
         ("5521",),
         "With MTP, acceptance was low, and fell as the batch grew.",
-        "The base cache was resized after profiling and the draft cache was not. Cure: resize both.",
+        "The base cache was resized after profiling and the draft cache was not. Fix: resize both.",
         {"after": {"faults": []}},
         _by_concurrency,
     ),
     "missing_qkv_offset": Incident(
         ("5384",),
         "With MTP, text was garbled at high batch.",
-        "In a mixed step, multi-token decode read qkv from row 0. Cure: start behind the prefill rows.",
+        "In a mixed step, multi-token decode read qkv from row 0. Fix: start behind the prefill rows.",
         {"after": {"faults": []}},
         lambda scenario: [],
     ),
     "one_prefill_per_step": Incident(
         ("6072", "image_features_overwritten"),
         "Only one request could prefill in a step.",
-        "Two limits hid a feature buffer that each prefill overwrote. Cure: join the features, and lift both.",
+        "Two limits hid a feature buffer that each prefill overwrote. Fix: join the features, and lift both.",
         {"limits lifted only": _prefill_limit(8), "after": _prefill_limit(8) | {"faults": []}},
         _by_prefill_limit,
     ),
@@ -98,7 +98,7 @@ INCIDENTS = {
         (),
         "With the priority policy, a preempted request came back with other text.",
         "A chunk's blocks were cached when it was scheduled. The same pass then preempted its request, so no step "
-        "computed them. Cure: evict the victim's blocks past its computed tokens.",
+        "computed them. Fix: evict the victim's blocks past its computed tokens.",
         {"after": {"faults": []}},
         lambda scenario: [],
     ),

@@ -323,7 +323,7 @@ class Reader:
         return self._bad_rows.refusal(line, self._problem(role, error))
 
     def _hard_refusal(self, line: int, role: str, error: values.BadValue) -> InputError:
-        """For what skipping a row does not cure."""
+        """For what skipping a row does not fix."""
         return InputError(f"{self._path}, {self._bad_rows.unit} {line}: {self._problem(role, error)}.")
 
 
