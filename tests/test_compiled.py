@@ -1,4 +1,4 @@
-"""The `fast` extra's kernel, against dense attention in float64."""
+"""The `fast` extra's kernels, against dense attention in float64 and the numpy kernels."""
 
 import importlib.util
 
@@ -7,9 +7,10 @@ import pytest
 from conftest import mtp
 
 import sim
-from sim_kernels import attention
+from sim_kernels import attention, cache_write, dense
 
 compiled = pytest.importorskip("sim_kernels.compiled", reason="the `fast` extra is not installed")
+compiled_rows = pytest.importorskip("sim_kernels.compiled_rows")
 
 
 def batch(seed, size=1.0):
@@ -45,6 +46,31 @@ def test_it_equals_dense_attention_and_reads_no_unused_slot(monkeypatch):
 def test_scores_too_large_for_it_go_to_the_numpy_kernel():
     arrays, keywords, expected = batch(0, size=100)
     np.testing.assert_allclose(compiled.paged_attention(*arrays, **keywords, scale=0.25), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(1, 1), (7, 100), (300, 1)])
+@np.errstate(over="ignore")
+def test_the_norm_and_the_mlp_equal_numpys(rows, size):
+    rng = np.random.default_rng(rows)
+    x, weight, gate_up, down = (
+        rng.standard_normal(shape, np.float32) for shape in ((rows, 64), 64, (64, 96), (48, 64))
+    )
+    x *= size
+    np.testing.assert_allclose(compiled_rows.rms_norm(x, weight, 0.1), dense.rms_norm(x, weight, 0.1), atol=1e-5)
+    expected = dense.gated_mlp(x, gate_up, down)
+    np.testing.assert_allclose(compiled_rows.gated_mlp(x, gate_up, down), expected, atol=1e-5 * abs(expected).max())
+
+
+def test_the_cache_write_equals_numpys_and_skips_rows_without_a_slot():
+    rng = np.random.default_rng(0)
+    qkv, (cos, sin) = rng.standard_normal((6, 8, 16), np.float32), rng.standard_normal((2, 4, 8), np.float32)
+    group = cache_write.Group(2, cos, sin, np.array([14, cache_write.NO_SLOT, 0, 5]))
+    ours, theirs = np.zeros((2, 2, 3, 2, 5, 16), np.float32)
+    q = compiled_rows.write_group(qkv, group, *ours)
+    np.testing.assert_allclose(q, cache_write.write_multi_decode(qkv, group, *theirs), atol=1e-6)
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+    with pytest.raises(IndexError):
+        compiled_rows.write_group(qkv, group._replace(slots=group.slots + 1), *ours)
 
 
 @pytest.mark.parametrize("faults", [[], ["missing_qkv_offset"], ["stale_draft_cache"]])

@@ -194,7 +194,7 @@ MISTAKES = {
     ),
     "relu for silu": ("sim_kernels.dense.silu", lambda x: np.maximum(x, 0), "base", "mlp"),
     "rows not put back": ("sim.executors.numeric.ungroup", lambda packed, order: packed, "base", "lm_head"),
-    "draft skips its norms": ("sim.executors.drafting.rms_norm", lambda x, weight, eps: x, "draft", "embedding"),
+    "draft skips its norms": ("sim.executors.drafting.MtpDrafter._norm", lambda _, x, weight: x, "draft", "embedding"),
     "every draft accepted": ("sim_kernels.sampling.verify_match", lambda d, s: [*d, s[-1]], "verify", "sampling"),
     "a mismatch accepted": ("sim_kernels.sampling.verify_match", lambda d, s: s, "verify", "sampling"),
     "slots off by one": (
@@ -237,7 +237,7 @@ def test_wrong_ngram_drafts_are_caught(monkeypatch):
 
 
 def test_a_crash_is_a_finding_that_explain_can_read(cli, monkeypatch):
-    monkeypatch.setattr("sim.executors.drafting.rms_norm", lambda x, weight, eps: x[99_999])
+    monkeypatch.setattr("sim.executors.drafting.MtpDrafter._norm", lambda _, x, weight: x[99_999])
     done = cli("--out", "run")
     assert done.status == 1 and "Traceback" not in done.err
     blame = cli("explain", "run", "--json").json

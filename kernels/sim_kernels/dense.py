@@ -4,7 +4,7 @@ import numpy as np
 
 from sim_kernels.arrays import Floats, Ints, cumulative
 
-_MLP_ROWS = 256  # few enough to stay in the processor's cache
+MLP_ROWS = 256  # few enough to stay in the processor's cache
 
 
 def rms_norm(x: Floats, weight: Floats, eps: float) -> Floats:
@@ -24,11 +24,12 @@ def silu(x: Floats) -> Floats:
 
 def gated_mlp(x: Floats, gate_up: Floats, down: Floats) -> Floats:
     """x [rows, hidden], gate_up [hidden, 2 * ffn], down [ffn, hidden]."""
-    if len(x) > _MLP_ROWS:
-        return np.concatenate([gated_mlp(x[at : at + _MLP_ROWS], gate_up, down) for at in range(0, len(x), _MLP_ROWS)])
+    if len(x) > MLP_ROWS:
+        return np.concatenate([gated_mlp(x[at : at + MLP_ROWS], gate_up, down) for at in range(0, len(x), MLP_ROWS)])
     gated = silu(x @ gate_up[:, : len(down)])
     gated *= x @ gate_up[:, len(down) :]
-    return gated @ down
+    result: Floats = gated.dot(down)
+    return result
 
 
 def encode_images(pixels: Floats, cells: Ints, patch: Floats, pool: Floats, out: Floats) -> Floats:

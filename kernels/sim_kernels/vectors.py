@@ -85,6 +85,11 @@ def multiply(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def divide(_: Any, left: Any, right: Any) -> Any:
+    return _vector(left, right), lambda context, builder, signature, args: builder.fdiv(*args)
+
+
+@intrinsic
 def add_pairs(_: Any, left: Any, right: Any) -> Any:
     """The sums of neighbouring lanes: eight from `left`, then eight from `right`."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sim.assembly.compiling import with_compiled_attention
+from sim.assembly.compiling import with_compiled_kernels
 from sim.assembly.setup import Setup
 from sim.checks.checker import Checker, Correctness
 from sim.checks.coverage import Coverage
@@ -69,7 +69,7 @@ class NumericRun:
         prompts = Prompts(model, scenario.seed, self.answers.of)
         if target := scenario.numerics.attention:
             parts = self._with_users_kernel(parts, target)
-        parts = with_compiled_attention(parts, scenario.numerics.compiled, model, seconds, self.notes)
+        parts = with_compiled_kernels(parts, scenario.numerics.compiled, model, seconds, self.notes)
         self.checker = Checker(self._with_tolerance(scenario), spec_of, self.answers, prompts, own_process, is_endless)
         self.coverage = Coverage(scenario)
         caches_prefixes = any(setup.settings(role).enable_prefix_caching for role in ("both", "prefill"))

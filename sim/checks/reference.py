@@ -41,31 +41,57 @@ def _positions(spec: RequestSpec, length: int) -> Ints:
 
 
 def _swish(x: Floats) -> Floats:
-    result: Floats = x / (1 + np.exp(-x))
-    return result
+    result: Floats = np.exp(-x)
+    result += 1
+    return np.divide(x, result, out=result)
 
 
-def _causal(q: Floats, k: Floats, v: Floats, at: Ints, careful: bool = False) -> Floats:
+def _turned(heads: Floats, turn: NDArray[np.complex64]) -> Floats:
+    """RoPE. A head's two halves are the real and imaginary parts of numbers that `turn` [rows, half] multiplies."""
+    half = turn.shape[1]
+    numbers = np.empty((*heads.shape[:2], half), np.result_type(heads, turn))
+    numbers.real, numbers.imag = heads[..., :half], heads[..., half:]
+    numbers *= turn[:, None]
+    turned = np.empty(heads.shape, heads.dtype)
+    turned[..., :half], turned[..., half:] = numbers.real, numbers.imag
+    return turned
+
+
+def _causal(q: Floats, k: Floats, v: Floats, at: Ints) -> Floats:
     """q [rows, q_heads, head_dim] holds the queries at rising indices `at` of k and v [tokens, kv_heads, head_dim]."""
     group = q.shape[1] // k.shape[1]
-    queries = q.reshape(len(q), -1, group, q.shape[2]).swapaxes(0, 1).copy()
-    keys, values, ones = k.transpose(1, 2, 0).copy(), v.swapaxes(0, 1).copy(), np.ones(len(k), np.float32)
-    out, totals = np.empty_like(queries), np.empty(queries.shape[:3], q.dtype)
-    for start in range(0, len(q), _ROWS):
+    out = np.empty(q.shape, q.dtype)
+    for kv_head in range(k.shape[1]):
+        heads = slice(kv_head * group, (kv_head + 1) * group)
+        queries = q[:, heads].reshape(-1, q.shape[2])
+        mixed = _one_head(queries, k[:, kv_head].T.copy(), v[:, kv_head].copy(), at.repeat(group))
+        out[:, heads] = mixed.reshape(len(q), group, -1)
+    return out
+
+
+def _one_head(queries: Floats, keys: Floats, values: Floats, at: Ints, careful: bool = False) -> Floats:
+    """keys are [head_dim, tokens]. Only if `careful` is each query's largest score subtracted before exp."""
+    indices = np.arange(len(values))
+    ones = np.ones(len(values), np.float32)
+    out = np.empty(queries.shape, queries.dtype)
+    totals = np.empty(len(queries), queries.dtype)
+    for start in range(0, len(queries), _ROWS):
         rows = slice(start, start + _ROWS)
-        own = at[rows].repeat(group)
-        first, end = own[0], own[-1] + 1
-        weights = queries[:, rows].reshape(len(keys), len(own), -1) @ keys[..., :end]
-        np.copyto(weights[..., first:], -np.inf, where=np.arange(first, end) > own[:, None])
+        own = at[rows]
+        first, end = int(own[0]), int(own[-1]) + 1
+        weights = queries[rows] @ keys[:, :end]
+        is_future = indices[first:end] > own[:, None]
         if careful:
-            np.maximum(weights - weights.max(2, keepdims=True), -70, out=weights)
+            np.copyto(weights[:, first:], -np.inf, where=is_future)
+            np.maximum(weights - weights.max(1, keepdims=True), -70, out=weights)
         np.exp(weights, out=weights)
-        out[:, rows] = (weights @ values[:, :end]).reshape(len(keys), -1, group, q.shape[2])
-        totals[:, rows] = (weights @ ones[:end]).reshape(len(keys), -1, group)
+        np.copyto(weights[:, first:], 0, where=is_future)
+        out[rows] = weights.dot(values[:end])
+        totals[rows] = weights.dot(ones[:end])
     if not careful and not np.abs(np.log(totals)).max() < 55:  # exp overflowed, or came close to underflow
-        return _causal(q, k, v, at, careful=True)
-    out /= totals[..., None]
-    return out.swapaxes(0, 1).reshape(q.shape)
+        return _one_head(queries, keys, values, at, careful=True)
+    out /= totals[:, None]
+    return out
 
 
 def _windowed(q: Floats, k: Floats, v: Floats, window: int) -> Floats:
@@ -112,11 +138,13 @@ class DenseReference:
     def __init__(self, model: Model, spec: RequestSpec, tokens: Ints, spare: int, tapped: bool) -> None:
         self._model, self._spec, self._tokens, self._tapped = model, spec, tokens, tapped
         angles = _positions(spec, len(tokens) + spare)[:, model.rope_axes] * model.inv_freq
-        self._turns = np.exp(1j * angles).astype(np.complex64)
+        self._turns = np.exp(1j * angles).astype(np.complex64, order="C")
         self._draft_kv: list[tuple[Floats, Floats]] = []  # by depth
 
     def _norm(self, x: Floats, weight: Floats) -> Floats:
-        result: Floats = weight * x * (np.einsum("...i,...i", x, x)[..., None] / x.shape[-1] + self._model.eps) ** -0.5
+        mean_square = np.einsum("...i,...i", x, x) / x.shape[-1]
+        result: Floats = x * ((mean_square + self._model.eps) ** -0.5)[..., None]
+        result *= weight
         return result
 
     def logits(self, hidden: Floats) -> Floats:
@@ -209,15 +237,14 @@ class DenseReference:
     def _attention(
         self, layer: Layer, x: Floats, turn: NDArray[np.complex64], attend: Attend, wanted: Ints | slice
     ) -> tuple[Floats, list[Floats]]:
-        model, half = self._model, self._model.head_dim // 2
+        model = self._model
         normed = self._norm(x, layer.attention_norm)
         qkv = normed @ layer.qkv if layer.qkv_bias is None else normed @ layer.qkv + layer.qkv_bias
         qkv = qkv.reshape(len(x), -1, model.head_dim)
         qk, v = np.split(qkv, [-model.kv_heads(layer)], 1)
         if layer.qk_norm is not None:
             qk[:] = self._norm(qk, layer.qk_norm)
-        turned = (qk[..., :half] + 1j * qk[..., half:]) * turn[:, None]
-        q, k = np.split(np.concatenate([turned.real, turned.imag], -1), [-model.kv_heads(layer)], 1)
+        q, k = np.split(_turned(qk, turn), [-model.kv_heads(layer)], 1)
         stored = k, v
         if model.kv_format:
             stored = (

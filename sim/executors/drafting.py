@@ -14,7 +14,6 @@ from sim.executors.sampler import Sampler
 from sim.models.weights import Model
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.cache_write import slot_mapping
-from sim_kernels.dense import rms_norm
 from sim_kernels.device import KvCache
 
 
@@ -72,9 +71,12 @@ class MtpDrafter:
             proposing = list(range(len(pieces)))
 
     def _join(self, tokens: Ints, hidden: Floats) -> tuple[Floats, Floats]:
-        head, eps, embedded = self._head, self._model.eps, self._model.embedding[tokens]
-        both = [rms_norm(embedded, head.embedding_norm, eps), rms_norm(hidden, head.hidden_norm, eps)]
-        return np.concatenate(both, 1) @ head.join, embedded
+        embedded = self._model.embedding.take(tokens, 0)
+        both = [self._norm(embedded, self._head.embedding_norm), self._norm(hidden, self._head.hidden_norm)]
+        return np.concatenate(both, 1).dot(self._head.join), embedded
+
+    def _norm(self, x: Floats, weight: Floats) -> Floats:
+        return self._parts.rms_norm(x, weight, self._model.eps)
 
     def _propose(self, cache: KvCache, given: Pass, request_rows: list[Row], proposing: list[int]) -> Floats:
         """Run one forward. Returns the last hidden state of each proposing request."""

@@ -14,6 +14,7 @@ from sim.models.weights import Layer
 from sim_kernels.arrays import Floats, Ints, KvFormat
 from sim_kernels.attention import paged_attention
 from sim_kernels.cache_write import NO_SLOT, WritePaths, slot_mapping
+from sim_kernels.dense import gated_mlp, rms_norm
 from sim_kernels.device import KvCache
 from sim_kernels.noise import Stream
 from sim_kernels.quantise import Quantiser
@@ -72,6 +73,8 @@ class NumericParts:
     regroup_order: Callable[[Ints, Ints], Ints] = regroup_order
     decode_slots: Callable[[Ints, Ints, Ints, int], Ints] = slot_mapping
     padding_slots: Callable[[Ints, int, KvCache], Ints] = padding_slots
+    rms_norm: Callable[[Floats, Floats, float], Floats] = rms_norm
+    gated_mlp: Callable[[Floats, Floats, Floats], Floats] = gated_mlp
     write_paths: WritePaths = field(default_factory=WritePaths)
     attention: Callable[..., Floats] = paged_attention
     prefill_window_attention: Callable[..., Floats] = window_attention

@@ -13,10 +13,10 @@ from sim.executors.window_cache import WindowCache
 from sim.models.weights import Layer, Model, RecurrentLayer
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.cache_write import NO_SLOT, Group, WritePath, slot_mapping
-from sim_kernels.dense import gated_mlp, rms_norm, silu
+from sim_kernels.dense import rms_norm, silu
 from sim_kernels.device import KvCache
 from sim_kernels.recurrence import sigmoid
-from sim_kernels.rope import rope_tables
+from sim_kernels.rope import RopeCache
 
 
 class _Access(NamedTuple):
@@ -39,6 +39,7 @@ class Runner:
         self, model: Model, parts: NumericParts, replica: int, observer: EvidenceObserver, order: Iterator[int]
     ) -> None:
         self._model, self._parts, self._replica, self._observer, self._order = model, parts, replica, observer, order
+        self._rope = RopeCache(model.inv_freq, model.rope_axes)
 
     def write_slots(self, layout: Layout, block_size: int) -> Ints:
         """The prefill and decode paths each work out their own."""
@@ -53,7 +54,7 @@ class Runner:
         self, layers: Sequence[Layer | RecurrentLayer], cache: KvCache, given: Pass
     ) -> tuple[Floats, Floats, ForwardId]:
         """Hidden states and fingerprints of the rows that are not padding, and the name of the pass."""
-        model, layout = self._model, given.layout
+        layout = given.layout
         rows = len(layout.index)
         cache.hold(int(layout.table.max()) + 1)
         if given.table is not layout.table:
@@ -64,7 +65,7 @@ class Runner:
         if padding := len(slots) - rows:
             below = ((0, padding), (0, 0))
             x, residual, positions = np.pad(x, below), np.pad(residual, below), np.pad(positions, below)
-        cos, sin = rope_tables(positions, model.inv_freq, model.rope_axes)
+        cos, sin = self._rope.tables(positions)
         groups = self._parts.write_paths.plan(layout.rows, layout.prefills, cos, sin, slots)
         # Of a draft's rows, only each request's last is ever used. The others just fill its cache.
         queried = layout.offsets[1:] - 1 if given.depth else slice(rows)
@@ -84,8 +85,8 @@ class Runner:
                 recurrent_layers += 1
             else:
                 mixed, outputs = self._attend(layer, x, queried, windowed if layer.window else full)
-            x = residual[queried] + mixed.reshape(len(mixed), -1) @ layer.out
-            x += gated_mlp(rms_norm(x, layer.mlp_norm, model.eps), layer.gate_up, layer.down)
+            x = residual[queried] + mixed.reshape(len(mixed), -1).dot(layer.out)
+            x += self._parts.gated_mlp(self._norm(x, layer.mlp_norm), layer.gate_up, layer.down)
             if len(x) < len(slots):
                 mixed, x = _among_zeros(mixed, queried, len(slots)), _among_zeros(x, queried, len(slots))
             taps.append(fingerprints([*seen, *outputs, mixed, x], rows))
@@ -107,7 +108,7 @@ class Runner:
         if model.kv_format:
             quantiser = self._parts.quantiser(layer, model.kv_format)
             groups = [(path, group._replace(quantiser=quantiser)) for path, group in groups]
-        normed = rms_norm(x, layer.attention_norm, model.eps)
+        normed = self._norm(x, layer.attention_norm)
         qkv = self._project(layer, normed)
         rotated = [path(qkv, group, k_cache, v_cache) for path, group in groups]
         q = np.concatenate(rotated) if len(rotated) > 1 else rotated[0]
@@ -146,7 +147,7 @@ class Runner:
 
     def _recur(self, number: int, layer: RecurrentLayer, x: Floats, given: Recurrence) -> tuple[Floats, list[Floats]]:
         """The output of the recurrent layer of that number, and the outputs of the kernels before it."""
-        normed = rms_norm(x, layer.input_norm, self._model.eps)
+        normed = self._norm(x, layer.input_norm)
         projected = normed @ layer.value_keep_gate
         value, keep, gate = np.split(projected, 3, 1)
         keep = sigmoid(keep + layer.keep_bias)
@@ -154,7 +155,7 @@ class Runner:
         return after * silu(gate), [normed, projected, before]
 
     def _project(self, layer: Layer, x: Floats) -> Floats:
-        qkv = x @ layer.qkv
+        qkv: Floats = x.dot(layer.qkv)
         if layer.qkv_bias is not None:
             qkv += layer.qkv_bias
         qkv = qkv.reshape(len(x), -1, self._model.head_dim)
@@ -164,4 +165,8 @@ class Runner:
         return qkv
 
     def logits(self, hidden: Floats) -> Floats:
-        return rms_norm(hidden, self._model.final_norm, self._model.eps) @ self._model.head
+        logits: Floats = self._norm(hidden, self._model.final_norm).dot(self._model.head)
+        return logits
+
+    def _norm(self, x: Floats, weight: Floats) -> Floats:
+        return self._parts.rms_norm(x, weight, self._model.eps)
