@@ -240,7 +240,7 @@ def _die(*_):
 
 
 def test_a_killed_reference_is_a_message(cli, monkeypatch):
-    monkeypatch.setattr("sim.assembly.numeric_run._APART_SECONDS", 0)
+    monkeypatch.setattr("sim.assembly.numeric_run._OWN_PROCESS_SECONDS", 0)
     monkeypatch.setattr("sim.io.processes.has_spare_core", lambda: True)
     monkeypatch.setattr("sim.checks.checker._compare", _die)
     done = cli("--set", "workload.num_prompts=2")
