@@ -8,9 +8,7 @@ from conftest import ROOT
 
 recorder = runpy.run_path(str(ROOT / "tools/record_release1.py"))
 SCENARIOS = recorder["scenarios"]()
-RESULTS, TRUER, SURFACE = (
-    json.loads((ROOT / f"tests/release1/{name}.json").read_text()) for name in ("results", "truer", "surface")
-)
+RESULTS, TRUER = (json.loads((ROOT / f"tests/release1/{name}.json").read_text()) for name in ("results", "truer"))
 # These depend on the order in which the processor's BLAS adds, or on what the test pins, or are sentences.
 NOT_HELD = {"max_logit_error", "max_draft_logit_error", "near_ties", "distribution", "standing", "message", "notes"}
 NOT_HELD |= {"prediction_interval", "memory_gb"}
@@ -41,11 +39,14 @@ def test_results_are_those_of_release_1(name):
         assert found["summary"]["correctness"]["output_digest"] == checks["output_digest"]
 
 
-def test_the_public_surface_only_grows():
-    found = recorder["surface"]()
+@pytest.mark.parametrize("release", ["release1/surface.json", "formats/v1_release2/surface.json"])
+def test_the_public_surface_only_grows(release):
+    promised, found = json.loads((ROOT / "tests" / release).read_text()), recorder["surface"]()
+    for kind, names in promised.get("members", {}).items():
+        assert set(recorder["members"]()[kind]) >= set(names)
     for part in ("names", "result", "keys"):
-        assert set(found[part]) >= set(SURFACE[part])
-    for command, flags in SURFACE["flags"].items():
+        assert set(found[part]) >= set(promised[part])
+    for command, flags in promised["flags"].items():
         assert set(found["flags"][command]) >= set(flags)
-    for function, arguments in SURFACE["arguments"].items():
+    for function, arguments in promised["arguments"].items():
         assert found["arguments"][function][: len(arguments)] == arguments

@@ -2,6 +2,7 @@
 
     PYTHON tools/record_release1.py                   with a Python that has release 1 installed
     python tools/record_release1.py NAME "REASON"     with today's code, when a scenario's times become truer
+    python tools/record_release1.py --surface FILE    the public surface of a later release
 
 The second form leaves release 1's record alone, and adds to `truer.json`.
 """
@@ -9,6 +10,7 @@ The second form leaves release 1's record alone, and adds to `truer.json`.
 import argparse
 import inspect
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -72,13 +74,26 @@ def surface() -> dict:
     }
 
 
+def members() -> dict:
+    """The fields and methods of the classes that users' schedulers work with, as far as the manual names them."""
+    manual = (FOLDER.parents[1] / "docs/schedulers.md").read_text("utf-8")
+    named = set(re.findall(r"`(\w+)", manual)) | set(re.findall(r"def (\w+)", manual))
+    classes = [getattr(sim, name) for name in sim.__all__ if name not in ("Scenario", "Result", "InputError")]
+    return {
+        kind.__name__: sorted(named & {*dir(kind), *inspect.get_annotations(kind)} - {"__init__"})
+        for kind in filter(inspect.isclass, classes)
+    }
+
+
 def write(name: str, entries: dict) -> None:
     lines = [f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in entries.items()]
     (FOLDER / name).write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:2] == ["--surface"]:
+        Path(sys.argv[2]).write_text(json.dumps(surface() | {"members": members()}) + "\n", "utf-8")
+    elif sys.argv[1:]:
         name, reason = sys.argv[1:]
         write("truer.json", read("truer.json") | {name: {"reason": reason, **results_today(name)}})
     else:
