@@ -80,7 +80,7 @@ def members() -> dict:
     named = set(re.findall(r"`(\w+)", manual)) | set(re.findall(r"def (\w+)", manual))
     classes = [getattr(sim, name) for name in sim.__all__ if name not in ("Scenario", "Result", "InputError")]
     return {
-        kind.__name__: sorted(named & {*dir(kind), *inspect.get_annotations(kind)} - {"__init__"})
+        kind.__name__: sorted(named & {*vars(kind), *inspect.get_annotations(kind)} - {"__init__"})
         for kind in filter(inspect.isclass, classes)
     }
 
