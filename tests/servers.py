@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -86,6 +87,40 @@ def mock(answer):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def dask_cluster():
+    """A real scheduler and two workers. Gives its address, and one worker's process."""
+    from distributed import Client
+
+    file = Path("dask.json").absolute()
+    flags = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    processes = []
+
+    def start(*args):
+        processes.append(subprocess.Popen([sys.executable, "-m", "dask", *args, *flags], stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0")
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny")
+        address = json.loads(file.read_text())["address"]
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, processes[1]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 def bf16_by_batch(q, k_cache, v_cache, **lengths):

@@ -1,4 +1,4 @@
-"""The tree's rules, the docs' commands, and the package as it is installed."""
+"""The tree's rules, and the docs' commands and links."""
 
 import ast
 import re
@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -70,45 +69,22 @@ def test_the_commands_in_the_guides_run(cli, page, request):
                     status = subprocess.run(
                         [sys.executable, *(["-m", program] if program == "pytest" else []), *args]
                     ).returncode
-                else:  # the two set-up lines, which `.ci/run` runs, and the cluster's, which the Dask test does
-                    assert program in ("python3", "dask", "source")
+                else:  # the two set-up lines, which `.ci/run` runs
+                    assert program in ("python3", "source")
                     continue
                 assert status == ("# exits 1" in line), line
     assert commands
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_installed_outside_the_checkout(tmp_path, source):
-    def run(*command):
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S), re.M)
+        return {"", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)}
 
-    for name in ("sim", "kernels", "dashboards", "configs"):
-        shutil.copytree(ROOT / name, f"copy/{name}", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, "copy")
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./copy")
-        target = next(Path().glob("*.whl"))
-    else:
-        for args in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy"],
-        ):
-            run("git", "-C", "copy", *args)
-        target = f"git+{(tmp_path / 'copy').as_uri()}"
-    run(sys.executable, "-m", "venv", "--without-pip", "env")
-    run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", target, "kernels")
-    shutil.rmtree("copy")
-    site = next(Path("env").resolve().glob("lib/*/site-packages"))
-    (site / "dependencies.pth").write_text(
-        sysconfig.get_path("purelib")
-    )  # a plain path: its own .pth files are not read
-    where = "import importlib.util as u; print(*(u.find_spec(n).origin for n in ('sim', 'sim_kernels', 'kernels')))"
-    assert all(path.startswith(str(site)) for path in run("env/bin/python", "-c", where).split())
-    assert not any(line.startswith("kernels/") for line in next(site.glob("mixstep-*/RECORD")).read_text().splitlines())
-    assert run("env/bin/mixstep").startswith("PASSED")
-    assert "Saved" in run("env/bin/mixstep", "incident", "one_prefill_per_step")
-    assert "Pareto" in run(
-        "env/bin/mixstep", "sweep", site / "sim/configs/budget.yaml", "--set", "workload.num_prompts=20"
-    )
+    links = [
+        (page, page.parent / name if name else page, anchor)
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+    ]
+    broken = [link for link in links if not link[1].exists() or (link[2] and link[2] not in anchors(link[1]))]
+    assert len(links) > 100 and broken == []

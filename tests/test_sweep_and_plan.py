@@ -4,12 +4,12 @@ import runpy
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from conftest import CONFIGS, mtp, write
 from scipy import stats
+from servers import dask_cluster, wait_for
 
 import sim
 from sim.scenario.loading import files_named
@@ -17,13 +17,6 @@ from sim.studies.parallel.tasks import Task, run_task
 from sim.studies.parallel.workers import Workers
 
 SWEEP = [sys.executable, "-m", "sim", "sweep", "s.yaml", "--no-dashboard", "--out"]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def stored(folder):
@@ -42,41 +35,9 @@ def scenario():
 
 
 @pytest.fixture
-def dask(tmp_path):
-    """A real scheduler and two workers on loopback."""
-
-    def start(*args):
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *args,
-            "--host",
-            "127.0.0.1",
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-        ]
-        processes.append(
-            subprocess.Popen([*command, "--scheduler-file", str(tmp_path / "dask.json")], stderr=subprocess.DEVNULL)
-        )
-
-    processes = []
-    try:
-        start("scheduler", "--port", "0")
-        wait_for(lambda: Path("dask.json").exists() and Path("dask.json").read_text().endswith("}"))
-        for _ in range(2):
-            start("worker", "--nthreads", "1", "--no-nanny")
-        address = json.loads(Path("dask.json").read_text())["address"]
-        from distributed import Client
-
-        with Client(address) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield address, processes[1]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+def dask():
+    with dask_cluster() as address_and_worker:
+        yield address_and_worker
 
 
 @pytest.mark.slow

@@ -31,7 +31,10 @@ def open_text(path: Path) -> Iterator[IO[str]]:
             wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             yield io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", errors="replace")
     except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Check the path.") from None
+        example = configs_folder().parent / path
+        is_example = path.parts[:1] == ("configs",) and example.is_file()
+        cure = f"The shipped example is {example}." if is_example else "Check the path."
+        raise InputError(f"{path}: no such file. {cure}") from None
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}). Give a whole, readable text file.") from None
