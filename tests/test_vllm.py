@@ -55,12 +55,12 @@ def test_fuzz_gives_no_false_finding(fuzz_class, cls):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_fuzz_finds_the_priority_bug_and_the_cure_passes(fuzz_class, seed):
+def test_fuzz_finds_the_priority_bug_and_the_fix_passes(fuzz_class, seed):
     report = fuzz_class(CLASSES[False], "--runs", 300, "--seed", seed, scheduling_policy="priority")
     assert report["requests"] <= 3 and re.search("preempted at step.* no step computed", report["finding"]["message"])
-    write("cured.py", printed_in("vllm-bugs.md", "cured.py"))
-    assert sim.run("out/scenario.yaml", {"engine.scheduler_cls": "cured.py:Cured"}).passed
-    assert fuzz_class("cured.py:Cured", "--runs", report["runs"], "--seed", seed, scheduling_policy="priority")[
+    write("fixed.py", printed_in("vllm-bugs.md", "fixed.py"))
+    assert sim.run("out/scenario.yaml", {"engine.scheduler_cls": "fixed.py:Fixed"}).passed
+    assert fuzz_class("fixed.py:Fixed", "--runs", report["runs"], "--seed", seed, scheduling_policy="priority")[
         "passed"
     ]
 

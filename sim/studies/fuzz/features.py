@@ -42,7 +42,7 @@ class Features:
         speeds = [float(f"{edges.block * space.token_gb / space.step_s * n:.3g}") for n in (1, 4, 30)]
         self._has_tier = bool(space.fixed.get("engine.kv_offloading_size"))
         if "engine.kv_offloading_size" not in space.fixed:
-            self._has_tier = bool(self._now_and_then(0.4, "engine.kv_offloading_ratio", [0.5, 1, 4, 4]))
+            self._has_tier = bool(self._now_and_then(0.5, "engine.kv_offloading_ratio", [0.5, 1, 4, 4]))
         if self._has_tier:
             self._pick("cluster.host_link_gb_s", speeds)
         self._is_split = bool(self._now_and_then(0.3, "cluster.prefill_replicas", [1, 2]))
@@ -63,13 +63,27 @@ class Features:
         if self._is_numeric and "numerics.temperature" not in fixed and self._has(0.4):
             for request in requests:
                 request["temperature"] = rng.choice([0, 0.3, 1.0, 2.0])
-        if self._space.can_abort and "workload.abort_share" not in fixed and self._has(0.7 if self._is_split else 0.3):
+        may_abort = self._space.can_abort and "workload.abort_share" not in fixed
+        if may_abort and self._has(0.7 if self._is_split else 0.3):
             self._add_aborts(requests, edges)
+        if self._has_tier and may_abort and self._has(0.4):
+            self._abort_returning_turns(requests)
         return requests
+
+    def _abort_returning_turns(self, requests: list[Document]) -> None:
+        """The last turn of each session is aborted early, when its blocks may be loading from host memory."""
+        last_turns = {request["session"]: request for request in requests if "session" in request}
+        for turn in last_turns.values():
+            turn["abort_after_s"] = self._seconds(self._frontend_steps() + self._rng.choice([0.02, 0.02, 0.5]))
+            if "think_time_s" in turn:  # long enough for others to push its blocks out
+                turn["think_time_s"] = self._seconds(self._rng.uniform(20, 100))
+
+    def _frontend_steps(self) -> float:
+        return float(self._pick("frontend.latency_ms", [0]) or 0) / 1e3 / self._space.step_s
 
     def _add_aborts(self, requests: list[Document], edges: Edges) -> None:
         rng = self._rng
-        frontend_steps = (self._pick("frontend.latency_ms", [0]) or 0) / 1e3 / self._space.step_s
+        frontend_steps = self._frontend_steps()
         for request in requests:
             if rng.random() < 0.35:
                 whole_life = request["input_len"] / edges.chunk + request["output_len"]
