@@ -92,6 +92,38 @@ def test_keep_going_gives_each_cause_a_reproducer(cli):
     assert "2 failed" in pytest_says("found")
 
 
+@pytest.mark.parametrize(
+    ("bug", "key", "offset"), [("window_too_long", "extra", -1), ("window_too_short", "missed", 0)]
+)
+def test_the_report_names_the_key_that_a_row_gets_wrong(cli, bug, key, offset):
+    flags = ("--features", "window", "--quick", "--json")
+    failure = cli("check-kernel", f"{FILE}:bad_{bug}", *flags).json["failure"]
+    keys = failure["keys"]
+    assert keys[key] == keys["missed"] + keys["extra"] == [keys["first"] + offset] and not keys["reads_elsewhere"]
+    assert keys["last"] + 1 - keys["first"] == failure["settings"]["window"] < 6
+
+
+UNKNOWN_SLIPS = """
+from kernels_with_features import tiled
+def merges_wrongly(q, k, v, *, seq_lens, window=None, **more):
+    whole, first_split = (tiled(q, k, v, seq_lens=lengths, **more) for lengths in (seq_lens, seq_lens.clip(0, 512)))
+    return whole + 0.4 * (whole - first_split)
+def two(q, k, v, *, window=None, **more):
+    return tiled(q, k, v, window=window + 3, **more) if window else merges_wrongly(q, k, v, **more)
+"""
+
+
+def test_an_unknown_mistake_in_a_feature_is_its_own_cause_and_gets_no_wrong_name(cli):
+    write("kernels_with_features.py", FILE.read_text())
+    write("k.py", UNKNOWN_SLIPS)
+    causes = cli("check-kernel", "k.py:two", "--features", "keywords", "--quick", "--keep-going", "--json").json[
+        "causes"
+    ]
+    assert [bool(cause["keys"]["extra"]) for cause in causes] == [False, True]
+    done = cli("check-kernel", "k.py:merges_wrongly", "--dtype", "bfloat16", "--case", "context-512-d128-b16")
+    assert done.status == 1 and "the scale" not in done.out and "Add --features keywords" in done.out
+
+
 def test_the_report_names_the_wrong_rows_and_heads(cli):
     text = "from sim_kernels import paged_attention\ndef f(*a, **k):\n out = paged_attention(*a, **k)\n"
     write("k.py", text + " out[2:3, 3:, 8:] *= 2\n return out")

@@ -90,6 +90,10 @@ def test_a_kernel_check(cli, visit):
     assert failure["message"] in text and f"pytest {failure['test']}" in text and "Wrong rows" in text
     cli("check-kernel", "sim_kernels:paged_attention", "--quick", "--out", "good")
     assert visit("good").inner_text("#verdict").startswith("PASSED")
+    assert "a window\t0" in visit("good").inner_text("main")
+    flags = ("--quick", "--features", "keywords", "--keep-going", "--out", "all")
+    cli("check-kernel", f"{ROOT}/tests/kernels_with_features.py:bad_window_too_long", *flags)
+    assert "window" in visit("all").inner_text("section:has-text('Which batches fail') tbody tr")
     assert cli("explain", "good").status == 2
 
 

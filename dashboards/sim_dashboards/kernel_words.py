@@ -47,12 +47,21 @@ def coverage(report: Summary) -> list[str]:
 
 
 def not_asked(report: Summary) -> list[str]:
-    return [f"{name}: {_FEATURES.get(name, 'a keyword that the kernel may take')}" for name in report["not_asked"]]
+    return [
+        f"{name}: {_FEATURES.get(name, 'a keyword; --features keywords tests those that the kernel takes')}"
+        for name in report["not_asked"]
+    ]
 
 
 def gaps(report: Summary) -> list[str]:
-    names = ", ".join(report["not_covered"])
-    return [f"Not covered, as this kernel cannot be tested on them: {names}."] if names else []
+    lines = []
+    if names := ", ".join(report["untested_keywords"]):
+        lines.append(f"Not tested, although the kernel takes them: {names}. Add --features keywords.")
+    if names := ", ".join(report["not_covered"]):
+        line = f"Not covered, as this kernel cannot be tested on them: {names}."
+        has_keywords = not _FEATURES.keys() >= set(report["not_covered"])
+        lines.append(line + " A keyword needs an argument of exactly that name." * has_keywords)
+    return lines
 
 
 def kernel(report: Summary) -> str:
@@ -67,26 +76,50 @@ def cases(cause: Summary) -> str:
 def clues(cause: Summary) -> list[str]:
     lines = []
     if cause["slips"]:
-        lines.append(f"The output is what it would be if {', or if '.join(cause['slips'])}.")
+        line = f"The output is what it would be if {', or if '.join(cause['slips'])}."
+        if len(cause["cases"]) > max(1, cause["cases_with_slips"]):
+            line += (
+                f" That fits {cause['cases_with_slips'] or 'none'} of the {len(cause['cases'])} cases before shrinking."
+            )
+        lines.append(line)
     if cause["shared"]:
         lines.append(f"Every failing batch has {'; '.join(cause['shared'])}. That may be chance.")
     return lines
 
 
 def smallest(cause: Summary) -> list[str]:
-    settings = "".join(f", {name} {value}" for name, value in cause["settings"].items())
+    more = "".join(f", {words}" for words in settings(cause))
     lines = [
         f"The smallest has {cause['q_heads']} query and {cause['kv_heads']} KV heads of size {cause['head_dim']}, "
-        f"block size {cause['block_size']}, a pool of {cause['blocks']}{settings}. "
+        f"block size {cause['block_size']}, a pool of {cause['blocks']}{more}. "
         f"Unused slots hold {cause['unused_slots_hold']}."
     ]
     if cause["wrong_rows"]:
         lines.append(
             f"{cause['wrong_values']:,} of its {cause['values']:,} output values are wrong, in head "
-            f"{spans(cause['wrong_heads'])} and dim {_few_spans(cause['wrong_dims'])}. "
-            f"The largest finite error is {cause['largest_error']:.3g}."
+            f"{spans(cause['wrong_heads'])} and dim {_few_spans(cause['wrong_dims'])}."
+            + f" The largest error is {cause['largest_error']:.3g}."
+            * (cause["kind"] == "mismatch")
         )
-    return lines
+    return lines + ([_keys_seen(cause["keys"])] if cause["keys"] else [])
+
+
+def settings(case: Summary) -> list[str]:
+    named = case["settings"].items()
+    return ["freed blocks behind the window" if name == "frees_blocks" else f"{name} {value}" for name, value in named]
+
+
+def _keys_seen(keys: Summary) -> str:
+    wrong = []
+    if keys["missed"]:
+        wrong.append(f"misses {_few_spans(keys['missed'])}")
+    if keys["extra"]:
+        wrong.append(f"also sees {_few_spans(keys['extra'])}")
+    if keys["reads_elsewhere"]:
+        wrong.append("reads blocks or a KV head that are not its own")
+    wanted = spans(range(keys["first"], keys["last"] + 1))
+    found = " and ".join(wrong) or "sees exactly those when all scores are equal, so look at their weights or values"
+    return f"Row {keys['row']}, head {keys['head']} should see the keys at positions {wanted}. It {found}."
 
 
 def sequences(cause: Summary) -> Rows:

@@ -8,7 +8,7 @@ from typing import Any
 from sim.core.errors import InputError, brief, suggest
 from sim.kernelcheck.catalogue import Selection
 from sim.kernelcheck.loading import PRESETS, checkout_for
-from sim.kernelcheck.options import FEATURES, Options
+from sim.kernelcheck.options import FEATURES, KEYWORDS, Options
 
 _JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
 
@@ -48,7 +48,8 @@ def selection_from(args: Namespace) -> Selection:
 
 
 def _features(lists: list[str]) -> tuple[str, ...]:
-    names = [name.strip().lower().replace("_", "-") for text in lists for name in text.split(",")]
+    given = [name.strip().lower() for text in lists for name in text.split(",")]
+    names = ["keywords" if name in KEYWORDS else name.replace("_", "-") for name in given]
     known = (*FEATURES, "all", "none")
     for name in names:
         if name not in known:

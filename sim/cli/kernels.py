@@ -10,7 +10,8 @@ from sim.io import files
 from sim.kernelcheck.catalogue import choose
 from sim.kernelcheck.check import Checker
 from sim.kernelcheck.child import COPIES_THE_POOL
-from sim.kernelcheck.report import FailureReport, KernelReport, kernel_report, passed_cases
+from sim.kernelcheck.options import KEYWORDS
+from sim.kernelcheck.report import FailureReport, KernelReport, case_reports, kernel_report, trait_reports
 from sim.kernelcheck.reproducer import write_reproducer
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION
@@ -21,6 +22,9 @@ _LISTED_SEQUENCES = 12
 
 def check_kernel(args: Namespace) -> int:
     options = options_from(args)
+    for name, value in options.arguments.items():
+        if name in KEYWORDS and value != KEYWORDS[name]:
+            log.warning(f"--arg {name}: the reference ignores it. To test {name}, use --features keywords instead.")
     path = out_folder(args, "kernel-failure")
     with Checker(options, args.timeout, args.jobs) as checker, progress_bar("Cases", lines=True) as progress:
         cases, skipped = choose(selection_from(args), checker.abilities)
@@ -36,7 +40,7 @@ def check_kernel(args: Namespace) -> int:
             for number, cause in enumerate(outcome.causes, 1):
                 write_reproducer(staging, path, number, checker.abilities, cause.case, checker.seconds)
             summary = {"format_version": FORMAT_VERSION, "kind": "kernel check", **report}
-            summary["passed_cases"] = passed_cases(outcome)
+            summary |= {"cases_run": case_reports(outcome), "traits": trait_reports(outcome)}
             files.write_whole(staging / "summary.json", files.to_json(summary))
             if not args.no_dashboard:
                 folder.add_dashboard(staging, path)

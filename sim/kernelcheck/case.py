@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 _PLAIN_GROUP = 16  # query heads for one KV head
+_LEAST_SHRUNK_WINDOW = 3  # a shorter one is a special case in some kernels
 
 
 class Seq(NamedTuple):
@@ -71,6 +72,11 @@ class Case:
         }
         return frozenset(name for name, is_used in uses.items() if is_used)
 
+    @property
+    def longest(self) -> int:
+        """Of its contexts."""
+        return max(seq.cached + seq.rows for seq in self.seqs)
+
     def blocks_behind_window(self) -> list[int]:
         window = self.window or 0
         return [block for seq in self.seqs for block in seq.table[: max(0, seq.cached + 1 - window) // self.block_size]]
@@ -79,6 +85,13 @@ class Case:
         """Only the last row of each sequence, for a kernel that only decodes."""
         decodes = (seq._replace(cached=seq.cached + seq.rows - 1, rows=1, prefill=False) for seq in self.seqs)
         return replace(self, seqs=tuple(decodes))
+
+    def plain(self) -> "Case":
+        """Without the keywords and the harder layouts. Its heads keep their sizes."""
+        without_keywords = replace(
+            self, window=None, frees_blocks=False, softcap=None, sinks=None, k_scale=1, v_scale=1
+        )
+        return replace(without_keywords, strided="", big_pool=False, empty_seqs=0, padded_rows=0)
 
     @property
     def id(self) -> str:
@@ -96,6 +109,7 @@ def smaller(case: Case) -> Iterator[Case]:
         _without_a_feature,
         _with_fewer_seqs,
         _with_fewer_heads,
+        _with_a_shorter_window,
         _with_a_shorter_seq,
         _with_a_plainer_pool,
     ):
@@ -133,6 +147,11 @@ def _with_fewer_heads(case: Case) -> Iterator[Case]:
     for q_heads, kv_heads in ((1, 1), (2, 1), (2, 2), (4, 2)):
         if q_heads < case.q_heads and not case.value_dim:
             yield replace(case, q_heads=q_heads, kv_heads=kv_heads)
+
+
+def _with_a_shorter_window(case: Case) -> Iterator[Case]:
+    if case.window and case.window // 2 >= _LEAST_SHRUNK_WINDOW:
+        yield replace(case, window=case.window // 2)
 
 
 def _with_a_shorter_seq(case: Case) -> Iterator[Case]:

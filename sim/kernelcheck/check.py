@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import takewhile
 from typing import NamedTuple, Self
 
 from sim.io import processes
 from sim.kernelcheck.case import Case, smaller
-from sim.kernelcheck.causes import Cause, Failure, causes_of, shared_by
+from sim.kernelcheck.causes import Cause, Failure, causes_of
 from sim.kernelcheck.child import COPIES_THE_POOL, Child
 from sim.kernelcheck.options import Options
+from sim.kernelcheck.traits import shared_by
 
 _SECONDS = 10  # for one call
 _PRESET_SECONDS = 300  # includes compiling or interpreting
@@ -50,11 +52,21 @@ class Checker:
         results = self._results(cases, keep_going, progress)
         not_run = [case for case, result in zip(cases, results) if result == COPIES_THE_POOL]
         passed = [case for case, result in zip(cases, results) if result is None]
-        causes = causes_of([(case, result) for case, result in zip(cases, results) if result and case not in not_run])
+        failures = [(case, result) for case, result in zip(cases, results) if result and case not in not_run]
+        causes = causes_of(failures, self._pass_when_plain([case for case, _ in failures]))
         for n, cause in enumerate(causes):
             failing, passing = self._shrink(cause) if n < _MOST_SHRUNK else ([], [])
             cause.shared = shared_by(cause.cases + failing, passed + passing)
         return Outcome(passed, not_run, causes, max(child.tolerance_used for child in self._children))
+
+    def _pass_when_plain(self, failing: Sequence[Case]) -> list[Case]:
+        """Tells a mistake in a feature from a plain one, when there are failures of both kinds."""
+        if all(case.needs for case in failing):
+            return []
+        deadline = time.monotonic() + _SHRINK_SECONDS
+        with_features = sorted((case for case in failing if case.plain() != case), key=lambda case: case.size)
+        in_time = takewhile(lambda _: time.monotonic() < deadline, with_features)
+        return [case for case in in_time if self._children[0].call(case.plain(), self.seconds, "verdict") is None]
 
     def _results(
         self, cases: Sequence[Case], keep_going: bool, progress: Callable[[int, int], None] | None
@@ -101,7 +113,7 @@ class Checker:
         deadline = time.monotonic() + _SHRINK_SECONDS
         candidates = smaller(cause.case)
         while time.monotonic() < deadline and (candidate := next(candidates, None)):
-            again = child.call(candidate, self.seconds, explain=False)
+            again = child.call(candidate, self.seconds, "verdict")
             if again is None:
                 passing.append(candidate)
             elif again.kind == cause.failure.kind:
@@ -109,6 +121,9 @@ class Checker:
                 cause.case = candidate
                 cause.failure = again
                 candidates = smaller(candidate)
-        if failing and cause.failure.kind in ("mismatch", "nan"):
-            cause.failure = child.call(cause.case, self.seconds) or cause.failure
+        if cause.failure.kind in ("mismatch", "nan"):
+            explained = child.call(cause.case, self.seconds, "keys")
+            if not explained or explained.kind != cause.failure.kind:  # it could not take the other values
+                explained = child.call(cause.case, self.seconds)
+            cause.failure = explained or cause.failure
         return failing, passing

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -20,11 +20,16 @@ from sim.kernelcheck import harness
 from sim.kernelcheck.adapters.calling import AdapterError
 from sim.kernelcheck.case import Case
 from sim.kernelcheck.causes import Failure
-from sim.kernelcheck.data import Batch, batch_of
+from sim.kernelcheck.conventions import Array
+from sim.kernelcheck.data import Batch, as_arrays, attention_batch, batch_of
+from sim.kernelcheck.keys_seen import KeysSeen, keys_seen
 from sim.kernelcheck.loading import Kernel, load
 from sim.kernelcheck.options import Abilities, Options
+from sim.kernelcheck.reference import Problem
 from sim.kernelcheck.slips import diagnose
 
+Detail = Literal["verdict", "slips", "keys"]
+"""How far a failure is explained. Each includes those before it."""
 COPIES_THE_POOL = Failure("skipped", "it copies the whole cache, or this machine cannot map so much memory")
 _IMPORT_SECONDS = 180
 _BIG_POOL_SPARE_BYTES = 2**30
@@ -40,9 +45,9 @@ def _serve(pipe: Connection, options: Options) -> None:
         pools = ThreadpoolController()
         pipe.send(abilities)
         while True:
-            case, explain, threads = pipe.recv()
+            case, detail, threads = pipe.recv()
             with np.errstate(all="ignore"), pools.limit(limits=threads):
-                pipe.send(_run_case(pipe, kernel, abilities.options, case, explain))
+                pipe.send(_run_case(pipe, kernel, abilities.options, case, detail))
     except AdapterError as error:
         pipe.send(InputError(f"{options.target}: {error}"))
     except InputError as error:
@@ -51,7 +56,7 @@ def _serve(pipe: Connection, options: Options) -> None:
         return
 
 
-def _run_case(pipe: Connection, kernel: Kernel, options: Options, case: Case, explain: bool) -> Failure | float:
+def _run_case(pipe: Connection, kernel: Kernel, options: Options, case: Case, detail: Detail) -> Failure | float:
     """The failure, or else the largest error as a share of what is allowed."""
     batch, problem = batch_of(case, options)
     _check_signature(kernel, options, batch)
@@ -61,6 +66,8 @@ def _run_case(pipe: Connection, kernel: Kernel, options: Options, case: Case, ex
         with _spare_memory_limited(case.big_pool and options.tensors == "numpy"):
             out = harness.call(kernel, given)
         wrong = harness.judge(batch, given, out)
+        has_wrong_values = wrong and wrong[0] in ("mismatch", "nan")
+        keys = _keys(kernel, options, case, problem, batch, out) if has_wrong_values and detail == "keys" else None
     except AdapterError:
         raise
     except Exception as error:
@@ -68,12 +75,28 @@ def _run_case(pipe: Connection, kernel: Kernel, options: Options, case: Case, ex
         return COPIES_THE_POOL if case.big_pool and is_memory else _raised(error)
     finally:
         pipe.send("returned")
-    if wrong and not (explain and wrong[0] in ("mismatch", "nan")):
+    if wrong and not (has_wrong_values and detail != "verdict"):
         return Failure(*wrong)
     values = harness.real_rows(out, batch).astype(np.float64)
     if not wrong:
         return float((abs(values - batch["expected"]) / batch["allowed"]).max())
-    return Failure(*wrong, diagnose(None if options.op == "cache_write" else problem, batch, values, options.dtype))
+    diagnosis = diagnose(None if options.op == "cache_write" else problem, batch, values, options.dtype)
+    return Failure(*wrong, diagnosis._replace(keys=keys))
+
+
+def _keys(kernel: Kernel, options: Options, case: Case, problem: Problem, batch: Batch, out: Any) -> KeysSeen | None:
+    """For the row and head with the largest error."""
+    if options.op != "attention" or case.is_latent:
+        return None
+
+    def run(changed: Problem) -> Array:
+        arrays = as_arrays(attention_batch(case, changed, options))
+        given = harness.arguments(arrays, options.tensors, options.device, options.dtype)
+        return np.asarray(harness.to_numpy(harness.call(kernel, given)), np.float64)
+
+    excess = abs(harness.real_rows(out, batch).astype(np.float64) - batch["expected"]) / batch["allowed"]
+    row, head, _ = np.unravel_index(excess.argmax(), excess.shape)  # NaN counts as the largest
+    return keys_seen(case, problem, int(row), int(head), run)
 
 
 def _check_signature(kernel: Kernel, options: Options, batch: Batch) -> None:
@@ -141,13 +164,13 @@ class Child:
             raise message
         return message
 
-    def call(self, case: Case, seconds: float, explain: bool = True, threads: int | None = None) -> Failure | None:
+    def call(self, case: Case, seconds: float, detail: Detail = "slips", threads: int | None = None) -> Failure | None:
         """Only the kernel's own time counts. `threads` limits those of BLAS and OpenMP."""
         if self._process is None:
             self.start()
         process = self._process
         try:
-            self._pipe.send((case, explain, threads))
+            self._pipe.send((case, detail, threads))
             self._receive()
             if self._pipe.poll(seconds):
                 self._receive()

@@ -16,12 +16,16 @@ _GAP = 16  # values, which keeps the alignment that kernels may assume
 def batch_of(case: Case, options: Options) -> tuple[Batch, Problem]:
     problem, poison = draw(case, options.dtype)
     if options.op == "attention":
-        batch = _attention(case, problem, options)
+        batch = attention_batch(case, problem, options)
     else:
         batch, problem = _fused(case, problem, poison, options)
     if options.op != "cache_write":
         batch["expected"], batch["allowed"] = attend(problem, options.dtype)
-    return {name: np.asarray(value, order="C") for name, value in batch.items()}, problem
+    return as_arrays(batch), problem
+
+
+def as_arrays(batch: Batch) -> Batch:
+    return {name: np.asarray(value, order="C") for name, value in batch.items()}
 
 
 def _named(call: Call) -> Batch:
@@ -37,7 +41,8 @@ def _block_table(case: Case) -> Array:
     return table
 
 
-def _attention(case: Case, problem: Problem, options: Options) -> Batch:
+def attention_batch(case: Case, problem: Problem, options: Options) -> Batch:
+    """Only the arguments."""
     table = _block_table(case)
     rows, lengths = np.zeros((2, len(table)), np.int32)
     rows[: len(case.seqs)] = [seq.rows for seq in case.seqs]

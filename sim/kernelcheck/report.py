@@ -11,6 +11,7 @@ from sim.kernelcheck.causes import Cause
 from sim.kernelcheck.check import Outcome
 from sim.kernelcheck.options import FEATURES, KEYWORDS, Abilities
 from sim.kernelcheck.reproducer import file_names
+from sim.kernelcheck.traits import main_traits
 
 
 class SequenceReport(TypedDict):
@@ -42,18 +43,28 @@ class FailureReport(TypedDict):
     values: int
     largest_error: float
     slips: tuple[str, ...]  # known ones that give the same output
+    cases_with_slips: int  # 0 if they fit only the smallest batch
+    keys: dict[str, object] | None  # the fields of `KeysSeen`
     shared: list[str]  # what the failing cases have, and passing ones lack
     cases: list[str]  # that failed for this cause
 
 
-class PassedCase(TypedDict):
+class CaseReport(TypedDict):
     case: str
+    cause: int | None  # of its failure, from 1
     q_heads: int
     kv_heads: int
     head_dim: int
     block_size: int
     sequences: int
     longest: int  # of their contexts
+    settings: dict[str, float | str]
+
+
+class TraitReport(TypedDict):
+    trait: str
+    cases: int  # that ran, and have it
+    failed: int
 
 
 class KernelReport(TypedDict):
@@ -74,6 +85,7 @@ class KernelReport(TypedDict):
     covered: list[str]  # the features and keywords that were tested
     not_covered: list[str]  # those that were asked for and could not be
     not_asked: list[str]
+    untested_keywords: list[str]  # those of `not_asked` that the kernel takes
     failure: FailureReport | None  # the first of `causes`
     causes: list[FailureReport]
 
@@ -105,23 +117,37 @@ def kernel_report(
         covered=[name for name in (*KEYWORDS, *FEATURES) if name in covered],
         not_covered=[name for name in asked if name not in covered],
         not_asked=[name for name in (*KEYWORDS, *FEATURES) if name not in {*covered, *asked, "keywords"}],
+        untested_keywords=[name for name in KEYWORDS if name in abilities.supported - abilities.tested],
         failure=next(iter(causes), None),
         causes=causes,
     )
 
 
-def passed_cases(outcome: Outcome) -> list[PassedCase]:
+def case_reports(outcome: Outcome) -> list[CaseReport]:
+    """Every case that ran, failures first."""
+    failed = [(case, number) for number, cause in enumerate(outcome.causes, 1) for case in cause.cases]
     return [
-        PassedCase(
+        CaseReport(
             case=case.id,
+            cause=cause,
             q_heads=case.q_heads,
             kv_heads=case.kv_heads,
             head_dim=case.head_dim,
             block_size=case.block_size,
             sequences=len(case.seqs),
-            longest=max((seq.cached + seq.rows for seq in case.seqs), default=0),
+            longest=case.longest,
+            settings=_settings(case),
         )
-        for case in outcome.passed
+        for case, cause in [*failed, *((case, None) for case in outcome.passed)]
+    ]
+
+
+def trait_reports(outcome: Outcome) -> list[TraitReport]:
+    failed = [main_traits(case) for cause in outcome.causes for case in cause.cases]
+    ran = failed + [main_traits(case) for case in outcome.passed]
+    return [
+        TraitReport(trait=name, cases=sum(has[name] for has in ran), failed=sum(has[name] for has in failed))
+        for name in ran[0]
     ]
 
 
@@ -155,6 +181,8 @@ def _failure_report(cause: Cause, folder: Path, number: int) -> FailureReport:
         values=failure.diagnosis.values,
         largest_error=failure.diagnosis.largest_error,
         slips=cause.slips or failure.diagnosis.slips,
+        cases_with_slips=cause.cases_with_slips,
+        keys=failure.diagnosis.keys._asdict() if failure.diagnosis.keys else None,
         shared=cause.shared,
         cases=[case.id for case in cause.cases],
     )

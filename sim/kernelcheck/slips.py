@@ -10,10 +10,13 @@ import numpy as np
 from sim.kernelcheck.case import Seq
 from sim.kernelcheck.conventions import Array
 from sim.kernelcheck.data import Batch
+from sim.kernelcheck.keys_seen import KeysSeen
 from sim.kernelcheck.reference import Problem, attend, own_key
 
 _MOST_SCORES = 2e7  # in a case whose slips are worth working out
 _FEWEST_IN_PROPORTION = 8  # values. Fewer may be so by chance.
+_MOST_UNEXPLAINED = 0.3  # of the error. In bfloat16, a slip's own tolerance can be wider than the error.
+_AS_GOOD = 2  # a slip may leave this many times as much of it as the best one
 _MATCHING_SHARE = 0.9  # of the wrong rows and heads
 
 
@@ -25,6 +28,7 @@ class Diagnosis(NamedTuple):
     wrong_values: int = 0
     values: int = 0
     largest_error: float = 0.0  # of the values that are finite
+    keys: KeysSeen | None = None  # by a wrong row and head
 
 
 def diagnose(problem: Problem | None, batch: Batch, out: Array, dtype: str) -> Diagnosis:
@@ -33,21 +37,31 @@ def diagnose(problem: Problem | None, batch: Batch, out: Array, dtype: str) -> D
     wrong = ~(errors <= batch["allowed"])  # NaN is wrong too
     rows, heads, dims = (tuple(np.unique(index).tolist()) for index in np.nonzero(wrong))
     wrong_rows_and_heads = np.nonzero(wrong.any(2))
+    right_heads = np.isin(np.arange(len(out)), rows)[:, None] & ~wrong.any(2)  # of the wrong rows
     largest_error = float(errors[np.isfinite(errors)].max(initial=0))
     found = Diagnosis(rows, heads, dims, (), int(wrong.sum()), wrong.size, largest_error)
 
-    def equals(result: Array, allowed: Array) -> bool:
-        is_near = (abs(out - result) <= allowed) & np.isfinite(allowed)  # a row that sees no key allows anything
-        return bool(np.all(is_near[wrong_rows_and_heads], 1).mean() >= _MATCHING_SHARE)
+    def unexplained(result: Array, allowed: Array) -> float:
+        """The share of the error that is left if this is what the kernel computes. Infinite if it is not."""
+        left = abs(out - result)
+        is_near = (left <= allowed) & np.isfinite(allowed)  # a row that sees no key allows anything
+        if np.all(is_near[wrong_rows_and_heads], 1).mean() < _MATCHING_SHARE:
+            return math.inf
+        if np.any(left[right_heads] > _AS_GOOD * batch["allowed"][right_heads]):  # it would have spoiled them too
+            return math.inf
+        return float(np.nanmedian((left.sum(2) / errors.sum(2))[wrong_rows_and_heads]))
 
     if not out[wrong].any():
         return found._replace(slips=("those values are left at zero",))
     slips = []
     if problem and sum(seq.rows * (seq.cached + seq.rows) for seq in problem.seqs) * out.shape[1] < _MOST_SCORES:
-        slips += [name for name, slipped in _slipped(problem) if equals(*attend(slipped, dtype))]
-        slips += [name for name, last_key in _MASKS.items() if equals(*attend(problem, dtype, last_key))]
-        if not slips:
-            slips += [name for name, last_key in _short_loops(problem) if equals(*attend(problem, dtype, last_key))]
+        shares = {name: unexplained(*attend(slipped, dtype)) for name, slipped in _slipped(problem)}
+        shares |= {name: unexplained(*attend(problem, dtype, last_key)) for name, last_key in _MASKS.items()}
+        loops = {name: unexplained(*attend(problem, dtype, last_key)) for name, last_key in _short_loops(problem)}
+        if _AS_GOOD * min(loops.values()) < min(shares.values()):  # where a mask fits as well, it is the likelier
+            shares = loops
+        bound = min(_MOST_UNEXPLAINED, _AS_GOOD * min(shares.values()))
+        slips = [name for name, share in shares.items() if share <= bound]
     factor = float(np.median(out[wrong] / batch["expected"][wrong]))
     in_proportion = abs(out - factor * batch["expected"]) <= abs(factor) * batch["allowed"]
     if not slips and wrong.sum() >= _FEWEST_IN_PROPORTION and in_proportion[wrong].all():
