@@ -1,6 +1,7 @@
 """`calibrate`, and how measured runs are simulated."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,36 @@ def test_a_measured_run_that_fits_only_in_more_memory_gets_it_unless_the_scenari
     )
     assert free["low"] < free["predicted"] < free["high"]
     assert (bound["predicted"], bound["low"], bound["high"]) == (None, None, None) and bound["reason"]
+
+
+def test_an_open_loop_near_capacity_is_fitted_and_a_run_that_is_not_stays_in_the_interval(cli):
+    """There, slower steps also make batches larger."""
+    write("s.yaml", {"mode": "timing", "engine": {"file": "vllm serve Qwen/Qwen3-32B-FP8 -tp 2 --max-num-seqs 128"}})
+    loads = {
+        "open": {"num_prompts": 272, "request_rate": 4.54, "input_len": 2131, "output_len": 269},
+        "alone": {"num_prompts": 4, "max_concurrency": 1, "input_len": 9642, "output_len": 32},
+    }
+
+    def measured(name, ttft, tpot):
+        load = loads[name.partition("_")[0]]
+        summary = sim.run("s.yaml", {"workload": load}).summary
+        totals = {key: summary[key] for key in ("completed", "total_input_tokens", "total_output_tokens")}
+        means = {"mean_ttft_ms": ttft * summary["mean_ttft_ms"], "mean_tpot_ms": tpot * summary["mean_tpot_ms"]}
+        return write(f"{name}.json", json.dumps(load | totals | means))
+
+    runs = [measured("open", 1.23, 1.2), measured("alone", 1.14, 1.05)]
+    fit = cli("calibrate", "s.yaml", *runs, "--out", "p.yaml", "--jobs", 1, "--json").json
+    assert max(abs(row["error"]) for row in fit["fitted"]["rows"]) < 0.05
+
+    runs = [measured("alone", 1, 1), measured("alone_again", 1, 1.001), measured("alone_slow", 1, 1.3)]
+    done = cli("calibrate", "s.yaml", *runs, "--out", "q.yaml", "--jobs", 1)
+    scored = cli("validate", "s.yaml", *runs, "--set", "profile=q.yaml", "--jobs", 1, "--json", "--no-dashboard").json
+    assert "alone_slow: the profile gives" in done.err and scored["within_interval"]["mean_tpot_ms"] == 1
+
+
+def test_it_says_when_a_load_is_spread_over_a_deployment_files_replicas(cli):
+    write("compose.yaml", {"services": {"a": {"command": "vllm serve Qwen/Qwen3-8B", "deploy": {"replicas": 3}}}})
+    write("s.yaml", {"mode": "timing", "engine": {"file": "compose.yaml"}})
+    write("m.csv", "input_len,output_len,concurrency,tpot_ms\n64,8,3,9\n")
+    command = ("validate", "s.yaml", "m.csv", "--jobs", 1, "--no-dashboard")
+    assert "has 3 replicas" in cli(*command).err and "replicas" not in cli(*command, "--set", "cluster.replicas=1").err

@@ -83,6 +83,8 @@ def _from_shipped_fit(scenario: Scenario, deployment: Deployment) -> tuple[Stand
         basis = f"uncalibrated: {card}'s data sheet, with the efficiencies of other cards"
     elif lacking:
         basis += f", none of them with {' or '.join(lacking)}"
+    elif not novelties:
+        basis += f", some of them with {names['pair']}"
     if "engine" in novelties:
         basis += f"; {engine}'s own times come from five other runs, of one model"
 

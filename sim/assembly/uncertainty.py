@@ -11,7 +11,7 @@ from sim.scenario.schema import Scenario
 
 MEDIANS_TO_80 = 2.0  # 80% of errors lie within this many times their median
 TABLE_ERRORS = (0.05, 0.10)  # medians of TPOT and TTFT with operator tables
-_LEAST_ERRORS = (0.02, 0.06)  # a few runs can agree by luck. Even a run that is repeated differs by 1.1% and 4.4%.
+LEAST_ERRORS = (0.02, 0.06)  # a few runs can agree by luck. Even a run that is repeated differs by 1.1% and 4.4%.
 # Assumed, for each doubling beyond the fitted runs. Short requests and small batches leave less to go wrong.
 _ABOVE_FITTED = Spread(0.15, 0.15, 0.08, 0.08)
 _BELOW_FITTED = Spread(0.05, 0.05, 0.02, 0.02)
@@ -111,10 +111,10 @@ def profile_uncertainty(fit: ShippedFit, scenario: Scenario, deployment: Deploym
     usual = _usual(fit, scenario, deployment)
     measured = usual
     if profile.tpot_error is not None:
-        tpot = MEDIANS_TO_80 * math.log1p(max(profile.tpot_error, _LEAST_ERRORS[0]))
+        tpot = MEDIANS_TO_80 * math.log1p(max(profile.tpot_error, LEAST_ERRORS[0]))
         measured = measured._replace(tpot_below=tpot, tpot_above=tpot)
     if profile.ttft_error is not None:
-        ttft = MEDIANS_TO_80 * math.log1p(max(profile.ttft_error, _LEAST_ERRORS[1]))
+        ttft = MEDIANS_TO_80 * math.log1p(max(profile.ttft_error, LEAST_ERRORS[1]))
         measured = measured._replace(ttft_below=ttft, ttft_above=ttft)
     spreads = [measured]
     if profile.models and deployment.model.name not in profile.models:

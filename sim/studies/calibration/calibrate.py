@@ -1,5 +1,6 @@
 """Fits the cost model's coefficients to a user's measurements. What they cannot fix keeps its shipped value."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import TypedDict
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.assembly.setup import resolve
-from sim.assembly.uncertainty import label_of
+from sim.assembly.uncertainty import LEAST_ERRORS, MEDIANS_TO_80, label_of
 from sim.core.errors import InputError, log
 from sim.cost.coefficients import Coefficients, Loads, Profile
 from sim.cost.hardware import load_hardware
@@ -15,7 +16,8 @@ from sim.cost.terms import TERMS
 from sim.scenario import loading
 from sim.studies.calibration.cells import TracedRun, Trust, cells_of
 from sim.studies.calibration.measurement import Measurement
-from sim.studies.calibration.prediction import Predictor
+from sim.studies.calibration.overshoot import best_share, part_way
+from sim.studies.calibration.prediction import Prediction, Predictor
 from sim.studies.calibration.regression import IS_EFFICIENCY, Array, Cells, Prior, costs_of, solve, values_of
 from sim.studies.calibration.validate import Score, score
 
@@ -27,6 +29,7 @@ _LEAST_TTFT_SHARE = 0.01  # below it, the unit is wrong
 _SIMULATIONS = 2  # rounds of fitting and simulating again
 _REPRICINGS = 2  # fits in each round, which price the kept steps again
 _MOST_FOLDS = 6
+_ROUNDING = 1e-4  # of an error, as a profile stores it
 
 
 class Fit(TypedDict):
@@ -43,13 +46,21 @@ def calibrate(
     """The profile, and its errors. `prior` stands in for the shipped profile."""
     scenario = predictor.scenario
     _refuse_unfit(predictor, measurements)
-    predictions = predictor.all([(measurement, prior) for measurement in measurements], with_slopes=True)
+
+    def simulated(profile: Profile | None) -> list[Prediction]:
+        return predictor.all([(measurement, profile) for measurement in measurements], with_slopes=True)
+
+    predictions = simulated(prior)
     setups = [resolve(loading.override(scenario, prediction.overrides), prior) for prediction in predictions]
     prior = fitted_profile = setups[0].profile
+    has_open_loop = not all(setup.scenario.workload.max_concurrency for setup in setups)
     for _ in range(_SIMULATIONS):
-        runs = [TracedRun.of(scenario, *pair) for pair in zip(measurements, predictions)]
-        fitted_profile = _fit(runs, prior, start=fitted_profile)
-        predictions = predictor.all([(measurement, fitted_profile) for measurement in measurements], with_slopes=True)
+        start, before = fitted_profile, predictions
+        fitted_profile = _fit([TracedRun.of(scenario, *pair) for pair in zip(measurements, before)], prior, start)
+        predictions = simulated(fitted_profile)
+        if has_open_loop and (share := best_share(measurements, before, predictions, _TRUST)) < 1:
+            fitted_profile = part_way(start, fitted_profile, share, prior)
+            predictions = simulated(fitted_profile)
     fitted = score(measurements, predictions)
     _refuse_hopeless(fitted)
 
@@ -61,7 +72,7 @@ def calibrate(
         held_out = score(measurements, predictor.all([(m, without[fold]) for m, fold in zip(measurements, folds)]))
 
     card = setups[0].deployment.hardware.name
-    tpot, ttft = (held_out["median_error"].get(name) for name in _TRUST)
+    tpot, ttft = (_typical_error(name, fitted, held_out) for name in _TRUST)
     profile = Profile(
         fitted_to=f"{len(measurements)} measurements on {card}",
         hardware=card,
@@ -77,6 +88,24 @@ def calibrate(
         ttft_error=ttft and round(ttft, 4),
     )
     return profile, Fit(folds=len(set(folds)), fitted=fitted, held_out=held_out)
+
+
+def _typical_error(name: str, fitted: Score, held_out: Score) -> float | None:
+    """The held-out median. It is raised if the interval that it gives would leave out many of the fitted runs."""
+    error = held_out["median_error"].get(name)
+    if error is None:
+        return None
+    rows = [row for row in fitted["rows"] if row["metric"] == name]
+    misfits = np.abs(np.log1p([row["error"] or 0 for row in rows]))
+    needed = math.expm1(np.quantile(misfits, 0.8, method="inverted_cdf") / MEDIANS_TO_80)
+    if needed <= max(error, dict(zip(_TRUST, LEAST_ERRORS))[name]):
+        return error
+    worst = rows[misfits.argmax()]
+    log.warning(
+        f"{worst['label']}: the profile gives {worst['predicted']:.4g} for {name}, and {worst['measured']:.4g} was "
+        "measured. Its intervals are widened for that. More runs at other loads would help."
+    )
+    return needed + _ROUNDING
 
 
 def _refuse_unfit(predictor: Predictor, measurements: Sequence[Measurement]) -> None:

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from sim.core.errors import log
 from sim.io import files
 from sim.io.table import read_table
+from sim.scenario.engine_file import read_engine
 from sim.scenario.schema import Scenario
 from sim.studies.calibration.benchmark_results import benchmark_results
 from sim.studies.calibration.closed_loops import REQUIRED_COLUMNS, closed_loop_rows
@@ -25,6 +27,12 @@ def read_measurements(scenario: Scenario, paths: list[Path]) -> list[Measurement
     measurements = [measurement for path in paths for measurement in _read(scenario, _file_in(path))]
     for measurement in measurements:
         measurement.overrides |= {"mode": "timing", "faults": []}
+    replicas = read_engine(scenario.engine).replicas or 1
+    if replicas > 1 and "replicas" not in scenario.cluster.model_fields_set:
+        log.warning(
+            f"engine.file has {replicas} replicas, so each measured load is spread over them all. "
+            "If you measured one server, add --set cluster.replicas=1."
+        )
     return measurements
 
 
