@@ -215,3 +215,14 @@ def test_a_stall_says_who_waits_for_what(name):
 def test_a_stall_of_the_built_in_scheduler(fault, words):
     findings = sim.run(FAULTS[fault].scenario, {"mode": "timing"}).summary["engine_findings"]
     assert words in next(finding["message"] for finding in findings if finding["check"] == "progress")
+
+
+def test_a_count_that_outlives_a_preemption_is_named():
+    script = Script()
+    script.launch([Chunk(0, 0, 0, 8, ((1, 2),), samples=False)])
+    script.land()
+    script.launch([Chunk(3, 0, 0, 7, ((1, 2),), samples=False)], preempted=[0])
+    script.land()
+    script.launch([Chunk(0, 0, 8, 4, ((1, 2, 3),), samples=False)], preempted=[3])
+    script.land()
+    assert "may have outlived the preemption" in script.findings[0].message

@@ -19,6 +19,12 @@ def test_the_built_in_scheduler_passes_whatever_the_jobs(fuzz):
     assert one.json != fuzz({}, "--runs", 12, "--seed", 1).json | {"seed": 0}
 
 
+def test_a_pass_says_how_large_its_cases_were(fuzz):
+    requests = [{"input_len": 30, "output_len": 4}, {"input_len": 9, "output_len": 2}]
+    report = fuzz({"workload": {"requests": requests}}, "--runs", 2).json
+    assert (report["longest_request"], report["most_requests"]) == (34, 2)
+
+
 def test_a_pass_has_no_run_to_explain(fuzz, cli):
     assert fuzz({}, "--runs", 1).json == json.loads(Path("out/summary.json").read_text())
     done = cli("explain", "out")

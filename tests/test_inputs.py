@@ -292,3 +292,18 @@ def test_odd_values_never_crash(key):
         assert (
             json.loads(json.dumps(summary, allow_nan=False))["completed"] + summary["rejected"] + summary["aborted"] > 0
         )
+
+
+def test_a_gateways_failed_requests_and_cache_hits(cli):
+    write(
+        "t.csv",
+        "arrival_s,prompt_tokens,completion_tokens,cached_tokens\n0,200,5,\n1,200,0,0\n2,200,5,128\n3,200,5,128\n",
+    )
+    write("s.yaml", {"mode": "timing", "engine": {"scheduler": "vllm"}, "workload": {"trace": "t.csv"}})
+    done = cli("s.yaml", "--json", "--no-dashboard")
+    assert (done.json["rejected"], done.json["prefix_cache_hit_rate"]) == (1, 0)
+    assert "workload.skip_bad_rows" in done.err and "workload.columns.cached_tokens" in done.err
+    keys = {"workload.skip_bad_rows": True, "workload.columns": {"cached_tokens": "cached_tokens"}}
+    summary = sim.run("s.yaml", keys).summary
+    assert (summary["completed"], summary["rejected"]) == (3, 0)
+    assert summary["prefix_cache_hit_rate"] == pytest.approx(128 / 600)

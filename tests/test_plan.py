@@ -342,3 +342,11 @@ def test_the_model_of_a_launch_line_is_the_one_that_is_planned(plan, data):
     found = plan(scenario)
     assert (found["answer"], found["nearest"]["cards"]) == ("misses", 8) and found["nearest"]["slo_attainment"] < 0.9
     assert not Path("plan/launch.sh").exists()
+
+
+def test_it_names_the_change_its_saving_and_a_priced_gpu_that_it_did_not_search(plan):
+    scenario = SMALL | {"cluster": {"replicas": 3}, "slo": {"ttft_ms": 5000}}
+    scenario["workload"] = {"num_prompts": 20, "request_rate": 1, "input_len": 100, "output_len": 10}
+    scenario["plan"] = {"search": {"cluster.replicas": [1, 3]}, "prices": {"h100": 2, "h200": 3}}
+    assert plan(scenario)["changes"] == [{"key": "cluster.replicas", "today": 3, "proposed": 1}]
+    assert "2,920 less a month" in plan.out and "h200 has a price and was not searched" in plan.out

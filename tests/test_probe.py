@@ -15,6 +15,7 @@ import sim
 from sim.assembly.setup import resolve
 from sim.faults.catalogue import FAULTS
 from sim.live.probe import suspects
+from sim_dashboards import probe_words
 
 KEY = "sk-secret-0123456789"
 MODELS = {"data": [{"id": "tiny", "max_model_len": 256}]}
@@ -176,6 +177,7 @@ def test_it_says_its_load_first_and_keeps_to_its_budget(probe):
         assert dry.status == 0 and "Will send about" in dry.err and not sent and not Path("probed").exists()
         done = probe(url, "--max-tokens", 5000)
         assert 2500 < sum(sent) <= 5000 and "--max-tokens was reached" in " ".join(done.json["not_covered"].values())
+        assert done.json["cut_short"] and probe_words.verdict(done.json)[1].startswith("INCOMPLETE")
         assert probe(url, "--max-requests", 3).status == 2
 
 
@@ -236,3 +238,20 @@ def test_a_server_that_is_down_or_goes_down(probe):
     with fake(lambda prompt, place: (next(tokens), steady(prompt, place))[1]) as url:
         done = probe(url)
     assert done.status == 2 and done.json["covered"] and not done.json["passed"] and "connection broke" in done.err
+
+
+def test_it_names_the_batch_at_which_answers_go_wrong(probe):
+    """The mock holds each request for a moment, so that those of a wave overlap."""
+    running = []
+
+    def length(prompt, asked):
+        running.append(prompt)
+        time.sleep(0.1)
+        crowd = len(running)
+        time.sleep(0.02)
+        running.pop()
+        return asked if crowd <= 4 else 1
+
+    with fake(steady, length=length) as url:
+        report = probe(url, "--only", "tokens", "--max-concurrency", 8, "--max-requests", 70).json
+    assert [(row["requests"], bool(row["wrong"])) for row in report["by_batch"]] == [(2, False), (4, False), (8, True)]

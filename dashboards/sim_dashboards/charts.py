@@ -89,6 +89,13 @@ def mark(result: Figure, x: float, label: str) -> Figure:
     return result
 
 
+def mark_level(result: Figure, y: float, label: str) -> None:
+    """Add a labelled horizontal line."""
+    look = {"color": COLOURS["ink"], "dash": "dash", "width": 1.5}
+    line = {"type": "line", "x0": 0, "x1": 1, "xref": "paper", "y0": y, "y1": y, "line": look}
+    result["layout"].setdefault("shapes", []).append(line | {"label": {"text": text(label), "textposition": "start"}})
+
+
 def cdf(name: str, values: ArrayLike, style: Plotly | str) -> list[Trace]:
     """The share of values below each, with the extremes kept."""
     ordered = np.sort(np.asarray(values, float))

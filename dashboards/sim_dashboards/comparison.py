@@ -55,7 +55,8 @@ def _differing_settings(runs: Mapping[str, Folder]) -> Block | None:
     rows = []
     for key in dict.fromkeys(key for own in settings for key in own):
         values = [own.get(key) for own in settings]
-        if len(set(values)) > 1:
+        known = [value for value, run in zip(values, runs.values()) if value is not None or not run.fuzz_report]
+        if len(set(known)) > 1:  # the scenario that `fuzz` saves leaves out the defaults
             rows.append([key, *values])
     return page.table("Settings that differ", ["Key", *runs], rows)
 

@@ -1,6 +1,6 @@
 """The page of a fuzz campaign. One that failed has its run's page too."""
 
-from sim_dashboards import charts, page, run, run_words
+from sim_dashboards import charts, page, run, run_words, study_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page
 from sim_dashboards.words import Stored
@@ -15,9 +15,9 @@ def blocks(folder: Folder) -> Page:
 
 def _passed(report: Stored) -> Block:
     verdict = f"PASSED: {report['runs']:,} runs of seed {report['seed']}, with no finding"
-    if missed := len(report["never_reached"]):
-        return page.banner("good", verdict, f"It never reached {missed} situations, so it says nothing about those.")
-    return page.banner("good", verdict)
+    missed = len(report["never_reached"])
+    gaps = [f"It never reached {missed} situations, so it says nothing about those."] if missed else []
+    return page.banner("good", verdict, *gaps, study_words.fuzz_sizes(report))
 
 
 def _failed(folder: Folder) -> list[Block | None]:
@@ -26,9 +26,9 @@ def _failed(folder: Folder) -> list[Block | None]:
     if not run_words.findings(folder.summary):
         verdict = f"FAILED once: {run_words.finding(report['finding'])}"
         banner = page.banner("bad", verdict, "The same case passed when it was run again. This page shows that run.")
-    sizes = f"Its {report['requests_before']} requests were shrunk to {report['requests']}."
+    shrunk = f"Its {report['requests_before']} requests were shrunk to {report['requests']}."
     commands = [("Run it again:", report["replay"]), ("Its scenario:", folder.text("scenario.yaml"))]
-    found = page.commands(f"Found by fuzz, in run {report['runs']:,} of seed {report['seed']}", commands, sizes)
+    found = page.commands(f"Found by fuzz, in run {report['runs']:,} of seed {report['seed']}", commands, shrunk)
     return [banner, found, *rest]
 
 

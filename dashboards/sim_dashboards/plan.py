@@ -27,17 +27,19 @@ def blocks(plan: Folder) -> Page:
             bars = charts.bars(list(columns), values, f"p99 {label} (ms)", colours)
             figures.append(page.chart(key, f"p99 {label}", charts.mark(bars, bound, "SLO"), half=True))
     facts = [line for line in plan_words.facts(summary) if line not in plan_words.load_warnings(summary)]
+    launch_notes = [note for note in summary["assumptions"] if "launch line" in note]
+    assumptions = [note for note in summary["assumptions"] if note not in launch_notes]
     return f"Plan {plan.label}", [
         page.banner(*plan_words.verdict(summary), *plan_words.load_warnings(summary), *plan_words.why(summary), *facts),
         page.table("Today and proposed", *plan_words.choices_table(summary)),
-        page.commands("Launch, and confirm", _commands(summary)),
+        page.commands("Launch, and confirm", _commands(summary), " ".join(launch_notes)),
         page.commands("Or launch the safe choice", _lines(summary.get("safe_commands", []))),
         page.table("What lost, and why", *plan_words.losers_table(summary)),
         page.chart("cost", "Cost against latency", _cost(summary), _COST_NOTE),
         *figures,
         page.chart("frontier", "Tokens/s per GPU against tokens/s per user", _frontier(summary), _FRONTIER_NOTE),
         page.table("On the frontier", *plan_words.frontier_table(summary)),
-        page.lines("Assumptions", summary["assumptions"]),
+        page.lines("Assumptions", assumptions),
     ]
 
 

@@ -18,6 +18,7 @@ _COSTS = {
 }
 _MEANS = {"mean_ttft_ms": "mean TTFT", "mean_tpot_ms": "mean TPOT"}
 _IN_LAYOUT = ("_parallel_size", "enable_expert_parallel", "replicas")
+_HOURS_A_MONTH = 730
 PER_USER, PER_GPU = "Tokens/s per user", "Tokens/s per GPU"
 
 
@@ -50,18 +51,31 @@ def why(summary: Summary) -> list[str]:
     if not (proposed := summary["proposed"]):
         return []
     bounds = ", ".join(f"{key} {figure(ms)}" for key, ms in summary["slo"].items() if key.endswith("_ms") and ms)
+    target = summary["slo"]["attainment"]
     return [
-        f"Why: {percent(proposed['slo_attainment'])} of requests meet the SLO ({bounds}), against a target of "
-        f"{percent(summary['slo']['attainment'])}. No cheaper choice in the search holds it."
+        f"Why: {percent(proposed['slo_attainment'], target)} of requests meet the SLO ({bounds}), against a target of "
+        f"{percent(target)}. No cheaper choice in the search holds it."
     ]
+
+
+def _changes(summary: Summary) -> list[str]:
+    if "changes" not in summary:
+        return []
+    changes = [f"{c['key']} from {value_text(c['today'])} to {value_text(c['proposed'])}" for c in summary["changes"]]
+    lines = [f"Change {'; '.join(changes)}." if changes else "Nothing needs to change."]
+    before, after = summary["today"]["price_per_hour"], summary["proposed"]["price_per_hour"]
+    if before and after and before != after:
+        monthly = figure(_HOURS_A_MONTH * abs(after - before))
+        lines.append(f"That costs {monthly} {'less' if after < before else 'more'} a month than today.")
+    return lines
 
 
 def losers_table(summary: Summary) -> Rows:
     candidates = summary.get("candidates", [])
     has_prices = any(candidate["price_per_hour"] for candidate in candidates)
     keys = ["cards", "price_per_hour"] if has_prices else ["cards"]
-    rows = [[name(candidate), *(candidate[key] for key in keys), candidate["why_lost"]] for candidate in candidates]
-    return ["Candidate", *(_COSTS[key] for key in keys), "Why it lost"], rows
+    rows = [(name(candidate), *(candidate[key] for key in keys), candidate["why_lost"]) for candidate in candidates]
+    return ["Candidate", *(_COSTS[key] for key in keys), "Why it lost"], list(map(list, dict.fromkeys(rows)))
 
 
 def columns(summary: Summary) -> dict[str, Summary]:
@@ -73,13 +87,17 @@ def choices_table(summary: Summary) -> Rows:
     choices = list(shown.values())
     rows: list[list[object]] = [["Answer", *map(answer, choices)]]
     rows.append(["Layout", *(choice.get("layout") for choice in choices)])
+    rows.append(["GPU", *(choice.get("hardware") for choice in choices)])
     rows += [[label, *(choice.get(key) for choice in choices)] for key, label in _COSTS.items()]
+    prices = (choice.get("price_per_hour") for choice in choices)
+    rows.append([f"Price per month of {_HOURS_A_MONTH} hours", *(price and _HOURS_A_MONTH * price for price in prices)])
     rows += [[f"{LABELS[key]}, 80% interval", *(_interval(choice, key) for choice in choices)] for key in _MEANS]
     rows += [[LABELS[key], *(c.get(key) for c in choices)] for key in ("p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms")]
     rows.append(["SLO met (%)", *(_percent(choice.get("slo_attainment")) for choice in choices)])
     bad_ends = (choice.get("slo_attainment_interval", [None])[0] for choice in choices)
     rows.append(["SLO met at the bad end (%)", *map(_percent, bad_ends)])
     rows.append(["Highest load", *(_load(choice.get("highest_load")) for choice in choices)])
+    rows.append(["Room for more traffic", *(_headroom(choice.get("highest_load")) for choice in choices)])
     return ["", *shown], [row for row in rows if any(cell is not None for cell in row[1:])]
 
 
@@ -94,6 +112,12 @@ def _interval(choice: Summary, key: str) -> str | None:
 
 def _load(found: Summary | None) -> str | None:
     return f"{'over ' * found['too_few_requests']}{figure(found['load'])} {found['unit']}" if found else None
+
+
+def _headroom(found: Summary | None) -> str | None:
+    if not (found and found.get("times_given")):
+        return None
+    return f"{'over ' * found['too_few_requests']}{found['times_given'] - 1:+.0%}"
 
 
 def frontier_table(summary: Summary) -> Rows:
@@ -111,7 +135,7 @@ def benchmarks(summary: Summary) -> list[tuple[str, str]]:
 
 
 def facts(summary: Summary) -> list[str]:
-    lines = [*_how_to_decide(summary)]
+    lines = [*_changes(summary), *_how_to_decide(summary)]
     lines.append(f"The search made {summary['search_runs']:,} runs over {summary['points']:,} choices.")
     chosen = summary["proposed"] or summary["nearest"]
     if minute := chosen.get("worst_minute"):

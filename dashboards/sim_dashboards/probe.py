@@ -1,5 +1,8 @@
 """The page of a probe: whether the server's answers change under load, and how fast it is."""
 
+import json
+import shlex
+
 from sim_dashboards import charts, failure, page, probe_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Figure, Page, TextRow
@@ -9,9 +12,13 @@ from sim_dashboards.words import Stored
 def blocks(probe: Folder) -> Page:
     report = probe.summary
     error = [report["error"]] if report["error"] else []
+    again = shlex.join(["mixstep", "probe", report["url"], "--only", "tokens", "--seed", str(report["seed"])])
     return f"Probe {probe.label}", [
         page.banner(*probe_words.verdict(report), *error, *probe_words.facts(report)),
         *(block for finding in report["findings"] for block in _finding(finding)),
+        page.table("What each of those faults needs", ["Fault", "Needs"], list(report["fault_needs"].items())),
+        page.commands("", [("Send the same prompts again:", again)] if report["findings"] else []),
+        page.table("By batch size", *probe_words.by_batch(report)),
         page.table("What it covered", *probe_words.covered(report)),
         page.lines("What it did not cover", probe_words.caveats(report)),
         page.chart("differences", "Largest change of a log-probability", _differences(report), half=True),
@@ -27,7 +34,8 @@ def _finding(finding: Stored) -> list[Block | None]:
         cells = failure.mark_first_difference(finding["alone"], finding["text"])
         row: TextRow = {"request": "", "cells": cells, "bad": True}
         found.append(page.texts("", ["Alone", finding["condition"].capitalize()], [row]))
-    return found
+    requests = json.dumps(finding["requests"], ensure_ascii=False)
+    return [*found, page.commands("", [("Its requests:", requests)])]
 
 
 def _differences(report: Stored) -> Figure | None:

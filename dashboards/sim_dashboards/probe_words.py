@@ -1,5 +1,6 @@
 """A probe's report in words and rows."""
 
+from itertools import takewhile
 from statistics import fmean
 
 from sim_dashboards.words import Rows, Summary
@@ -18,7 +19,10 @@ def verdict(report: Summary) -> tuple[str, str]:
     if not report["covered"]:
         return "plain", "MEASURED ONLY: no answer was compared"
     answers = sum(row["compared"] for row in report["covered"])
-    return "good", f"PASSED: {answers:,} answers under {len(report['covered'])} conditions match those taken alone"
+    matching = f"{answers:,} answers under {len(report['covered'])} conditions match those taken alone"
+    if cut := len(report["cut_short"]):
+        return "plain", f"INCOMPLETE: the budget stopped {cut} of the conditions. So far, {matching}"
+    return "good", f"PASSED: {matching}"
 
 
 def _request(item: Summary) -> str:
@@ -39,13 +43,27 @@ def finding(item: Summary) -> list[str]:
     if item["text"] is not None:
         lines += [f"Alone: {item['alone']!r}", f"Now:   {item['text']!r}"]
     lines.append(f"{'Shown again by' if item['reproduced'] else 'Seen once, with'} {count}: {listed}")
-    return [*lines, f"Known faults that fit: {', '.join(item['faults']) or 'none'}"]
+    return [*lines, f"Known faults that fit, if your server has what they need: {', '.join(item['faults']) or 'none'}"]
 
 
 def covered(report: Summary) -> Rows:
     keys = ("condition", "compared", "tokens", "wrong", "largest_difference", "preemptions")
     columns = ["Condition", "Answers", "Tokens", "Beyond noise", "Largest difference", "Preemptions"]
     return columns, [[row[key] for key in keys] for row in report["covered"]]
+
+
+def by_batch(report: Summary) -> Rows:
+    keys = ("requests", "compared", "wrong", "largest_difference")
+    columns = ["Requests at once", "Answers", "Beyond noise", "Largest difference"]
+    return columns, [[row[key] for key in keys] for row in report["by_batch"]]
+
+
+def _onset(batches: list[Summary]) -> list[str]:
+    right = list(takewhile(lambda row: not row["wrong"], batches))
+    if len(right) == len(batches):
+        return [f"The rising batch went up to {batches[-1]['requests']} requests."] if batches else []
+    before = f", and right up to {right[-1]['requests']}" if right else ""
+    return [f"In the rising batch, answers are first wrong at {batches[len(right)]['requests']} requests{before}."]
 
 
 def latency(report: Summary) -> Rows:
@@ -58,6 +76,7 @@ def latency(report: Summary) -> Rows:
 
 def facts(report: Summary) -> list[str]:
     lines = [f"Sent {report['sent_requests']:,} requests and {report['sent_tokens']:,} tokens to {report['url']}."]
+    lines += _onset(report["by_batch"])
     if report["threshold"] is not None:
         lines.append(
             f"Noise: a typical answer's log-probabilities move by up to {report['noise']:.2g}. "

@@ -1,4 +1,4 @@
-"""Sweeps and validations in words and rows."""
+"""Sweeps, validations and fuzzing in words and rows."""
 
 from sim_dashboards.words import LABELS, Rows, Summary, label_without_ms, settings
 
@@ -58,3 +58,10 @@ def validation_table(summary: Summary) -> Rows:
     if not summary.get("not_simulated"):
         return header, rows
     return [*header, "Why not"], [[*cells, row.get("reason", "")] for cells, row in zip(rows, summary["rows"])]
+
+
+def fuzz_sizes(report: Summary) -> str:
+    return (
+        f"No run had more than {report['most_requests']:,} requests, or a request of over "
+        f"{report['longest_request']:,} tokens. To test code that needs more, give fuzz a scenario with such requests."
+    )

@@ -49,8 +49,17 @@ def _mean(point: Point, metric: str) -> float | None:
     return point["mean"].get(metric) if point["status"] == "ok" else None
 
 
+def _misses_slo(point: Point, target: float) -> bool:
+    share = _mean(point, "slo_attainment")
+    return share is not None and share < point["settings"].get("slo.attainment", target)
+
+
 def _rejections(point: Point) -> str:
     return f"{point['rejected']:,} rejected" if point["rejects_more"] else ""
+
+
+def _remark(point: Point) -> str:
+    return _rejections(point) or ("misses the SLO" if point["misses_slo"] else "")
 
 
 def _band(points: list[Point], x: str, metric: str, colour: str) -> Trace | None:
@@ -105,7 +114,7 @@ def _heat_map(points: list[Point], x: str, others: list[str], metric: str) -> Fi
         "z": [[_mean(point, metric) for point in row] for row in rows.values()],
         "customdata": [[point["command"] for point in row] for row in rows.values()],
         "colorscale": "Cividis",
-        "text": [[f"{words.figure(_mean(p, metric))}<br>{_rejections(p)}" for p in row] for row in rows.values()],
+        "text": [[f"{words.figure(_mean(p, metric))}<br>{_remark(p)}" for p in row] for row in rows.values()],
         "texttemplate": "%{text}" if len(points) <= 150 else "",
         "hoverongaps": False,
         "colorbar": {"title": {"text": words.LABELS[metric], "side": "right"}, "thickness": 12},
@@ -158,7 +167,7 @@ def _all_points(points: list[Point], metrics: list[str]) -> Block | None:
     rows = [
         [
             *(v if isinstance(v, int | float) else words.value_text(v) for v in point["settings"].values()),
-            f"{point['status']} {point['reason']}".strip(),
+            "misses the SLO" if point["misses_slo"] else f"{point['status']} {point['reason']}".strip(),
             point.get("cards"),
             *(point[name] for name in unserved),
             *(point["mean"].get(name) for name in shown),
@@ -176,7 +185,9 @@ def blocks(sweep: Folder) -> Page:
     summary = sweep.summary
     fewest = study_words.fewest_rejected(summary)
     points = [
-        point | {"command": _command(sweep.label, point), "rejects_more": point["rejected"] > fewest}
+        point
+        | {"command": _command(sweep.label, point), "rejects_more": point["rejected"] > fewest}
+        | {"misses_slo": _misses_slo(point, sweep.target)}
         for point in summary["points"]
     ]
     keys = list(points[0]["settings"])
@@ -187,6 +198,8 @@ def blocks(sweep: Folder) -> Page:
         others = [key for key in keys if key != x]
         lines = {words.LABELS[name]: _lines(points, x, others, name) for name in metrics}
         maps = {words.LABELS[name]: _heat_map(points, x, others, name) for name in metrics if others}
+        if attainment := lines.get(words.LABELS["slo_attainment"]):
+            charts.mark_level(attainment, sweep.target, "Target")
     click = "Click a point for the command that runs it again."
     bands = f"Bands are 95% confidence intervals over {summary['seeds']} seeds. " if summary["seeds"] > 1 else ""
     return f"Sweep {sweep.label}", [

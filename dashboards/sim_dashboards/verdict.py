@@ -32,6 +32,7 @@ def banner(run: Folder, worst: WorstMinute | None) -> Block:
         limit += f" The largest part of the time is {run_words.PARTS.get(part, part)}, at {shares[part]:.0%}."
     lines += [limit, *_lost_history(run), *([worst.words] if worst else [])]
     lines.append(f"{run_words.setting(summary)}. Timing: {summary['standing']['basis']}.")
+    lines += _how_sure(run)
     lines += run_words.layout(run.record.get("cluster_layout"))
     return page.banner(state, headline, *lines)
 
@@ -43,9 +44,21 @@ def verdicts(run: Folder) -> list[str]:
     if share is None or not run.summary["completed"]:
         return [state, checks]
     is_met = share >= run.target
-    slo = f"SLO {'MET' if is_met else 'MISSED'}: {percent(share)} of requests meet it, "
+    slo = f"SLO {'MET' if is_met else 'MISSED'}: {percent(share, run.target)} of requests meet it, "
     slo += f"against a target of {percent(run.target)}"
     return [state, checks, f"{slo}."] if state == "bad" else ["good" if is_met else "bad", slo, f"{checks}."]
+
+
+def _how_sure(run: Folder) -> list[str]:
+    intervals = run.summary.get("prediction_interval") or {}
+    ranges = [
+        f"a mean {name} of {' to '.join(map(figure, intervals[f'mean_{key}']))} ms"
+        for key, name in LATENCIES.items()
+        if intervals.get(f"mean_{key}")
+    ]
+    if not (ranges and run.bounds):
+        return []
+    return [f"80% of real runs should have {' and '.join(ranges)}. mixstep plan tests the SLO at the slow end."]
 
 
 def _why_ttft(run: Folder) -> list[str]:

@@ -43,10 +43,10 @@ def figure(value: object) -> str:
     return next(text for text in texts if text not in ("1", "100") or value > float(text) - 1e-9)
 
 
-def percent(share: float) -> str:
-    """It shows 0% and 100% only for none and all."""
+def percent(share: float, target: float = 1) -> str:
+    """It is never rounded to 0%, to 100% or to the target that it is compared with."""
     texts = (f"{share:.{digits}%}" for digits in range(1, 10))
-    return next((text for text in texts if float(text[:-1]) not in (0, 100)), f"{share:.1%}")
+    return next((text for text in texts if float(text[:-1]) not in (0, 100, round(100 * target, 9))), f"{share:.1%}")
 
 
 def label_without_ms(key: str) -> str:

@@ -84,7 +84,9 @@ def _suspect_slots(history: SlotHistory, first: Finding) -> set[int]:
     suspects = set(origin.slots[rows].tolist())
     suspects |= {int(origin.meant_slots[row]) for row in rows if row < len(origin.meant_slots)}
     if first.kernel in ("attention", None):  # its inputs were right, so look at what it read
-        suspects = set(history.wrong_reads(first.request).values()) or suspects
+        misread = set(history.wrong_reads(first.request).values())
+        own = {slot for slot in misread if slot in history.writes and history.writes[slot].request == first.request}
+        suspects = (misread - own) or misread or suspects  # its own old values may still be right
     return suspects
 
 

@@ -139,6 +139,10 @@ class ReadJudge:
     def _difference(self, read: Read, fill: Fill) -> str:
         """Where the two prompts part, if the block is in the right column."""
         reader, writer = read.reader.request, fill.writer.request
+        if read.reader.preemption and read.reader.preemption.computed == read.reader.hit:
+            return (
+                ". Its count of computed tokens may have outlived the preemption, or a prefix cache kept a stale entry"
+            )
         if fill.column != read.column or reader == writer:
             return ". The prefix cache may have kept its entry when the block was reused"
         position = self._shared_tokens(reader, writer)

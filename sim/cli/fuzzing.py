@@ -18,7 +18,7 @@ from sim.studies.fuzz import campaign
 from sim.studies.fuzz.campaign import Report
 from sim.studies.fuzz.space import Space
 from sim.studies.parallel.tasks import captured_log
-from sim_dashboards import run_words
+from sim_dashboards import run_words, study_words
 
 
 class _StoredReport(Report):
@@ -87,6 +87,7 @@ def _situations(report: Report) -> None:
 
 def _passed(report: Report) -> None:
     _situations(report)
+    say(study_words.fuzz_sizes(report), "yellow")
     say(f"PASSED: {report['runs']:,} runs of seed {report['seed']}, with no finding.", "bold green")
 
 

@@ -242,6 +242,7 @@ TraceColumn = Literal[
     "image_ids",
     "num_images",
     "priority",
+    "cached_tokens",
     "session",
     "delay",
     "chat_id",

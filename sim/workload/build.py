@@ -134,7 +134,7 @@ def _traced(trace: Trace, workload: Workload, draws: Draws) -> list[RequestSpec]
     for spec, priority in zip(specs, trace.priority or ()):
         spec.priority = priority
     for spec, cached in zip(specs, trace.cached_tokens or ()):
-        spec.shared_prefix_len = max(spec.shared_prefix_len, cached)
+        spec.shared_prefix_len = max(spec.shared_prefix_len, min(cached, spec.input_len))
     if trace.hash_ids:
         draws.unused("a trace that has hash_ids", "shared_prefix_len")
         _set_hash_ids(specs, trace.hash_ids, workload, str(workload.trace))

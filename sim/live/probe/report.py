@@ -39,6 +39,15 @@ class Covered(TypedDict):
     cached_tokens: int | None
 
 
+class BatchRow(TypedDict):
+    """The answers at one size of the rising batch."""
+
+    requests: int
+    compared: int
+    wrong: int
+    largest_difference: float | None
+
+
 class AcceptanceRow(TypedDict):
     condition: str
     requests: int
@@ -59,6 +68,9 @@ class Report(TypedDict):
     threshold: float | None
     findings: list[Finding]
     covered: list[Covered]
+    by_batch: list[BatchRow]
+    fault_needs: dict[str, str]  # what a server must have, for each fault that a finding names
+    cut_short: list[str]  # the conditions that the budget stopped
     not_covered: dict[str, str]  # why, by condition
     acceptance: list[AcceptanceRow]
     latency: list[Document]

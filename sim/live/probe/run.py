@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sim.core.errors import InputError
+from sim.faults.catalogue import FAULTS
 from sim.io.documents import Document
 from sim.live.probe import latency
 from sim.live.probe.client import Client, ServerError
@@ -43,6 +44,7 @@ class Probe:
         self._prompts = Prompts(options.seed)
         self._test = TokenTest(self._server)
         self._not_covered: dict[str, str] = {}
+        self._cut_short: list[str] = []
         self._latency: list[Document] = []
 
     def run(self) -> Report | None:
@@ -120,10 +122,12 @@ class Probe:
             if not condition.trials:
                 self._not_covered[condition.name] = condition.not_covered
                 continue
-            self._say(f"Asking {condition.name}.")
             try:
+                server.budget.check(condition.trials[0])
+                self._say(f"Asking {condition.name}.")
                 await self._test.run(condition)
             except OverBudget as budget:
+                self._cut_short.append(condition.name)
                 self._not_covered[condition.name] = _why_stopped(
                     budget, has_begun=condition.name in self._test.outcomes
                 )
@@ -151,6 +155,8 @@ class Probe:
             notes.append("The server gives no log-probabilities, so only texts were compared. That test is weaker.")
         if test.outcomes and not test.acceptance():
             self._not_covered["acceptance"] = "the server's metrics count no draft tokens"
+        if self._cut_short and not all(finding["reproduced"] for finding in findings):
+            notes.append("The budget ran out, so findings may not be narrowed to their fewest requests.")
         for row in covered:
             if not row["compared"]:
                 self._not_covered[row["condition"]] = "no answer could be compared"
@@ -172,6 +178,9 @@ class Probe:
             threshold=noise.threshold if test.outcomes else None,
             findings=findings,
             covered=covered,
+            by_batch=test.by_batch(),
+            fault_needs={name: FAULTS[name].needs for finding in findings for name in finding["faults"]},
+            cut_short=self._cut_short,
             not_covered=self._not_covered,
             acceptance=test.acceptance(),
             latency=self._latency,

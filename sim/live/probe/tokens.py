@@ -9,9 +9,9 @@ from sim.live.probe import suspects
 from sim.live.probe.acceptance import Acceptance, acceptance_in
 from sim.live.probe.client import ServerError
 from sim.live.probe.comparing import Difference, Noise, compare
-from sim.live.probe.conditions import Condition
+from sim.live.probe.conditions import BATCH, Condition
 from sim.live.probe.records import Drafts, Request, Subject, Trial, requests_in
-from sim.live.probe.report import AcceptanceRow, Covered, Finding, listed
+from sim.live.probe.report import AcceptanceRow, BatchRow, Covered, Finding, listed
 from sim.live.probe.server import OverBudget, Server
 
 _SHORTEST_STEP_S = 0.008
@@ -179,6 +179,22 @@ class TokenTest:
                 )
             )
         return rows
+
+    def by_batch(self) -> list[BatchRow]:
+        by_size: dict[int, list[Difference]] = {}
+        for outcome in self.outcomes.get(BATCH, []):
+            by_size.setdefault(len(requests_in(outcome.trial)), []).extend(outcome.differences)
+        noise = self.noise()
+        has_logprobs = self._server.has_logprobs
+        return [
+            BatchRow(
+                requests=size,
+                compared=len(differences),
+                wrong=len(noise.beyond(differences)),
+                largest_difference=max((d.logprob for d in differences), default=None) if has_logprobs else None,
+            )
+            for size, differences in by_size.items()
+        ]
 
     def acceptance(self) -> list[AcceptanceRow]:
         return [

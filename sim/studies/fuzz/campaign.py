@@ -42,6 +42,8 @@ class Report(TypedDict):
     runs: int  # up to the first that failed
     reached: dict[str, int]  # by situation: the runs that reached it
     never_reached: list[str]
+    longest_request: int  # in tokens, of all runs
+    most_requests: int  # in one run
     avoided: list[str]  # settings that were not drawn, as vLLM's own class fails with them
     finding: ListedFinding | None  # of the shrunk case
     requests_before: int | None
@@ -53,6 +55,7 @@ class Trial(NamedTuple):
     case: Document
     reached: set[Situation]
     finding: ListedFinding | None
+    lengths: list[int]  # of its requests, with their outputs
 
 
 class _Trials(Outcome, total=False):
@@ -93,7 +96,8 @@ def _trial(space: Space, seed: int, number: int) -> Trial:
                 case = draw_case(rng, space)
                 if draws_left < _DRAWS // 4 or not _known_bugs_in(space, case):  # the user's keys may leave no choice
                     result, reached = run_case(case)
-                    return Trial(case, reached, next(iter(findings_of(result.summary)), None))
+                    lengths = [spec.input_len + spec.output_len for spec in result.simulation.workload.specs]
+                    return Trial(case, reached, next(iter(findings_of(result.summary)), None), lengths)
         except InputError as error:
             refusal = error
     raise refusal
@@ -114,10 +118,13 @@ def _shrunk(space: Space, case: Document, finding: ListedFinding) -> Document:
         allowed=allowed,
     )
     try:
-        return shrinker.shrink([])
+        small = shrinker.shrink([])
     except InputError:
         log.warning("The case failed once and then passed. Does the scheduler keep state between runs, or use a clock?")
         return case
+    if small.get("engine", {}).get("speculative_config") == {}:  # which looks as if it were off
+        small["engine"]["speculative_config"] = {"method": "mtp"}
+    return small
 
 
 def check_runs(runs: int) -> None:
@@ -174,6 +181,7 @@ def fuzz(
 ) -> tuple[Report, Document | None]:
     """Returns the shrunk case too, if one failed. Neither depends on `jobs` or `cluster`."""
     counts: Counter[Situation] = Counter()
+    longest_request = most_requests = 0
     if cluster:
         trials = _on_cluster(space, seed, runs, cluster)
     else:
@@ -181,6 +189,8 @@ def fuzz(
     with closing(trials):
         for done, trial in enumerate(trials, 1):
             counts.update(trial.reached)
+            longest_request = max(longest_request, *trial.lengths)
+            most_requests = max(most_requests, len(trial.lengths))
             if progress:
                 progress(done, runs)
             if trial.finding:
@@ -194,6 +204,8 @@ def fuzz(
         runs=done,
         reached={situation.value: counts[situation] for situation in Situation if counts[situation]},
         never_reached=[situation.value for situation in Situation if not counts[situation]],
+        longest_request=longest_request,
+        most_requests=most_requests,
         avoided=[bug.settings for bug in bugs_to_avoid(space)],
         finding=trial.finding,
         requests_before=len(space.requests or trial.case["workload"]["requests"]) if small else None,

@@ -7,16 +7,17 @@ from sim.studies.planning.launch.benchmark import Benchmark
 from sim.studies.planning.load import capacity
 from sim.studies.planning.summary import Threshold
 from sim.studies.planning.trials import Trial, Trials
+from sim_dashboards.words import percent
 
 
 def doubt(trials: Trials, choice: Choice) -> str:
     """What goes wrong at the bad end of the prediction interval."""
     own = trials.one(Trial(choice))["slo"]["if_slower"]
     if own < trials.target:
-        return f"{own:.1%} of requests meet it, against {trials.target:.1%}"
+        return f"{percent(own, trials.target)} of requests meet it, against {percent(trials.target)}"
     fresh = min(outcome["slo"]["if_slower"] for outcome in fresh_outcomes(trials, choice))
     if fresh < trials.target:
-        return f"{fresh:.1%} of requests meet it on a fresh seed, against {trials.target:.1%}"
+        return f"{percent(fresh, trials.target)} of requests meet it on a fresh seed, against {percent(trials.target)}"
     return "the queue would grow at the given rate"
 
 

@@ -42,6 +42,7 @@ def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
         "cost_per_million_output_tokens": per_million_tokens(choice.price, summary["output_throughput"]),
         "cost_per_million_tokens": per_million_tokens(choice.price, summary["total_token_throughput"]),
         "gpu_hours_per_million_output_tokens": per_million_tokens(choice.gpus, summary["output_throughput"]),
+        "hardware": summary["hardware"],
         "mean_ttft_ms": summary["mean_ttft_ms"],
         "mean_tpot_ms": summary["mean_tpot_ms"],
         "prediction_interval": summary["prediction_interval"],
@@ -112,7 +113,8 @@ def why_it_misses(outcome: Outcome, target: float, alone: MissedAlone | None) ->
     is_beyond_replicas = too_many_miss_alone(alone, requests, target)
     if missed and summary["limited_by"] != "none" and not is_beyond_replicas:
         causes.append(f"the engine is held back by: {summary['limited_by']}")
-    why = f"{percent(attainment(outcome))} of requests meet the SLO, against {percent(target)}: {'; '.join(causes)}."
+    met = percent(attainment(outcome), target)
+    why = f"{met} of requests meet the SLO, against {percent(target)}: {'; '.join(causes)}."
     if alone is None:
         return why
     lengths = " to ".join(f"{tokens:,}" for tokens in sorted({alone["shortest_prompt"], alone["longest_prompt"]}))

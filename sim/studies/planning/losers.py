@@ -58,6 +58,8 @@ def _why_rejected(trials: Trials, search: Search, choice: Choice) -> str | None:
     if "reason" in outcome:
         return f"It cannot run: {outcome['reason']}"
     if "stopped_at" in outcome:
-        met = f"{percent(outcome['stopped_at'])} of requests met the SLO, against {percent(trials.target)}"
+        met = (
+            f"{percent(outcome['stopped_at'], trials.target)} of requests met the SLO, against {percent(trials.target)}"
+        )
         return f"{met}, when the run was stopped as lost. Most that missed {outcome['stopped_by']}."
     return why_it_misses(outcome, trials.target, None)

@@ -25,7 +25,7 @@ from sim.studies.planning.launch.files import launching
 from sim.studies.planning.load import highest_load
 from sim.studies.planning.losers import losers
 from sim.studies.planning.space import Space
-from sim.studies.planning.summary import ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal
+from sim.studies.planning.summary import Change, ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal
 from sim.studies.planning.trials import Trial, Trials, attainment
 from sim.studies.search.points import plain
 from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
@@ -78,6 +78,11 @@ class Planner:
         summary = self._proposal(findings, best, ladders) if best else self._no_proposal(findings, chosen)
         winner = summary["nearest"] if summary["proposed"] is None else summary["proposed"]
         summary["candidates"] = losers(self._trials, search, ladders, best, winner["settings"])
+        searched = {size.hardware for first, *_ in ladders for size in (first.setting.size, first.setting.prefill_size)}
+        if unsearched := sorted(self._today.prices.keys() - searched):
+            self._assumptions.append(
+                f"{', '.join(unsearched)} has a price and was not searched. To compare GPUs, list them in plan.search."
+            )
         self._advance("frontier", 0)
         summary["frontier"] = frontier(self._trials, self._curves(chosen, ladders))
         summary["assumptions"] = list(dict.fromkeys(self._assumptions))
@@ -144,13 +149,18 @@ class Planner:
     def _keys_today(self) -> Any:
         return self._today.setting.as_read.model_dump()
 
-    def _is_today(self, choice: Choice) -> bool:
-        def today(dotted: str) -> Any:
-            return functools.reduce(lambda keys, name: (keys or {}).get(name), dotted.split("."), self._keys_today)
+    def _value_today(self, dotted: str) -> Any:
+        return functools.reduce(lambda keys, name: (keys or {}).get(name), dotted.split("."), self._keys_today)
 
+    def _changes(self, choice: Choice) -> list[Change]:
+        today = plain({dotted: self._value_today(dotted) for dotted in choice.overrides})
+        changes = (Change(key=key, today=today[key], proposed=new) for key, new in plain(choice.overrides).items())
+        return [change for change in changes if change["today"] != change["proposed"]]
+
+    def _is_today(self, choice: Choice) -> bool:
         if (choice.replicas, choice.prefill_replicas) != (self._today.replicas, self._today.prefill_replicas):
             return False
-        return all(today(dotted) == value for dotted, value in choice.setting.overrides.items())
+        return all(self._value_today(dotted) == value for dotted, value in choice.setting.overrides.items())
 
     def _with_highest_load(self, choice: Choice) -> ChoiceSummary:
         described = describe(self._trials, choice)
@@ -254,6 +264,7 @@ class Planner:
             "answer": proposed["answer"],
             "verdict": proposed["verdict"],
             "proposed": proposed,
+            "changes": self._changes(best),
             "one_replica_fewer": describe(self._trials, fewer) if fewer else None,
             "safe": self._with_highest_load(safe) if safe and safe is not best else None,
             "safe_commands": self._commands(safe) if safe and safe is not best else [],

@@ -40,6 +40,7 @@ class ChoiceFigures(TypedDict, total=False):
     cost_per_million_output_tokens: float | None
     cost_per_million_tokens: float | None  # prompts and outputs together
     gpu_hours_per_million_output_tokens: float | None
+    hardware: str
     mean_ttft_ms: float | None
     mean_tpot_ms: float | None
     prediction_interval: PredictionInterval
@@ -105,6 +106,14 @@ class Threshold(TypedDict):
     at_most: float
 
 
+class Change(TypedDict):
+    """A scenario key that the proposal sets to another value than today's."""
+
+    key: str
+    today: object
+    proposed: object
+
+
 class Findings(TypedDict):
     """What every plan has, whatever it found."""
 
@@ -126,6 +135,7 @@ class Proposal(Findings, Launch):
     answer: Answer
     verdict: Verdict
     proposed: ChoiceSummary
+    changes: list[Change]
     one_replica_fewer: ChoiceSummary | None
     safe: ChoiceSummary | None  # the cheapest that meets the SLO, if the proposed one only may
     safe_commands: list[Command]  # that start it

@@ -16,13 +16,15 @@ _NAMES = {
     "image_tokens": "imagetokens",
     "image_ids": "imageids",
     "num_images": "numimages",
-    "priority": "",  # read only from a column that the scenario names
+    "priority": "",  # these two are read only from a column that the scenario names
+    "cached_tokens": "",
     "session": "sessionid session conversationid convid",
     "turn": "turn turnindex turnidx",
     "delay": "delay delayms thinktimems thinktimes",
     "chat_id": "chatid",
     "parent_chat_id": "parentchatid",
 }
+CACHED_TOKENS = ("cachedtokens", "usageprompttokensdetailscachedtokens")
 LENGTHS = {"input_len", "output_len"}
 
 

@@ -12,7 +12,7 @@ from sim.io.bad_rows import BadRows
 from sim.io.table import Row, Table, plain
 from sim.scenario.schema import Workload
 from sim.workload.traces import cells, sessions
-from sim.workload.traces.columns import LENGTHS, find_columns, named_columns
+from sim.workload.traces.columns import CACHED_TOKENS, LENGTHS, find_columns, named_columns
 from sim.workload.traces.sessions import Links
 from sim.workload.traces.times import TimeColumn, not_negative
 from sim.workload.traces.trace import Trace
@@ -112,6 +112,7 @@ class Reader:
             image_ids=self._optional(chosen, "image_ids", cells.identifiers),
             num_images=self._optional(chosen, "num_images", self._length),
             priority=self._optional(chosen, "priority", cells.priority),
+            cached_tokens=self._optional(chosen, "cached_tokens", self._cached),
             lines=[line for line, _ in chosen],
         )
         if any(time is not None for time in times):
@@ -122,7 +123,28 @@ class Reader:
             self._make_prompts_whole(trace, times)
             self._report_untimed_sessions(trace, [times[place] for place in order])
         self._report_times(trace)
+        self._report_unread_cache_hits(trace)
+        if failed := trace.output_len.count(0):
+            log.warning(
+                f"{self._path}: {failed:,} of its requests have no output, as failed ones do. They are rejected, and "
+                "miss any SLO. Set workload.skip_bad_rows: true to leave them out."
+            )
         return trace
+
+    def _cached(self, value: Any) -> int:
+        return 0 if cells.is_empty(value) else self._length(value)
+
+    def _output_length(self, value: Any) -> int:
+        if not (length := self._length(value)):
+            raise values.BadValue("is 0, as in a request that failed")
+        return length
+
+    def _report_unread_cache_hits(self, trace: Trace) -> None:
+        name = next((self._spelling[name] for name in CACHED_TOKENS if name in self._spelling), None)
+        if name and not (trace.cached_tokens or trace.hash_ids or trace.session):
+            log.info(
+                f"{self._path}: {name} is not used. For those cache hits, set workload.columns.cached_tokens: {name}."
+            )
 
     def _first_rows(self) -> tuple[list[Row], Times]:
         """At least the first `limit` arrivals. A large file is read past them only if it proves to be out of order."""
@@ -271,7 +293,9 @@ class Reader:
     def _good_rows(self, rows: Iterator[Row], head: list[Row]) -> Iterator[Row]:
         """A value that is only ambiguous is not skipped: the file's other rows are likely to be misread with it."""
         checks: dict[str, Callable[[Any], object]] = {
-            **dict.fromkeys(("input_len", "output_len", "num_images"), self._length),
+            **dict.fromkeys(("input_len", "num_images"), self._length),
+            "output_len": self._output_length,
+            "cached_tokens": self._cached,
             **dict.fromkeys(("hash_ids", "image_ids"), cells.identifiers),
             "image_tokens": cells.image_sizes,
             "priority": cells.priority,

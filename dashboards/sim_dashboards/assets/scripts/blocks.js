@@ -26,7 +26,7 @@ function history(replica, id) {
     const step = { replica, step: write.step };
     entries.push({
       request: write.request ?? "a padding row",
-      what: "✗ written, as the first finding says",
+      what: "✗ written: a suspect for the first finding",
       first: step,
       last: step,
     });

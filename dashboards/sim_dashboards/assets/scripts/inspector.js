@@ -22,7 +22,7 @@ function title(step) {
     step.took_ns && `${(step.start_ns / 1e9).toFixed(3)} s, for ${(step.took_ns / 1e6).toFixed(2)} ms`,
     `${prefills && step.decoders ? "mixed: " : ""}${prefills} prefilling, ${step.decoders} decoding`,
     step.limit !== "none" && `held back by ${run.limits[step.limit]}`,
-    step.preempted.length && `preempted ${step.preempted.join(", ")}`,
+    step.preempted.length && `preempted request ${step.preempted.join(", ")}`,
   ]
     .filter(Boolean)
     .join(" · ");
