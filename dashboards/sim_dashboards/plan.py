@@ -1,5 +1,8 @@
 """The page of a plan: today's deployment beside the proposed one, and the frontier."""
 
+import shlex
+from pathlib import Path
+
 from sim_dashboards import charts, page, plan_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Figure, Page
@@ -27,6 +30,7 @@ def blocks(plan: Folder) -> Page:
             bars = charts.bars(list(columns), values, f"p99 {label} (ms)", colours)
             figures.append(page.chart(key, f"p99 {label}", charts.mark(bars, bound, "SLO"), half=True))
     facts = [line for line in plan_words.facts(summary) if line not in plan_words.load_warnings(summary)]
+    run = shlex.join(["mixstep", "run", str(Path(plan.label, "scenario.yaml")), "--open"])
     launch_notes = [note for note in summary["assumptions"] if "launch line" in note]
     assumptions = [note for note in summary["assumptions"] if note not in launch_notes]
     return f"Plan {plan.label}", [
@@ -34,6 +38,7 @@ def blocks(plan: Folder) -> Page:
         page.table("Today and proposed", *plan_words.choices_table(summary)),
         page.commands("Launch, and confirm", _commands(summary), " ".join(launch_notes)),
         page.commands("Or launch the safe choice", _lines(summary.get("safe_commands", []))),
+        page.commands("When, and for whom, it is slow", [("Open its run:", run)] if summary["proposed"] else []),
         page.table("What lost, and why", *plan_words.losers_table(summary)),
         page.chart("cost", "Cost against latency", _cost(summary), _COST_NOTE),
         *figures,
