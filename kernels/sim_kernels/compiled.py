@@ -41,9 +41,9 @@ def _attend(
     if head_dim != HEAD_DIM or not (keys.flags.c_contiguous and values.flags.c_contiguous):
         return False
     group = q.shape[1] // kv_heads
-    queries = np.zeros((HEAD_DIM, LANES), np.float32)
-    weights = np.empty((_KEYS_AT_A_TIME, LANES), np.float32)
-    mixed = np.empty((LANES, HEAD_DIM), np.float32)
+    queries = _vectors(HEAD_DIM)
+    weights = _vectors(_KEYS_AT_A_TIME)
+    mixed = _vectors(LANES)
     totals = np.empty(LANES, np.float32)
     places = np.zeros(table.shape[1] * block_size + 3, np.int64)  # of each key of KV head 0, in a cache's values
     for seq in range(len(lengths)):
@@ -90,6 +90,14 @@ def _attend(
 
 
 @njit(inline="always")
+def _vectors(count: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector lies across two."""
+    memory = np.zeros((count + 1) * LANES, np.float32)
+    first = -(np.int64(memory.ctypes.data) // memory.itemsize) % LANES
+    return memory[first : first + count * LANES].reshape(count, LANES)
+
+
+@njit(inline="always")
 def _few_queries(
     queries: Floats,
     keys: Floats,
@@ -101,7 +109,8 @@ def _few_queries(
     totals: Floats,
 ) -> None:
     """A decode would leave most lanes idle. So here a vector holds the scores of four keys for four queries."""
-    by_query = queries[:, :4].T.copy()
+    by_query = _vectors(4)
+    by_query[:] = queries[:, :4].T
     total = a = b = c = d = full(0)
     for first in range(0, len(places), _KEYS_AT_A_TIME):
         count = min(_KEYS_AT_A_TIME, len(places) - first)

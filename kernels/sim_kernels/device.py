@@ -1,5 +1,6 @@
 """A simulated device's KV memory. Out of range, a write is dropped and a read gives zeros; the caller is told."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,16 @@ import numpy as np
 from sim_kernels.arrays import Floats, Ints
 from sim_kernels.cache_write import NO_SLOT
 from sim_kernels.noise import uniform
+
+_LINE_VALUES = 16
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty array that starts on a cache line. A key of 16 values then lies in one line, not two."""
+    size = math.prod(shape)
+    memory = np.empty(size + _LINE_VALUES, np.float32)
+    first = -(memory.ctypes.data // memory.itemsize) % _LINE_VALUES
+    return memory[first : first + size].reshape(shape)
 
 
 class KvCache:
@@ -27,7 +38,7 @@ class KvCache:
             return
         for layer, old in enumerate(self.data):
             if size >= self._reserved[layer].shape[1]:
-                self._reserved[layer] = np.empty((2, min(self.blocks, 8 * size) + 1, *old.shape[2:]), np.float32)
+                self._reserved[layer] = _aligned((2, min(self.blocks, 8 * size) + 1, *old.shape[2:]))
                 self._reserved[layer][:, :held] = old[:, :held]
             grown = self.data[layer] = self._reserved[layer][:, : size + 1]
             grown[:, held:size], grown[:, size] = self._junk[: old.shape[2]], 0
@@ -43,14 +54,13 @@ class KvCache:
 
     def readable(self, block_table: Ints, seq_lens: Ints) -> tuple[Ints, list[tuple[int, int]]]:
         """`block_table` with the ids that are read and out of range led to zeros, and each one's sequence and id."""
-        table, stray = block_table.copy(), []
-        for seq, (blocks, length) in enumerate(zip(block_table.tolist(), seq_lens.tolist())):
-            read = blocks[: -(-length // self.block_size)]
-            table[seq, len(read) :] = -1
-            if min(read) < 0 or max(read) >= self.blocks:
-                outside = [column for column, block in enumerate(read) if not 0 <= block < self.blocks]
-                table[seq, outside] = self.held
-                stray += [(seq, read[column]) for column in outside]
+        is_read = np.arange(0, block_table.shape[1] * self.block_size, self.block_size) < seq_lens[:, None]
+        table = np.where(is_read, block_table, -1)
+        outside = is_read & ((table < 0) | (table >= self.blocks))
+        if not np.count_nonzero(outside):
+            return table, []
+        stray = list(zip(np.nonzero(outside)[0].tolist(), table[outside].tolist()))
+        table[outside] = self.held
         return table, stray
 
     def locate(self, slots: Ints) -> tuple[slice, Ints, slice, Ints]:
