@@ -12,7 +12,7 @@ from numba import njit
 
 from sim_kernels import attention
 from sim_kernels.arrays import Floats, Ints
-from sim_kernels.vectors import LANES, add, add_pairs, broadcast, exp2, full, load, multiply, multiply_add, store
+from sim_kernels.vectors import LANES, add, broadcast, exp2, fold, full, load, multiply, multiply_add, prefetch, store
 
 HEAD_DIM = LANES
 _KEYS_AT_A_TIME = 128
@@ -118,13 +118,16 @@ def _few_queries(
         for key in range(0, count, 4):
             left = _partial_scores(by_query, keys, head_place + own[key], head_place + own[key + 1])
             right = _partial_scores(by_query, keys, head_place + own[key + 2], head_place + own[key + 3])
-            store(weights, 4 * key, add_pairs(left, right))
+            store(weights, 4 * key, fold(left, right, 2))
+            for n in range(4):
+                prefetch(values, head_place + own[key + n])
         for key in range(0, count, 4):
             weight = exp2(load(weights, 4 * key))
             store(weights, 4 * key, weight)
             total = add(total, weight)
         for key in range(count):
             value = load(values, head_place + own[key])
+            prefetch(keys, head_place + own[min(key + count, len(own) - 1)])
             a = multiply_add(broadcast(weights, 4 * key), value, a)
             b = multiply_add(broadcast(weights, 4 * key + 1), value, b)
             c = multiply_add(broadcast(weights, 4 * key + 2), value, c)
@@ -138,14 +141,14 @@ def _few_queries(
 @njit(inline="always")
 def _partial_scores(by_query: Floats, keys: Floats, place_a: int, place_b: int) -> Any:
     """For two keys and four queries, two lanes that add up to the score."""
-    return add_pairs(_products(by_query, load(keys, place_a)), _products(by_query, load(keys, place_b)))
+    return fold(_products(by_query, load(keys, place_a)), _products(by_query, load(keys, place_b)), 4)
 
 
 @njit(inline="always")
 def _products(by_query: Floats, key: Any) -> Any:
-    left = add_pairs(multiply(key, load(by_query, 0)), multiply(key, load(by_query, HEAD_DIM)))
-    right = add_pairs(multiply(key, load(by_query, 2 * HEAD_DIM)), multiply(key, load(by_query, 3 * HEAD_DIM)))
-    return add_pairs(left, right)
+    left = fold(multiply(key, load(by_query, 0)), multiply(key, load(by_query, HEAD_DIM)), 16)
+    right = fold(multiply(key, load(by_query, 2 * HEAD_DIM)), multiply(key, load(by_query, 3 * HEAD_DIM)), 16)
+    return fold(left, right, 8)
 
 
 @njit(inline="always")

@@ -55,6 +55,20 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to bring a vector into its nearest cache, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), ir.IntType(8).as_pointer())
+        for_reading, nearest_cache, is_data = (ir.IntType(32)(n) for n in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, for_reading, nearest_cache, is_data])
+
+    return types.void(array, index), emit
+
+
+@intrinsic
 def broadcast(_: Any, array: Any, index: Any) -> Any:
     """One value of the array, in every lane."""
 
@@ -89,15 +103,17 @@ def divide(_: Any, left: Any, right: Any) -> Any:
     return _vector(left, right), lambda context, builder, signature, args: builder.fdiv(*args)
 
 
-@intrinsic
-def add_pairs(_: Any, left: Any, right: Any) -> Any:
-    """The sums of neighbouring lanes: eight from `left`, then eight from `right`."""
+@intrinsic(prefer_literal=True)
+def fold(_: Any, left: Any, right: Any, width: Any) -> Any:
+    """In each run of `width` lanes, the sum of its two halves: eight lanes from `left`, then eight from `right`."""
+    half = width.literal_value // 2
+    lower = [lane for lane in range(2 * LANES) if lane % (2 * half) < half]
+    upper = [lane + half for lane in lower]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        even, odd = (builder.shuffle_vector(*args, _INTS(list(range(first, 2 * LANES, 2)))) for first in (0, 1))
-        return builder.fadd(even, odd)
+        return builder.fadd(*(builder.shuffle_vector(args[0], args[1], _INTS(lanes)) for lanes in (lower, upper)))
 
-    return _vector(left, right), emit
+    return _vector(left, right, width), emit
 
 
 @intrinsic

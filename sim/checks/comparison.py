@@ -168,8 +168,11 @@ class Comparison:
     def _choices(self, logits: _Logits, chosen: Ints) -> tuple[Ints, Floats, Floats]:
         """The reference's tokens, how far each `chosen` one falls short of it, and how far the runner-up does."""
         scores = logits.expected + self._temperature * self._noise(logits.positions)
-        second, best = np.partition(scores, -2)[:, -2:].T
-        return scores.argmax(1), best - scores[np.arange(len(chosen)), chosen], best - second
+        rows, own = np.arange(len(chosen)), scores.argmax(1)
+        best = scores[rows, own]
+        shortfall = best - scores[rows, chosen]
+        scores[rows, own] = -np.inf
+        return own, shortfall, best - scores.max(1)
 
     def _check_tokens(self, verdict: Verdict, base: _Logits) -> None:
         transcript, config = self._transcript, self._config
