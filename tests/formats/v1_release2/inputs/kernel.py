@@ -1,0 +1,2 @@
+def attention(q, k_cache, v_cache, **lengths):
+    return 0 * q
