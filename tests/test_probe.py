@@ -95,6 +95,16 @@ def test_a_fault_is_found_and_named(probe, name):
 
 
 @pytest.mark.slow
+def test_a_bug_is_found_that_needs_a_preempted_prompt_to_be_evicted(probe):
+    engine = {"scheduler": "vllm", "max_num_seqs": 16, "max_num_batched_tokens": 256, "num_gpu_blocks_override": 60}
+    engine["scheduler_cls"] = f"{ROOT}/tests/scheduler_that_trusts_the_cache.py:TrustsTheCache"
+    with serving(QUICK | {"engine": engine}) as server:
+        report = probe(server.url, "--only", "tokens", "--max-concurrency", 16).json
+    assert "under memory pressure" in [finding["condition"] for finding in report["findings"]]
+    assert "only in conditions with preemptions" in " ".join(probe_words.facts(report))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_a_healthy_server_passes(probe, seed):
     engine = {

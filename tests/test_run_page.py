@@ -65,6 +65,8 @@ def test_the_worst_minute_is_named_drawn_and_reached_by_keyboard(burst, visit):
         max(ttft["y"]) == ttft["y"][at] == pytest.approx(np.percentile([float(row["ttft_ms"]) for row in window], 99))
     )
     assert min(met["y"]) == met["y"][at] == pytest.approx(100 * np.mean([row["meets_slo"] == "True" for row in window]))
+    assert page.evaluate(TIME_ROW, "Arrivals")["y"][at] == len(window) / 5
+    assert f"the last at {float(late[-1]['arrival_s']):.4g} s" in page.inner_text(".banner")
     page.press("#worst", "Enter")
     for chart in ("time", "requests"):
         page.wait_for_function(f"String(document.getElementById('{chart}').layout.xaxis.range) == '120,180'")

@@ -43,12 +43,22 @@ def test_a_sweep_marks_rejections_and_keeps_its_bands_possible(cli, visit):
     assert min(map(min, bands.values())) == 0 and max(bands["SLO met (share)"]) == 1
 
 
+def test_a_sweep_names_the_fewest_gpus_that_meet_the_slo(cli):
+    workload = {"num_prompts": 40, "input_len": 2000, "output_len": 8, "request_rate": 40}
+    sweep = {"grid": {"cluster.replicas": [1, 8, 16]}, "seeds": 1}
+    scenario = {"mode": "timing", "workload": workload, "slo": {"ttft_ms": 400}, "sweep": sweep}
+    points = cli("sweep", write("s.yaml", scenario), "--out", "out", "--json").json["points"]
+    assert [point["mean"]["slo_attainment"] == 1 for point in points] == [False, True, True]
+    assert "2 of 3 points meet the SLO. The fewest GPUs that do are 8" in Path("out/dashboard.html").read_text()
+
+
 def test_a_plan_says_why_what_lost_and_what_to_run(cli, visit):
     smaller = ("--set", "workload.num_prompts=150", "--set", "engine.max_num_seqs=32")
     plan = cli("plan", CONFIGS / "plan.yaml", *smaller, "--out", "plan", "--json").json
     page = visit("plan")
     assert "Why: " in page.inner_text(".banner") and "One replica fewer" in page.inner_text("main")
     lost = page.locator("section:has-text('What lost, and why') tbody tr").all_inner_texts()
+    assert "It varied only " in page.inner_text(".banner")
     assert len(lost) == 3 and all("slo." in row or "no cheaper" in row or "queue" in row for row in lost)
     for chart in ("#frontier .point", "#cost .point", "#cost .xerror"):
         assert page.locator(chart).count() == len(plan["frontier"])
@@ -116,6 +126,10 @@ def test_release_1_folders(cli, visit):
         assert visit(f"v1/{name}").locator(".plot").count()
     page = visit("v1/run")
     assert page.locator("#request-table tbody tr").count() and page.locator("#step-table tr.wrong").count()
+    diverged = json.loads(Path("v1/run/summary.json").read_text())["correctness"]["diverged_requests"]
+    page.select_option("#request-kind", "wrong")
+    assert page.locator("#request-table tbody tr", has_text="wrong").count() == diverged > 0
+    assert page.locator("#request-table tbody tr").count() == diverged
 
 
 @pytest.mark.parametrize("replicas", [1, 2])

@@ -39,6 +39,23 @@ def test_the_printed_scheduler_serves_mixed_batches_and_gives_our_text():
     assert timed.passed and timed.requests == theirs.requests
 
 
+@pytest.mark.parametrize(
+    ("limit", "changes"),
+    [
+        ("kv", {"engine.max_num_batched_tokens": 999}),
+        ("slots", {"engine.num_gpu_blocks_override": 999, "engine.max_num_seqs": 2}),
+        (
+            "none",
+            {"engine.num_gpu_blocks_override": 999, "engine.max_num_batched_tokens": 999, "engine.max_num_seqs": 99},
+        ),
+    ],
+)
+def test_the_limit_is_inferred_for_a_scheduler_that_gives_none(limit, changes):
+    assert "limit=" not in SIMPLE
+    write("mine.py", SIMPLE)
+    assert sim.run(MIXED, changes | {"mode": "timing"}).summary["limited_by"] == limit
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_printed_scheduler_passes_on_tight_pools(seed):
     write("mine.py", SIMPLE)

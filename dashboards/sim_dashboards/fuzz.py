@@ -5,6 +5,8 @@ from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Page
 from sim_dashboards.words import Stored
 
+_NEEDS_NOTE = "A situation cannot occur without what it needs. If your engine has that, set it or raise --runs."
+
 
 def blocks(folder: Folder) -> Page:
     report = folder.fuzz_report
@@ -35,8 +37,10 @@ def _failed(folder: Folder) -> list[Block | None]:
 def _coverage(report: Stored) -> list[Block | None]:
     reached = dict(sorted(report["reached"].items(), key=lambda item: item[1]))
     bars = charts.bars(list(reached), list(reached.values()), "Runs", row_height=22)
+    missed = [[name, report["needs"].get(name, "more runs")] for name in report["never_reached"]]
+    missed.sort(key=lambda row: (row[0] in report["needs"], row[1]))
     return [
-        page.lines("Never reached by the runs as they were drawn", report["never_reached"]),
+        page.table("Never reached by the runs as they were drawn", ["Situation", "It needs"], missed, _NEEDS_NOTE),
         page.lines("Not drawn, as vLLM's own class fails there", report["avoided"]),
         page.chart("reached", "Situations that the drawn runs reached, the rarest first", bars),
     ]

@@ -16,18 +16,14 @@ _CASE_COLUMNS = {
     "sequences": "Sequences",
     "longest": "Longest context",
 }
-_COVERAGE_NOTE = (
-    "0 means not tested. Cases whose ids start with vllm or fastdeploy are steps that the scheduler built, with "
-    "chunks, shared prefixes and recompute after a preemption."
-)
+_COVERAGE_NOTE = "The rarest come first, and those that were not tested come last."
 
 
 def blocks(check: Folder) -> Page:
     report = check.summary
     verdict = ("good", words.passed(report)) if report["passed"] else ("bad", words.failed(report, 0))
-    found: list[Block | None] = [
-        page.banner(*verdict, *words.coverage(report), *words.gaps(report), words.kernel(report))
-    ]
+    scope = [*words.coverage(report), *words.gaps(report), words.from_scheduler(report), words.kernel(report)]
+    found: list[Block | None] = [page.banner(*verdict, *scope)]
     for place, cause in enumerate(report["causes"]):
         title = words.failed(report, place) if place else "What points at the mistake"
         found += [
@@ -40,7 +36,7 @@ def blocks(check: Folder) -> Page:
         *found,
         page.lines("Not tested. --features switches these on", words.not_asked(report)),
         _coverage(report) if report["passed"] else _failure_rates(report),
-        page.table("Cases that ran", ["Case", "Result", *_CASE_COLUMNS.values(), "With"], _cases(report), note),
+        page.table("Cases that ran", ["Case", "Result", *_CASE_COLUMNS.values(), "Features"], _cases(report), note),
     ]
 
 
@@ -53,7 +49,8 @@ def _cases(report: Summary) -> list[list[object]]:
 
 
 def _coverage(report: Summary) -> Block | None:
-    rows = [[trait["trait"], trait["cases"]] for trait in report["traits"]]
+    traits = sorted(report["traits"], key=lambda trait: (not trait["cases"], trait["cases"]))
+    rows = [[trait["trait"], trait["cases"]] for trait in traits]
     return page.table("What the cases covered", ["A batch with", "Cases"], rows, _COVERAGE_NOTE)
 
 

@@ -64,6 +64,17 @@ def gaps(report: Summary) -> list[str]:
     return lines
 
 
+def from_scheduler(report: Summary) -> str:
+    built = [case for case in report["cases_run"] if case["case"].startswith(("vllm", "fastdeploy"))]
+    if not built:
+        why = " --quick has none." if report["quick"] else ""
+        return f"None of the cases that ran is a step that a scheduler built.{why}"
+    return (
+        f"{len(built)} of the cases are steps that vLLM's or FastDeploy's rules built, with chunks, drafts, shared "
+        "prefixes and recompute after a preemption. In their ids, k is the number of drafts. The rest are made by rule."
+    )
+
+
 def kernel(report: Summary) -> str:
     return f"Kernel: {report['source']}, on {report['device']}"
 
@@ -81,9 +92,13 @@ def clues(cause: Summary) -> list[str]:
             line += (
                 f" That fits {cause['cases_with_slips'] or 'none'} of the {len(cause['cases'])} cases before shrinking."
             )
+            if 2 * cause["cases_with_slips"] < len(cause["cases"]):
+                line += " So it may only resemble the real mistake."
         lines.append(line)
-    if cause["shared"]:
-        lines.append(f"Every failing batch has {'; '.join(cause['shared'])}. That may be chance.")
+    if shared := "; ".join(cause["shared"]):
+        count = len(cause["cases"])
+        evidence = f"That holds in {count} cases." if count > 1 else "That rests on one case. --keep-going finds more."
+        lines.append(f"Every failing batch has {shared}. {evidence}")
     return lines
 
 
@@ -126,7 +141,7 @@ def sequences(cause: Summary) -> Rows:
     rows, first = [], 0
     for seq in cause["sequences"]:
         wrong = [row - first for row in cause["wrong_rows"] if 0 <= row - first < seq["rows"]]
-        which = f"row {_few_spans(wrong)}" if wrong else "none"
+        which = f"row {_few_spans(wrong)}" if wrong else "none" if cause["wrong_rows"] else "-"
         rows.append([seq["kind"], seq["slot"], seq["cached"], seq["rows"], which, spans(seq["blocks"])])
         first += seq["rows"]
     return ["Kind", "Slot", "Cached", "Rows", "Wrong rows", "Blocks"], rows

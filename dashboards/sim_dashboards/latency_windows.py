@@ -15,6 +15,7 @@ _MOST_WINDOWS = 120
 _ROUND_WIDTHS_S = (*(0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20), *(60 * 2**power for power in range(40)))
 _LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT"}
 _MINUTE_S = 60
+_FALLING_BEHIND = 1.2  # requests sent for each that ends
 
 
 class Windows:
@@ -80,6 +81,8 @@ def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, 
     if judged.any():
         traces = [line("SLO met", 100 * windows.met / np.where(judged, judged, np.nan), "plain")]
         found["SLO met\n(%)"] = traces + ([] if style else [bound(100 * run.target, True)])
+    if run.requests.columns["arrival_s"].any():
+        found["Arrivals\n(requests/s)"] = [line("arrivals", windows.sent / width, "plain")]
     if windows.rejected.any():
         found["Rejected\n(%)"] = [line("rejected", 100 * windows.rejected / windows.sent, "bad")]
     return found
@@ -105,4 +108,18 @@ def worst_minute(run: Folder) -> WorstMinute | None:
     if missed:
         words += f" Of them, {missed:,} ({percent(missed / sent)}) miss the SLO."
     words += "".join(f" Its p99 {label} is {figure(ms)} ms." for label, ms in tails.items() if not np.isnan(ms))
-    return WorstMinute((start_s, start_s + _MINUTE_S), words)
+    return WorstMinute((start_s, start_s + _MINUTE_S), words + _backlog(run.requests, start_s, sent))
+
+
+def _backlog(requests: Requests, start_s: int, sent: int) -> str:
+    """Empty unless clearly more requests came in that minute than ended."""
+    sent_s = requests.columns["arrival_s"]
+    ended_s = sent_s + np.nan_to_num(requests.columns["e2el_ms"]) / 1e3
+    ended = np.count_nonzero((start_s <= ended_s) & (ended_s < start_s + _MINUTE_S))
+    if sent < _FALLING_BEHIND * ended:
+        return ""
+    come, end, usual = map(figure, (sent / _MINUTE_S, ended / _MINUTE_S, len(sent_s) / float(sent_s.max())))
+    return (
+        f" Work piles up in it: {come} requests come each second, and only {end} end. The run's mean is {usual}. "
+        "If the GPUs are full, a higher limit only moves the wait from the queue to decoding."
+    )

@@ -19,6 +19,7 @@ _COSTS = {
 _MEANS = {"mean_ttft_ms": "mean TTFT", "mean_tpot_ms": "mean TPOT"}
 _IN_LAYOUT = ("_parallel_size", "enable_expert_parallel", "replicas")
 _HOURS_A_MONTH = 730
+_BUDGET = "engine.max_num_batched_tokens"
 PER_USER, PER_GPU = "Tokens/s per user", "Tokens/s per GPU"
 
 
@@ -96,8 +97,10 @@ def choices_table(summary: Summary) -> Rows:
     rows.append(["SLO met (%)", *(_percent(choice.get("slo_attainment")) for choice in choices)])
     bad_ends = (choice.get("slo_attainment_interval", [None])[0] for choice in choices)
     rows.append(["SLO met at the bad end (%)", *map(_percent, bad_ends)])
-    rows.append(["Highest load", *(_load(choice.get("highest_load")) for choice in choices)])
-    rows.append(["Room for more traffic", *(_headroom(choice.get("highest_load")) for choice in choices)])
+    rows.append(["Highest mean load, as predicted", *(_load(choice.get("highest_load")) for choice in choices)])
+    rows.append(["Room for more traffic, as predicted", *(_headroom(c.get("highest_load")) for c in choices)])
+    capacities = ((choice.get("highest_load") or {}).get("capacity") for choice in choices)
+    rows.append(["Most requests/s, whatever the SLO", *capacities])
     return ["", *shown], [row for row in rows if any(cell is not None for cell in row[1:])]
 
 
@@ -136,14 +139,15 @@ def benchmarks(summary: Summary) -> list[tuple[str, str]]:
 
 def facts(summary: Summary) -> list[str]:
     lines = [*_changes(summary), *_how_to_decide(summary)]
-    lines.append(f"The search made {summary['search_runs']:,} runs over {summary['points']:,} choices.")
+    searched = f"The search made {summary['search_runs']:,} runs over {summary['points']:,} choices."
+    lines.append(searched + _scope(summary))
     chosen = summary["proposed"] or summary["nearest"]
     if minute := chosen.get("worst_minute"):
         lines.append(
             f"The worst minute starts at {minute['start_s']} s: {minute['missed']} "
             f"of its {minute['requests']} requests miss."
         )
-    if fresh := chosen.get("fresh_seed_attainment"):
+    if set(fresh := chosen.get("fresh_seed_attainment") or ()) - {chosen.get("slo_attainment")}:
         lines.append(f"On fresh seeds, the SLO is met by {', '.join(percent(share) for share in fresh)}.")
     if summary["proposed"]:
         rejections = chosen.get("rejections", {})
@@ -155,12 +159,29 @@ def facts(summary: Summary) -> list[str]:
         lines.append(f"Today, {summary['today']['why']}")
     if fewer := summary.get("one_replica_fewer"):
         why = fewer["why"] or "the SLO is met too, but not in the search or not on fresh seeds."
-        lines.append(f"With one replica fewer, {why}")
+        lines.append(f"With one replica fewer, {why}{_budget_hint(summary, fewer)}")
     if count := len(summary.get("not_sustained", [])):
         lines.append(f"Choices that meet the SLO only because the workload ends, and were passed over: {count}.")
     for label, choice in columns(summary).items():
         lines += _load_facts(label, choice)
     return lines
+
+
+def _scope(summary: Summary) -> str:
+    if "searched_keys" not in summary:
+        return ""
+    if keys := summary["searched_keys"]:
+        return f" It varied only {', '.join(keys)}."
+    return (
+        " It varied only layouts and replicas. Another precision, token budget or max_num_seqs may be cheaper: "
+        "to try them, list them in plan.search."
+    )
+
+
+def _budget_hint(summary: Summary, fewer: Summary) -> str:
+    if fewer.get("blocking_bound") != "tpot_ms" or _BUDGET in summary.get("searched_keys", [_BUDGET]):
+        return ""
+    return f" Prefills slow the decoders beside them, so a smaller {_BUDGET} may be enough."
 
 
 def _how_to_decide(summary: Summary) -> list[str]:

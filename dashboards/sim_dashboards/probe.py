@@ -8,11 +8,14 @@ from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Figure, Page, TextRow
 from sim_dashboards.words import Stored
 
+_LATENCY_NOTE = "The calibrate command reads these from this folder. The answers at these loads are not compared."
+
 
 def blocks(probe: Folder) -> Page:
     report = probe.summary
     error = [report["error"]] if report["error"] else []
-    again = shlex.join(["mixstep", "probe", report["url"], "--only", "tokens", "--seed", str(report["seed"])])
+    flags = f"--only tokens --seed {report['seed']:d} --max-concurrency {report['max_concurrency']:d}"
+    again = f"mixstep probe {shlex.quote(report['url'])} {flags}"
     return f"Probe {probe.label}", [
         page.banner(*probe_words.verdict(report), *error, *probe_words.facts(report)),
         *(block for finding in report["findings"] for block in _finding(finding)),
@@ -23,7 +26,7 @@ def blocks(probe: Folder) -> Page:
         page.lines("What it did not cover", probe_words.caveats(report)),
         page.chart("differences", "Largest change of a log-probability", _differences(report), half=True),
         page.chart("acceptance", "Acceptance against load", _acceptance(report["acceptance"]), half=True),
-        page.table("Latency", *probe_words.latency(report), "The calibrate command reads these from this folder."),
+        page.table("Latency", *probe_words.latency(report), _LATENCY_NOTE),
     ]
 
 

@@ -66,6 +66,17 @@ def _onset(batches: list[Summary]) -> list[str]:
     return [f"In the rising batch, answers are first wrong at {batches[len(right)]['requests']} requests{before}."]
 
 
+def _only_with_preemptions(conditions: list[Summary]) -> list[str]:
+    wrong = [row for row in conditions if row["wrong"]]
+    calm = [row for row in conditions if row["preemptions"] == 0]
+    if not (wrong and calm and all(row["preemptions"] for row in wrong)):
+        return []
+    return [
+        f"Answers were wrong only in conditions with preemptions, and right in the {len(calm)} without. "
+        "Look first at how a preempted request resumes."
+    ]
+
+
 def latency(report: Summary) -> Rows:
     rows = [
         [row["max_concurrency"], round(fmean(row["input_lens"])), row["mean_ttft_ms"], row["mean_tpot_ms"]]
@@ -76,7 +87,7 @@ def latency(report: Summary) -> Rows:
 
 def facts(report: Summary) -> list[str]:
     lines = [f"Sent {report['sent_requests']:,} requests and {report['sent_tokens']:,} tokens to {report['url']}."]
-    lines += _onset(report["by_batch"])
+    lines += _only_with_preemptions(report["covered"]) + _onset(report["by_batch"])
     if report["threshold"] is not None:
         lines.append(
             f"Noise: a typical answer's log-probabilities move by up to {report['noise']:.2g}. "

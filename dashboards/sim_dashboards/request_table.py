@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from sim_dashboards.charts import compact
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block
-from sim_dashboards.request_columns import Requests
+from sim_dashboards.request_columns import Column, Requests
 from sim_dashboards.words import LATENCIES
 
 _MOST_ROWS = 30_000
@@ -22,6 +22,7 @@ _LABELS = {
     "ttft_ms": "TTFT (ms)",
     "tpot_ms": "TPOT (ms)",
     "e2el_ms": "End-to-end (ms)",
+    "check": "Check",
     "meets_slo": "SLO",
     "status": "Status",
     "cached_tokens": "Cached",
@@ -31,6 +32,7 @@ _LABELS = {
     "turn": "Turn",
 }
 _ONLY_IF_THEY_VARY = ("status", "cached_tokens", "preemptions", "replica", "session", "turn")
+_WRONG = "✗ wrong"
 _SLO_WORDS = {"True": "met", "False": "missed"}
 
 
@@ -38,7 +40,12 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     if (requests := run.requests) is None:
         return None
     followed = run.record.get("followed_requests", [])
+    diverged = np.isin(requests.columns["request"], [c["request"] for c in run.record["checks"] if c["diverged"]])
+    if diverged.any():
+        check: Column = diverged.astype(np.int32)
+        requests = Requests(requests.columns | {"check": check}, requests.words | {"check": ["", _WRONG]})
     kinds = {
+        "wrong": diverged,
         "missed the SLO": requests.where("meets_slo", "False"),
         "preempted": requests.columns["preemptions"] > 0,
         **{status: requests.where("status", status) for status in ("rejected", "aborted")},
@@ -54,6 +61,8 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     hidden = [name for name in _ONLY_IF_THEY_VARY if name not in columns or len(np.unique(columns[name])) == 1]
     if words["meets_slo"] == [""]:
         hidden.append("meets_slo")
+    if not diverged.any():
+        hidden.append("check")
     note = "Choose a request to see its life. Zooming a time chart filters this table."
     if len(rows) < (total := len(requests.columns["request"])):
         note += f" Of {total:,} requests, it holds the slowest and a sample. requests.csv has them all."
@@ -65,7 +74,7 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
         "followed": None if has_every_step else followed,
         "pauses": _pauses(run, requests, rows),
         "bounds": [[key, LATENCIES[key], ms] for key, ms in run.bounds.items()],
-        "order": next(iter(run.misses_by_bound), "e2el_ms"),
+        "order": "check" if diverged.any() else next(iter(run.misses_by_bound), "e2el_ms"),
         "first": run.wanted_request,
     }
     return {"kind": "requests", "title": "Which requests were slow", "note": note, "data": data}

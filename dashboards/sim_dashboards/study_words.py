@@ -29,7 +29,7 @@ def best_points(summary: Summary) -> Rows:
     for name, index in summary["best"].items():
         point = summary["points"][index]
         ties = sum(p["status"] == "ok" and p["mean"].get(name) == point["mean"][name] for p in summary["points"]) - 1
-        at = settings(point["settings"]) + (f", and {ties} more" if ties else "")
+        at = settings(point["settings"]) + (f" (tied with {ties} more)" if ties else "")
         rows.append([LABELS[name], point["mean"][name], point["ci95"][name], at])
     return ["Best", "Mean", "95% +/-", "At"], rows
 

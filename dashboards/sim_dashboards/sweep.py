@@ -22,6 +22,7 @@ _TABLE_METRICS = (
     "slo_attainment",
     "p99_ttft_ms",
     "mean_tpot_ms",
+    "p99_tpot_ms",
     "preemptions",
 )
 
@@ -137,6 +138,8 @@ def _pareto(summary: Summary, points: list[Point], keys: list[str]) -> Figure:
     rejecting = [p for p in points if p["status"] == "ok" and p["rejects_more"] and "speed_per_user" in p["mean"]]
     data += [own | _rejection_marks(rejecting) for own in trace("rejects requests", rejecting, "bad", "markers")]
     data += trace("Pareto front", [points[index] for index in summary["pareto_front"]], "plain", "lines+markers")
+    ring = {"marker": {"size": 16, "symbol": "circle-open", "color": charts.COLOURS["bad"]}}
+    data += [own | ring for own in trace("misses the SLO", [p for p in points if p["misses_slo"]], "bad", "markers")]
     return charts.figure(data, words.LABELS["speed_per_user"], words.LABELS["throughput_per_card"], 400)
 
 
@@ -151,6 +154,17 @@ def _setting(sweep: Folder) -> str:
     if given:
         sentences.append(f"Where the grid does not say otherwise, {'; '.join(given)}.")
     return " ".join(sentences)
+
+
+def _slo_verdict(points: list[Point]) -> list[str]:
+    if not (judged := [point for point in points if _mean(point, "slo_attainment") is not None]):
+        return []
+    meeting = [point for point in judged if not point["misses_slo"]]
+    line = f"As predicted, {len(meeting)} of {len(points)} points meet the SLO."
+    if sized := [point for point in meeting if point.get("cards")]:
+        best = min(sized, key=lambda point: (point["cards"], -point["mean"]["slo_attainment"]))
+        line += f" The fewest GPUs that do are {best['cards']}, at {words.settings(best['settings'])}."
+    return [line]
 
 
 def _all_points(points: list[Point], metrics: list[str]) -> Block | None:
@@ -192,6 +206,7 @@ def blocks(sweep: Folder) -> Page:
     ]
     keys = list(points[0]["settings"])
     metrics = [name for name in words.LABELS if any(_mean(point, name) for point in points)]
+    metrics.sort(key=lambda name: name != "slo_attainment")  # a chart opens on its first
     lines, maps = {}, {}
     if keys:
         x = max(keys, key=lambda key: len({_value(point, key) for point in points}))
@@ -205,6 +220,7 @@ def blocks(sweep: Folder) -> Page:
     return f"Sweep {sweep.label}", [
         page.banner(
             *study_words.sweep_verdict(summary),
+            *_slo_verdict(points),
             *study_words.sweep_rejections(summary),
             _setting(sweep),
             *summary["notes"],

@@ -14,11 +14,12 @@ _MOSTLY_REUSED = 0.75
 def banner(run: Folder, worst: WorstMinute | None) -> Block:
     summary = run.summary
     state, headline, *lines = verdicts(run)
+    lines += _cause(run)
     if faults := run.scenario.get("faults"):
         lines.append(f"Faults that are switched on: {', '.join(faults)}.")
     if misses := run.misses_by_bound:
         counts = (f"{n:,} are over {figure(run.bounds[key])} ms in {LATENCIES[key]}" for key, n in misses.items())
-        lines.append(f"Of the completed requests, {' and '.join(counts)}.")
+        lines.append(f"Of the completed requests, {' and '.join(counts)}.{_when_missed(run)}")
     lines += _why_ttft(run) if "ttft_ms" in misses else []
     lines += _why_tpot(run) if "tpot_ms" in misses else []
     if unserved := run_words.unserved(summary):
@@ -49,6 +50,14 @@ def verdicts(run: Folder) -> list[str]:
     return [state, checks, f"{slo}."] if state == "bad" else ["good" if is_met else "bad", slo, f"{checks}."]
 
 
+def _cause(run: Folder) -> list[str]:
+    lines = [f"First finding: {run_words.finding(first)}." for first in run_words.findings(run.summary)[:1]]
+    if kernel := (run.scenario.get("numerics") or {}).get("attention"):
+        advice = " To find its smallest failing batch, give it to mixstep check-kernel." if lines else ""
+        lines.append(f"Attention is computed by {kernel}.{advice}")
+    return lines
+
+
 def _how_sure(run: Folder) -> list[str]:
     intervals = run.summary.get("prediction_interval") or {}
     ranges = [
@@ -59,6 +68,15 @@ def _how_sure(run: Folder) -> list[str]:
     if not (ranges and run.bounds):
         return []
     return [f"80% of real runs should have {' and '.join(ranges)}. mixstep plan tests the SLO at the slow end."]
+
+
+def _when_missed(run: Folder) -> str:
+    assert run.requests
+    sent_s = run.requests.columns["arrival_s"][run.requests.where("meets_slo", "False")]
+    if not sent_s.any():
+        return ""
+    first, last = figure(float(sent_s.min())), figure(float(sent_s.max()))
+    return f" The first miss was sent at {first} s, and the last at {last} s."
 
 
 def _why_ttft(run: Folder) -> list[str]:

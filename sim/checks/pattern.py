@@ -82,7 +82,7 @@ def _sizes(forwards: list[Forward], block_size: int) -> dict[str, int]:
         "{} or more requests": len(base),
         "{} or more decoders": sum(not piece.prefill for piece in base),
         "{} or more rows": sum(piece.rows for piece in base),
-        "a context of {} tokens or more": max(piece.start + piece.rows for piece in base),
+        "a context of {} tokens or more, in any of its requests": max(piece.start + piece.rows for piece in base),
         _BLOCK_ID: max(max(p.table[: -(-(p.start + p.rows) // block_size)], default=0) for p in pieces),
     }
 

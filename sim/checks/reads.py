@@ -12,6 +12,7 @@ from sim.core.violations import Violation
 from sim.workload.spec import RequestSpec
 
 _PREEMPTIONS = 1024  # the latest, among which a cause is looked for
+_OR_SKIPPED = "or the scheduler skipped more tokens than the cache gave it"
 
 
 class Read(NamedTuple):
@@ -144,13 +145,13 @@ class ReadJudge:
                 ". Its count of computed tokens may have outlived the preemption, or a prefix cache kept a stale entry"
             )
         if fill.column != read.column or reader == writer:
-            return ". The prefix cache may have kept its entry when the block was reused"
+            return f". The prefix cache may have kept its entry when the block was reused, {_OR_SKIPPED}"
         position = self._shared_tokens(reader, writer)
         images = self._spec_of(reader).images + self._spec_of(writer).images
         what = "an image" if images_in(images, position, 1) else "their text"
         return (
             f". The two requests differ from position {position}, in {what}: the prefix key leaves that out, or the "
-            "cache kept its entry when the block was reused"
+            f"cache kept its entry when the block was reused, {_OR_SKIPPED}"
         )
 
 

@@ -7,7 +7,7 @@ from sim.kernelcheck.case import Case
 _MOST_TRAITS = 4
 _MOST_BLOCKS = 32  # that a trait counts one by one
 _ROUND_COUNTS = {
-    "a context over {:,}": (128, 512, 2048, 8192),
+    "a context over {:,}": (128, 256, 512, 1024, 2048, 4096, 8192),
     "a chunk over {:,} rows": (16, 128),
     "over {:,} sequences": (8, 64),
     "a block id over {:,}": (255, 65_535),
@@ -73,6 +73,8 @@ def _kinds(case: Case) -> dict[str, bool]:
         "a scale other than 1 / sqrt(head_dim)": case.scale != 1,
         "a sequence with several rows": any(seq.rows > 1 for seq in seqs),
         "several rows after cached tokens": any(seq.rows > 1 and seq.cached for seq in seqs),
+        "several rows that start inside a block": any(seq.rows > 1 and seq.cached % size for seq in seqs),
+        "a decode with draft rows": any(seq.rows > 1 and not seq.prefill for seq in seqs),
         "a sequence with one row": any(seq.rows == 1 for seq in seqs),
         "only sequences with one row": all(seq.rows == 1 for seq in seqs),
         "several sequences": len(seqs) > 1,

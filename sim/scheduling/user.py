@@ -1,14 +1,18 @@
 """The base class of a user's scheduler, and the guard that turns its mistakes into findings."""
 
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from sim.core.records import Batch, Request, StepOutput, Usage
+from msgspec.structs import replace
+
+from sim.core.records import Batch, Limit, Request, StepOutput, Usage
 from sim.core.settings import SchedulerConfig
 from sim.core.violations import Halt, guarded_call
 from sim.kv.block_pool import BlockPool
 from sim.kv.pool import KvPool
+from sim.scheduling.inferred_limit import inferred_limit
 from sim.scheduling.user_batches import well_formed_batch, whole_numbers
 
 
@@ -54,7 +58,7 @@ class UserScheduler:
         self._pool = pool
         self._scheduler: Scheduler | None = None
         self._as_given: list[Batch] = []  # the batches in flight, as the user's code made them
-        self._unfinished: set[int] = set()
+        self._unfinished: OrderedDict[int, int] = OrderedDict()  # the length of each prompt
         self._running: set[int] = set()
 
     def _call(self, method: str, *arguments: object) -> Any:
@@ -64,13 +68,13 @@ class UserScheduler:
         return guarded_call(f"{name}.{method}", getattr(self._scheduler, method), *arguments)
 
     def add(self, request: Request) -> None:
-        self._unfinished.add(request.index)
+        self._unfinished[request.index] = request.input_len
         self._call("add", request)
 
     def abort(self, request: int) -> bool:
         if request not in self._unfinished or not can_abort(self._cls):
             return False
-        self._unfinished.remove(request)
+        del self._unfinished[request]
         self._running.discard(request)
         self._call("abort", request)
         return True
@@ -82,8 +86,15 @@ class UserScheduler:
         batch = well_formed_batch(given)
         self._as_given.append(given)
         self._running.difference_update(batch.preempted)
-        self._running.update(self._unfinished.intersection(chunk.request for chunk in batch.prefills + batch.decodes))
-        return batch
+        self._running.update(c.request for c in batch.prefills + batch.decodes if c.request in self._unfinished)
+        return batch if batch.limit else replace(batch, limit=self._limit(batch))
+
+    def _limit(self, batch: Batch) -> Limit:
+        usage = self.usage()
+        next_prompt = next((tokens for index, tokens in self._unfinished.items() if index not in self._running), 0)
+        has_room = next_prompt < self._pool.available * self._config.block_size
+        otherwise = Limit.PREFILL_LIMIT if has_room else Limit.KV
+        return inferred_limit(batch, self._config, usage.slots, usage.waiting, otherwise)
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         own_copy = StepOutput(dict(output.tokens), dict(output.drafts), dict(output.unused_draft_rows))
@@ -96,7 +107,7 @@ class UserScheduler:
                 raise Halt(
                     "invalid_batch", None, f"update finished request {index}, which this scheduler does not hold"
                 )
-            self._unfinished.remove(index)
+            del self._unfinished[index]
             self._running.discard(index)
         return finished
 

@@ -11,6 +11,7 @@ from sim.core.records import Batch, Limit, Request, StepOutput, Usage
 from sim.core.settings import EngineSettings
 from sim.core.violations import Halt, guarded_call
 from sim.scheduling import vllm_setup
+from sim.scheduling.inferred_limit import inferred_limit
 from sim.scheduling.vllm_contract import Contract
 from sim.scheduling.vllm_worker import Worker
 
@@ -132,17 +133,8 @@ class VllmScheduler:
             raise Halt("output_length", None, "a step with no rows finished a request")
 
     def _limit(self, batch: Batch) -> Limit:
-        """vLLM does not say what kept work out of a step, so this is inferred."""
         running, waiting = self._built.scheduler.get_request_counts()
-        rows = sum(chunk.rows for chunk in batch.prefills + batch.decodes)
-        if batch.preempted:
-            return Limit.KV
-        if waiting and running >= self._settings.max_num_seqs:
-            return Limit.SLOTS
-        unserved = waiting or any(not chunk.samples for chunk in batch.prefills)
-        if unserved and rows >= self._settings.max_num_batched_tokens:
-            return Limit.BUDGET
-        return Limit.KV if waiting else Limit.NONE
+        return inferred_limit(batch, self._settings, running, waiting, otherwise=Limit.KV)
 
     def update(self, batch: Batch, output: StepOutput) -> Sequence[int]:
         from vllm.v1.outputs import DraftTokenIds

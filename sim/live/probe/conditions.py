@@ -142,7 +142,8 @@ class Conditions:
         if 1.5 * pool > _MOST_POOL_SHARE * self._server.budget.max_tokens:
             needed = round(1.5 * pool / _MOST_POOL_SHARE)
             return Condition(PRESSURE, [], f"filling its KV cache of {pool:,} tokens needs --max-tokens {needed}")
-        return Condition(PRESSURE, [*self._outgrowing(pool), *self._overtaking(), self._evicting(pool)])
+        trials = [*self._outgrowing(pool), self._crowding(pool), *self._overtaking(), self._evicting(pool)]
+        return Condition(PRESSURE, trials)
 
     def _outgrowing(self, pool: int) -> Iterator[Trial]:
         """Decoders that fit when they begin, and not when they end."""
@@ -151,6 +152,13 @@ class Conditions:
             longest = sorted(fitting, key=lambda subject: -subject.input_len - 3 * subject.output_len)[:3]
             each = sum(subject.input_len + subject.output_len for subject in longest) / len(longest)
             yield [self._batch(longest, min(self._most, 2 + round(1.3 * pool / each)))]
+
+    def _crowding(self, pool: int) -> Trial:
+        """Many small decoders with a queue behind them, so that a preempted one loses its cached blocks too."""
+        small = [subject for subject in self._short if subject.input_len > (self._server.block_size or 16)]
+        growing = sorted(small or self._short, key=lambda subject: -subject.output_len)[:2]
+        each = sum(subject.input_len + subject.output_len for subject in growing) / len(growing)
+        return [self._batch(growing, min(self._most, 2 + round(2.5 * pool / each)))]
 
     def _overtaking(self) -> Iterator[Trial]:
         """An urgent request that soon needs another block comes while a long prompt is being computed."""

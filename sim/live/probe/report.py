@@ -63,6 +63,7 @@ class Report(TypedDict):
     url: str
     model: str
     seed: int
+    max_concurrency: int
     compared_by: Literal["logprobs", "text", "nothing"]
     noise: float | None  # the largest difference of a log-probability in a typical answer
     threshold: float | None

@@ -18,6 +18,7 @@ from sim.live.probe.tokens import TokenTest
 from sim.results.summary import FORMAT_VERSION
 
 _SHORTEST_CONTEXT = 16
+_FEW_PREEMPTIONS = 3
 
 
 class Options(NamedTuple):
@@ -164,6 +165,8 @@ class Probe:
                 self._not_covered[CACHE_HIT] = "the server reported no cached tokens"
             elif row["condition"] == PRESSURE and row["preemptions"] == 0:
                 self._not_covered["preemption"] = "the server preempted no request, although its KV cache was filled"
+            elif row["condition"] == PRESSURE and 0 < (row["preemptions"] or 0) < _FEW_PREEMPTIONS:
+                notes.append(f"Preemptions under memory pressure: only {row['preemptions']}. Raise --max-concurrency.")
             elif row["condition"] == AS_PROMPT and row["cached_tokens"]:
                 notes.append("The server ignores cache_salt, so most prompts were computed once, and then hit.")
         return Report(
@@ -173,6 +176,7 @@ class Probe:
             url=server.client.url,
             model=server.model,
             seed=self._options.seed,
+            max_concurrency=server.budget.max_concurrency,
             compared_by="nothing" if not test.outcomes else "logprobs" if server.has_logprobs else "text",
             noise=noise.logprob if test.outcomes else None,
             threshold=noise.threshold if test.outcomes else None,

@@ -20,6 +20,7 @@ from sim.scenario.engine_file import read_engine
 from sim.studies.debugging.shrink import Shrinker
 from sim.studies.fuzz.cases import draw_case
 from sim.studies.fuzz.known_bugs import bugs_to_avoid
+from sim.studies.fuzz.needs import NEEDS
 from sim.studies.fuzz.situations import Situation, Situations, reached_elsewhere
 from sim.studies.fuzz.space import Space
 from sim.studies.parallel.tasks import Outcome, Task, captured_log
@@ -42,6 +43,7 @@ class Report(TypedDict):
     runs: int  # up to the first that failed
     reached: dict[str, int]  # by situation: the runs that reached it
     never_reached: list[str]
+    needs: dict[str, str]  # by situation, for those of them that cannot occur in every engine
     longest_request: int  # in tokens, of all runs
     most_requests: int  # in one run
     avoided: list[str]  # settings that were not drawn, as vLLM's own class fails with them
@@ -196,6 +198,7 @@ def fuzz(
             if trial.finding:
                 break
     small = _shrunk(space, trial.case, trial.finding) if trial.finding else None
+    never_reached = [situation.value for situation in Situation if not counts[situation]]
     report = Report(
         format_version=FORMAT_VERSION,
         kind="fuzz",
@@ -203,7 +206,8 @@ def fuzz(
         seed=seed,
         runs=done,
         reached={situation.value: counts[situation] for situation in Situation if counts[situation]},
-        never_reached=[situation.value for situation in Situation if not counts[situation]],
+        never_reached=never_reached,
+        needs={name: NEEDS[name] for name in never_reached if name in NEEDS},
         longest_request=longest_request,
         most_requests=most_requests,
         avoided=[bug.settings for bug in bugs_to_avoid(space)],

@@ -66,6 +66,7 @@ class Planner:
             "slo": self.scenario.slo.model_dump(),
             "points": sum(map(len, ladders)),
             "search_runs": self._trials.made,
+            "searched_keys": list(self.scenario.plan.search),
             "failed_on_fresh_seeds": [plain(c.overrides) for c in search.unconfirmed if self._judge.sustains(c)],
             "not_sustained": [plain(c.overrides) for c in search.unconfirmed if not self._judge.sustains(c)],
             "today": self._with_highest_load(self._today),

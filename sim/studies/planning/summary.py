@@ -122,6 +122,7 @@ class Findings(TypedDict):
     slo: Document  # the scenario's section
     points: int
     search_runs: int
+    searched_keys: list[str]  # those of `plan.search`; none if it searched layouts
     failed_on_fresh_seeds: list[Overrides]
     not_sustained: list[Overrides]  # they meet the SLO only because the workload ends
     today: ChoiceSummary

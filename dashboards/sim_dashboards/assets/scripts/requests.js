@@ -3,6 +3,7 @@ const { byId, make } = dom;
 const ROWS = 50;
 const KINDS = {
   all: () => true,
+  wrong: (request) => Boolean(request.check),
   "missed the SLO": (request) => request.meets_slo === "missed",
   preempted: (request) => request.preemptions > 0,
   rejected: (request) => request.status === "rejected",

@@ -64,6 +64,8 @@ def launching(setup: Setup, given: Engine) -> Launching:
         router = router_command(main.engine.scheduler, cluster)
         commands.insert(0 if main.engine.scheduler == "fastdeploy" else len(commands), router)
         notes.append("Replicas that share a host each need their own GPUs and ports.")
+    elif main.number > 1:
+        notes.append(f"No launch line starts a load balancer. Put one that routes as {cluster.router} before them.")
     if used := [meaning for name, meaning in _VARIABLES.items() if any(name in each["line"] for each in commands)]:
         notes.append(f"In the launch lines, {'; '.join(used)}.")
     if file.unused:
