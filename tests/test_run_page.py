@@ -274,3 +274,37 @@ def test_the_report_and_the_page_name_the_layout_and_the_router(cli, keys, layou
     assert done.status == 0
     for text in (done.out, Path("run/dashboard.html").read_text()):
         assert re.findall(r"Layout: (\d+ x [^.]*)\.", text) == ([layout] if layout else [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "clock"),
+    [
+        ("2024-05-01 23:59:30.250", "2024-05-02 00:01:00", "23:59:30.250"),
+        ("2024-05-01T09:00:00+08:00", "2024-05-01T09:01:30+08:00", "09:00:00.000"),
+        ("5/13/2024 2:15:00 PM", "5/13/2024 2:17:00 PM", "14:15:00.000"),
+        ("1714554000", "1714554090", "09:00:00.000"),
+        ("0", "90", None),
+    ],
+)
+def test_a_request_is_found_in_the_users_own_log(first, second, clock, visit):
+    write("log.csv", f"arrival_time,input_len,output_len\n{second},100,4\n\n{first},9000,40\n")
+    workload = {"trace": "log.csv"} | ({"time_unit": "s"} if first.isdigit() else {})
+    page = visit(sim.run({"mode": "timing", "slo": {"ttft_ms": 200}, "workload": workload}).save("run"))
+    shown = f" ({clock})" if clock else ""
+    assert f"Sent at 0.000 s{shown}, with 9,000 tokens in and 40 out. It is line 4 of" in page.inner_text("#life")
+    assert f"worst minute starts at 0 s{f' ({clock[:8]})' if clock else ''}, " in page.inner_text(".banner")
+    if clock:
+        page.fill("#request-search", clock[:5])
+        assert listed(page) == [0]
+        faster = sim.run({"mode": "timing", "workload": workload | {"time_scale": 0.5}}).save("faster")
+        assert "Clock" not in visit(faster).inner_text("#request-table")
+
+
+def test_misses_are_counted_by_prompt_length(burst, visit):
+    table = visit(burst).locator("section", has_text="By prompt length")
+    short, long = (row.split("\t") for row in table.locator("tbody tr").all_inner_texts())
+    for cells, length in ((short, 300), (long, 3000)):
+        own = [row for row in rows_of(burst) if row["input_len"] == str(length)]
+        median = np.median([float(row["ttft_ms"]) for row in own])
+        assert cells[:3] == [f"{length:,} to {length:,}", f"{len(own):,}", words.figure(float(median))]
+        assert int(cells[-2]) == sum(row["meets_slo"] == "False" for row in own) > 0

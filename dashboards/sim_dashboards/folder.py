@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import time
 import zlib
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import yaml
 
 from sim_dashboards import FolderError
 from sim_dashboards.request_columns import Column, Requests, read_requests
-from sim_dashboards.words import LATENCIES, Stored
+from sim_dashboards.words import LATENCIES, Stored, figure
 
 FORMAT_VERSION = 1
 _DEFAULT_TARGET = 0.99
@@ -77,6 +78,17 @@ class Folder:
         """How many completed requests miss each bound, the highest count first."""
         counts = {key: int((self.completed(key) > ms).sum()) for key, ms in self.bounds.items()}
         return {key: counts[key] for key in sorted(counts, key=lambda key: -counts[key]) if counts[key]}
+
+    @property
+    def trace(self) -> Stored:
+        """Where the requests are in their trace. Empty if there is none, or release 1 wrote the folder."""
+        return self.record.get("trace") or {}
+
+    def moment(self, seconds: float) -> str:
+        """With the time of day, if the trace has one."""
+        if (clock_s := self.trace.get("clock_s")) is None:
+            return f"{figure(seconds)} s"
+        return f"{figure(seconds)} s ({time.strftime('%H:%M:%S', time.gmtime(clock_s + seconds))})"
 
     @property
     def wanted_step(self) -> tuple[int, int] | None:

@@ -104,7 +104,7 @@ def worst_minute(run: Folder) -> WorstMinute | None:
     worst = np.lexsort((ttft_ms, minutes.missed))[-1]
     start_s, sent, missed = (int(column[worst]) for column in (minutes.starts_s, minutes.sent, minutes.missed))
     tails = {label: minutes.percentile(key, 99)[worst] for key, label in _LATENCIES.items()}
-    words = f"The worst minute starts at {start_s:,} s, and has {sent:,} requests."
+    words = f"The worst minute starts at {run.moment(start_s)}, and has {sent:,} requests."
     if missed:
         words += f" Of them, {missed:,} ({percent(missed / sent)}) miss the SLO."
     words += "".join(f" Its p99 {label} is {figure(ms)} ms." for label, ms in tails.items() if not np.isnan(ms))

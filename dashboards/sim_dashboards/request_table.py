@@ -16,6 +16,8 @@ _WORD_CHARACTERS = 120
 _LABELS = {
     "request": "Request",
     "arrival_s": "Sent (s)",
+    "clock": "Clock",
+    "line": "Line in trace",
     "input_len": "Input",
     "output_len": "Output",
     "queue_ms": "Queue (ms)",
@@ -44,6 +46,8 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     if diverged.any():
         check: Column = diverged.astype(np.int32)
         requests = Requests(requests.columns | {"check": check}, requests.words | {"check": ["", _WRONG]})
+    if len(set(lines := run.trace.get("lines", []))) > 1:
+        requests = Requests(requests.columns | {"line": np.array(lines, float)}, requests.words)
     kinds = {
         "wrong": diverged,
         "missed the SLO": requests.where("meets_slo", "False"),
@@ -63,6 +67,10 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
         hidden.append("meets_slo")
     if not diverged.any():
         hidden.append("check")
+    if "line" not in columns:
+        hidden.append("line")
+    if (clock_s := run.trace.get("clock_s")) is None:
+        hidden.append("clock")
     note = "Choose a request to see its life. Zooming a time chart filters this table."
     if len(rows) < (total := len(requests.columns["request"])):
         note += f" Of {total:,} requests, it holds the slowest and a sample. requests.csv has them all."
@@ -70,6 +78,7 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
         "labels": [[name, label] for name, label in _LABELS.items() if name not in hidden],
         "columns": {name: compact(column, 5 if name == "arrival_s" else 2) for name, column in columns.items()},
         "words": words,
+        "clock_s": clock_s,
         "kinds": ["all", *(kind for kind, chosen in kinds.items() if chosen.any())],
         "followed": None if has_every_step else followed,
         "pauses": _pauses(run, requests, rows),

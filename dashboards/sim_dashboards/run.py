@@ -9,6 +9,7 @@ from sim_dashboards import (
     failure,
     inspector,
     latency_windows,
+    length_table,
     page,
     request_table,
     run_words,
@@ -30,6 +31,7 @@ def blocks(run: Folder) -> Page:
     worst = latency_windows.worst_minute(run)
     steps = inspector.block(run)
     speed = [_over_time(run, worst), request_table.block(run, not steps or steps["has_every_step"])]
+    speed.append(length_table.block(run))
     if run_words.findings(summary):
         story = [*failure.origin(run), steps, failure.texts(run), *speed]
     else:
@@ -86,6 +88,8 @@ def _over_time(run: Folder, worst: WorstMinute | None) -> Block | None:
     note = "Drag to zoom all charts, double-click to reset, and click to inspect a step."
     if run.requests:
         note += f" {latency_windows.time_axis(run.requests).words}"
+    if run.trace.get("clock_s") is not None:
+        note += f" The run starts at {run.moment(0)}, by the trace's clock."
     if run.record["series_thinned"] or drawn != series[:_MOST_REPLICAS]:
         note += " Thinned: neighbouring steps are merged, and each point keeps their peaks."
     if len(series) > _MOST_REPLICAS:

@@ -75,8 +75,8 @@ def _when_missed(run: Folder) -> str:
     sent_s = run.requests.columns["arrival_s"][run.requests.where("meets_slo", "False")]
     if not sent_s.any():
         return ""
-    first, last = figure(float(sent_s.min())), figure(float(sent_s.max()))
-    return f" The first miss was sent at {first} s, and the last at {last} s."
+    first, last = run.moment(float(sent_s.min())), run.moment(float(sent_s.max()))
+    return f" The first miss was sent at {first}, and the last at {last}."
 
 
 def _why_ttft(run: Folder) -> list[str]:

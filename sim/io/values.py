@@ -13,6 +13,7 @@ import numpy as np
 from sim.core.errors import brief
 
 NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+DAY_NS = 86_400 * 10**9
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f’])\d{3}(\1\d{3})*")
 _NUMBER = re.compile(r"[-+]?[\d.,' \u00a0\u202f’]*\d\.?([eE][-+]?\d{1,3})?")
 # The digits before a decimal mark. Separators stand between groups of three, or of two as in India.
@@ -21,7 +22,6 @@ _PLAIN = re.compile(r"[0-9]{1,30}(\.[0-9]+)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)(?!\d)")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.,]*\s*([AaPp][Mm])?$")
-_HALF_DAY_NS = 43_200 * 10**9
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -107,7 +107,7 @@ def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
             pass  # the slow path names the line
     if all(map(_TIME_OF_DAY.match, texts)):
         times = _parse_dates(texts, False)
-        if back := [row for row in range(1, len(times)) if abs(times[row] - times[row - 1]) > _HALF_DAY_NS]:
+        if back := [row for row in range(1, len(times)) if abs(times[row] - times[row - 1]) > DAY_NS // 2]:
             raise Ambiguous(f"{brief(texts[back[0]])} may be on another day than the row above. Add dates", back[0])
         return times
     if date_order is not None:
@@ -121,14 +121,21 @@ def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
     return _parse_dates(texts, day_first)
 
 
-def _parse_dates(texts: list[str], day_first: bool) -> list[int]:
+def time_of_day_ns(date: str) -> int:
+    """Of a date that `dates_ns` reads, in the date's own time zone."""
+    if _ISO.fullmatch(date.strip()):
+        return dates_ns([date], None)[0] % DAY_NS
+    return _parse_dates([date.strip()], False, in_utc=False)[0] % DAY_NS
+
+
+def _parse_dates(texts: list[str], day_first: bool, in_utc: bool = True) -> list[int]:
     from dateutil import parser
 
     result, zones = [], set()
 
     def offset(name: str | None, seconds: int | None) -> int:
         zones.add("given" if seconds is not None else name)
-        return seconds or 0
+        return (seconds or 0) if in_utc else 0
 
     for row, text in enumerate(texts):
         try:

@@ -15,6 +15,7 @@ from sim.engine.stages import OTHER_RANKS, StageGraph, Wait
 from sim.engine.step_log import SAMPLED_STEPS
 from sim.results.layout import ClusterLayout, cluster_layout
 from sim.results.summary import FORMAT_VERSION
+from sim.workload.build import TraceSource
 
 if TYPE_CHECKING:
     from sim.assembly.numeric_run import NumericRun
@@ -65,6 +66,7 @@ class Record(TypedDict):
     block_size: int
     logit_tolerance: float
     cluster_layout: ClusterLayout
+    trace: TraceSource | None
 
 
 def build_record(run: Simulation) -> Record:
@@ -104,6 +106,7 @@ def build_record(run: Simulation) -> Record:
         logit_tolerance=run.setup.scenario.numerics.logit_tolerance,
         block_size=run.engines[0].replica.settings.block_size,
         cluster_layout=cluster_layout(run.setup),
+        trace=run.workload.source,
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from sim.core import limits
 from sim.core.errors import InputError, log
@@ -17,15 +17,24 @@ from sim.workload.traces import Trace, read_prompts, read_trace
 Tokenise = Callable[[str], Sequence[int]]
 
 
+class TraceSource(TypedDict):
+    """Where a reader finds the requests in their own file."""
+
+    lines: list[int]  # by request; in a file that is one JSON value, their places in its list
+    clock_s: float | None  # the time of day at time 0; None unless the run keeps to the file's clock
+
+
 @dataclass
 class Requests:
     specs: list[RequestSpec]  # in order of arrival, but that a later turn may be sent later
     max_concurrency: int | None
+    source: TraceSource | None = None
 
 
 def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
     draws = Draws(workload, seed)
     concurrency = workload.max_concurrency
+    source = None
     if workload.requests:
         specs = _listed(workload, draws, tokenise)
         draws.unused("workload.requests", *_DRAWN_KEYS, *IMAGE_KEYS)
@@ -33,6 +42,9 @@ def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
         trace = read_trace(Path(workload.trace), workload)
         specs = _traced(trace, workload, draws)
         concurrency = concurrency or trace.max_concurrency
+        source = TraceSource(lines=trace.lines, clock_s=None)
+        if trace.clock_ns is not None and workload.time_scale == 1 and not concurrency:
+            source["clock_s"] = trace.clock_ns / 1e9
     else:
         specs = _drawn(workload, draws, tokenise)
     if (
@@ -46,7 +58,7 @@ def build(workload: Workload, seed: int, tokenise: Tokenise) -> Requests:
     if workload.time_scale != 1:
         for spec in specs:
             spec.arrival_ns = round(spec.arrival_ns * workload.time_scale)
-    return Requests(specs, concurrency)
+    return Requests(specs, concurrency, source)
 
 
 def _longest_thinking_ns(specs: Sequence[RequestSpec]) -> int:

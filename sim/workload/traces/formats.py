@@ -9,6 +9,7 @@ from sim.io import files
 from sim.io.bad_rows import BadRows
 from sim.io.documents import Document
 from sim.io.table import Table, read_table
+from sim.io.values import DAY_NS
 from sim.scenario.schema import Workload
 from sim.workload.fastdeploy_log import is_fastdeploy_log, logged_requests
 from sim.workload.traces import exports
@@ -54,6 +55,7 @@ def _fastdeploy_trace(path: Path, limit: int | None, bad_rows: BadRows) -> Trace
         output_len=[request.output_len for request in requests],
         arrival_ns=[10**6 * round(1e3 * (request.arrival_s - requests[0].arrival_s)) for request in requests],
         cached_tokens=[request.cached_tokens for request in requests],
+        clock_ns=round(1e3 * requests[0].arrival_s) * 10**6 % DAY_NS,
         lines=[request.line for request in requests],
     )
 

@@ -118,6 +118,8 @@ class Reader:
         if any(time is not None for time in times):
             origin = arrivals[order[0]]
             trace.arrival_ns = [arrivals[place] - origin for place in order]
+            if self._time_column and times[order[0]] is not None:
+                trace.clock_ns = self._time_column.time_of_day_ns(chosen[0], origin)
         if links:
             self._add_sessions(trace, chosen, links, order)
             self._make_prompts_whole(trace, times)

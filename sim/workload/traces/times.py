@@ -46,6 +46,13 @@ class TimeColumn:
         scale = values.NS_PER_UNIT[self._unit(numbers)]
         return [round(number * scale) for number in numbers]
 
+    def time_of_day_ns(self, row: Row, time_ns: int) -> int | None:
+        """For a row whose time was read as `time_ns`. None if the times count from no known moment."""
+        (cell,) = self.cells([row])
+        if not values.is_number(cell):
+            return values.time_of_day_ns(str(cell))
+        return time_ns % values.DAY_NS if _RECENT_NS[0] < time_ns < _RECENT_NS[1] else None
+
     def check(self, cell: Any, is_number: bool) -> None:
         """Raises `BadValue` if this cell is bad whatever the other rows hold."""
         if is_number:

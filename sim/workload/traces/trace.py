@@ -20,4 +20,5 @@ class Trace:
     previous: list[int | None] | None = None  # the place of the turn before, which is always an earlier one
     think_ns: list[int | None] | None = None  # from the end of that turn
     max_concurrency: int | None = None
+    clock_ns: int | None = None  # the time of day of the first arrival
     lines: list[int] = field(default_factory=list)

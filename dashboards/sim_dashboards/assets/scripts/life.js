@@ -107,7 +107,9 @@ function coverage(request) {
 function story(request) {
   const lengths = `${figure(request.input_len)} tokens in and ${figure(request.output_len)} out`;
   const cached = request.cached_tokens ? `, ${figure(request.cached_tokens)} of them cached` : "";
-  const sent = `Sent at ${request.arrival_s.toFixed(3)} s, with ${lengths}${cached}.`;
+  const clock = request.clock ? ` (${request.clock})` : "";
+  const line = request.line ? ` It is line ${request.line} of the trace.` : "";
+  const sent = `Sent at ${request.arrival_s.toFixed(3)} s${clock}, with ${lengths}${cached}.${line}`;
   if (request.status !== "completed") return [make("p", {}, `${sent} It was ${request.status}: ${request.reason}.`)];
   const life = phases(request);
   const parts = [

@@ -11,10 +11,13 @@ const KINDS = {
 };
 
 // A request reads its values from the columns, since copying them all would delay the page.
-function unpack({ columns, words, followed, pauses }) {
+function unpack({ columns, words, followed, pauses, clock_s }) {
   class Request {
     constructor(row) {
       this.row = row;
+    }
+    get clock() {
+      return clock_s === null ? null : new Date(1e3 * (clock_s + this.arrival_s)).toISOString().slice(11, 23);
     }
     get is_followed() {
       return followed === null || followed.includes(this.request);
@@ -33,7 +36,7 @@ function unpack({ columns, words, followed, pauses }) {
   return columns.request.map((_, row) => new Request(row));
 }
 
-// A comparison such as "ttft > 500", a request's number, or a part of a session's name or of a reason.
+// A comparison such as "ttft > 500", a request's number, or a part of a time of day, a session's name or a reason.
 function matcher(text, labels) {
   const [, word, sign, bound] = text.match(/^([a-z][a-z -]*?)\s*([<>=])\s*([\d.]+)$/i) ?? [];
   const name = word && Object.keys(labels).find((key) => labels[key].toLowerCase().startsWith(word.toLowerCase()));
@@ -41,6 +44,7 @@ function matcher(text, labels) {
   if (name) return (request) => request[name] !== null && Math.sign(request[name] - bound) === side;
   if (!text) return () => true;
   if (/^\d+$/.test(text)) return (request) => request.request === Number(text) || request.session === text;
+  if (/^\d\d:[\d:.]*$/.test(text)) return (request) => request.clock?.startsWith(text);
   return (request) => [request.session, request.status, request.reason].some((words) => words?.includes(text));
 }
 
@@ -58,6 +62,7 @@ function setUp(data) {
       const over = data.bounds.filter(([key, , ms]) => request[key] > ms).map(([, label]) => label);
       return `✗ missed ${over.join(", ")}`;
     }
+    if (name === "line") return `${request.line}`;
     return name === "arrival_s" ? request[name].toFixed(3) : dom.figure(request[name]);
   };
   const draw = () => {
