@@ -21,7 +21,7 @@ from sim.cli.output import progress_bar
 from sim.cost.coefficients import Loads, Profile
 from sim.cost.hardware import PRESETS
 from sim.cost.shipped import Factors
-from sim.io import files
+from sim.io import files, markup
 from sim.studies.calibration.cells import TracedRun
 from sim.studies.calibration.measurement import Measurement
 from sim.studies.calibration.measurements import read_measurements
@@ -113,7 +113,7 @@ def main() -> None:
         fit = fit_serving_runs(predictor, data / "serving_runs.csv", args.quick)
         fit["factors"][fastdeploy.ENGINE] = fit_fastdeploy(predictor, data / "fastdeploy_h800.csv", Factors(**fit))
     fit["profiles"] = tables.rtx_profiles(data)
-    files.write_whole(PRESETS / "coefficients.yaml", f"# Written by tools/fit_presets.py.\n{files.to_yaml(fit)}")
+    files.write_whole(PRESETS / "coefficients.yaml", f"# Written by tools/fit_presets.py.\n{markup.to_yaml(fit)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Write one small sample of each kind of folder that a release saves, for `tests/test_stored_folders.py` to open.
+"""Write one small sample of each kind of folder that a release saves, for the tests of later releases to open.
 
 python tools/record_formats.py tests/formats/NEW_FOLDER
 """

@@ -1,4 +1,4 @@
-"""Record what release 1 gives, for `tests/test_release1.py` to hold.
+"""Record what release 1 gives, for `tests/results/test_release1.py` to hold.
 
     PYTHON tools/record_release1.py                   with a Python that has release 1 installed
     python tools/record_release1.py NAME "REASON"     with today's code, when a scenario's times become truer

@@ -8,7 +8,7 @@ from sim.checks.findings import ListedFinding
 from sim.cli.output import progress_bar, say, show, table
 from sim.cli.shared_flags import out_file, scenario_from
 from sim.core.errors import InputError
-from sim.io import files
+from sim.io import files, markup
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION, Summary, findings_of
 from sim.scenario import loading
@@ -91,7 +91,7 @@ def shrink(args: Namespace) -> int:
     with progress_bar("Shrinking"):
         shrinker = Shrinker(scenario, findings[0], args.seconds)
         small = shrinker.shrink([piece["request"] for piece in blame.get("layout", [])] if blame else [])
-    text = f"# Fails the '{findings[0]['check']}' check in the {findings[0]['stage']} stage.\n{files.to_yaml(small)}"
+    text = f"# Fails the '{findings[0]['check']}' check in the {findings[0]['stage']} stage.\n{markup.to_yaml(small)}"
     files.write_whole(path, text)
     count = len(small["workload"]["requests"])
 

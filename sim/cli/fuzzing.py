@@ -11,7 +11,7 @@ from pathlib import Path
 from sim.cli.output import progress_bar, say, say_command, show, table
 from sim.cli.shared_flags import out_folder, scenario_from
 from sim.core.errors import log
-from sim.io import files
+from sim.io import files, markup
 from sim.results import folder
 from sim.results.summary import findings_of
 from sim.studies.fuzz import campaign
@@ -63,11 +63,11 @@ def fuzz(args: Namespace) -> int:
         result, _ = campaign.run_case(failing_case)
     report["finding"] = next(iter(findings_of(result.summary)), report["finding"])
     report["replay"] = shlex.join(["mixstep", "run", str(path / "scenario.yaml")])
-    text = f"# Found by mixstep fuzz, in run {report['runs']} of seed {args.seed}.\n{files.to_yaml(failing_case)}"
+    text = f"# Found by mixstep fuzz, in run {report['runs']} of seed {args.seed}.\n{markup.to_yaml(failing_case)}"
     with folder.writing(path, args.force) as staging:
         result.save(staging, dashboard=False)
         files.write_whole(staging / "scenario.yaml", text)  # only the keys that matter
-        files.write_whole(staging / "fuzz.json", files.to_json(report))
+        files.write_whole(staging / "fuzz.json", markup.to_json(report))
         if not args.no_dashboard:
             folder.add_dashboard(staging, path)
     show(args, report, functools.partial(_failed, text, path), path)

@@ -6,7 +6,7 @@ from sim.cli.kernel_flags import options_from, selection_from
 from sim.cli.output import progress_bar, say, say_command, show, table
 from sim.cli.shared_flags import out_folder
 from sim.core.errors import InputError, log
-from sim.io import files
+from sim.io import files, markup
 from sim.kernelcheck.catalogue import choose
 from sim.kernelcheck.check import Checker
 from sim.kernelcheck.child import COPIES_THE_POOL
@@ -41,7 +41,7 @@ def check_kernel(args: Namespace) -> int:
                 write_reproducer(staging, path, number, checker.abilities, cause.case, checker.seconds)
             summary = {"format_version": FORMAT_VERSION, "kind": "kernel check", **report}
             summary |= {"cases_run": case_reports(outcome), "traits": trait_reports(outcome)}
-            files.write_whole(staging / "summary.json", files.to_json(summary))
+            files.write_whole(staging / "summary.json", markup.to_json(summary))
             if not args.no_dashboard:
                 folder.add_dashboard(staging, path)
     show(args, report, _report, path if is_saved else None)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sim.cli.output import progress_bar, say, show, table
 from sim.cli.shared_flags import out_file, out_folder, scenario_from
 from sim.cost.coefficients import Profile
-from sim.io import files
+from sim.io import files, markup
 from sim.results import folder
 from sim.studies.calibration import validate as scoring
 from sim.studies.calibration.measurements import read_measurements
@@ -26,7 +26,7 @@ def calibrate(args: Namespace) -> int:
     measurements = read_measurements(scenario, [Path(name) for name in args.data])
     with progress_bar("Fitting") as progress, Workers(args.jobs) as workers:
         profile, fit = fitting.calibrate(Predictor(workers, scenario, progress), measurements)
-    write = files.to_json if path.suffix.lower() == ".json" else files.to_yaml
+    write = markup.to_json if path.suffix.lower() == ".json" else markup.to_yaml
     files.write_whole(path, write(profile.model_dump()))
     show(args, {**profile.model_dump(), **fit}, lambda _: _calibration_report(profile, fit), path)
     return 0

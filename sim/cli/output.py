@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sim.io import files
+from sim.io import markup
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def _throttled(report: Callable[[int, int], None], parts: int) -> Callable[[int,
 def show(args: Namespace, document: T, report: Callable[[T], None], path: Path | None = None) -> None:
     """Print the result as JSON or for people, say where it was saved, and open its page if asked."""
     if args.json:
-        sys.stdout.write(files.to_json(document))
+        sys.stdout.write(markup.to_json(document))
     else:
         report(document)
     if path is not None:

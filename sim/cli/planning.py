@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sim.cli.output import progress_bar, say, show, table
 from sim.cli.shared_flags import out_folder, scenario_from
-from sim.io import files
+from sim.io import markup
 from sim.results import folder
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
@@ -43,14 +43,14 @@ def _deployment_files(scenario: Scenario, summary: Proposal) -> dict[str, str]:
     benchmarked = loading.given_keys(loading.override(chosen, summary["benchmark_settings"]))
     benchmarked.pop("plan", None)
     texts = {
-        "engine.yaml": f"# For {summary['scheduler']}.\n{files.to_yaml(summary['engine_config'])}",
+        "engine.yaml": f"# For {summary['scheduler']}.\n{markup.to_yaml(summary['engine_config'])}",
         "launch.sh": "".join(f"# On {each['where']}:\n{each['line']}\n" for each in summary["commands"]),
         "benchmark.sh": "".join(f"# {note}\n{line}\n" for note, line in plan_words.benchmarks(summary)),
-        "benchmark.yaml": files.to_yaml(benchmarked),
-        "scenario.yaml": files.to_yaml(loading.given_keys(chosen)),
+        "benchmark.yaml": markup.to_yaml(benchmarked),
+        "scenario.yaml": markup.to_yaml(loading.given_keys(chosen)),
     }
     if prefill := summary["prefill_engine_config"]:
-        texts["prefill_engine.yaml"] = f"# For {summary['scheduler']}.\n{files.to_yaml(prefill)}"
+        texts["prefill_engine.yaml"] = f"# For {summary['scheduler']}.\n{markup.to_yaml(prefill)}"
     return texts
 
 

@@ -9,7 +9,7 @@ from argparse import Namespace
 from sim.cli.output import say, say_verdict, show, table
 from sim.cli.shared_flags import out_folder
 from sim.core.errors import InputError
-from sim.io import files
+from sim.io import markup
 from sim.live.probe.report import Report
 from sim.live.probe.run import Options, Probe
 from sim.live.probe.server import Budget
@@ -36,7 +36,7 @@ def probe(args: Namespace) -> int:
     if key and len(key) >= _SHORTEST_KEY:  # a server may echo the key in any reply
         report = json.loads(json.dumps(report).replace(json.dumps(key)[1:-1], "[the API key]"))
         assert report
-    texts = {"measurements.json": files.to_json(report["latency"])} if report["latency"] else {}
+    texts = {"measurements.json": markup.to_json(report["latency"])} if report["latency"] else {}
     folder.save_report(path, args.force, report, texts, not args.no_dashboard)
     show(args, report, _report, path)
     if report["error"]:

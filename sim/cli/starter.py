@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from sim.io import files
+from sim.io import markup
 from sim.scenario.loading import inner_model
 from sim.scenario.schema import Scenario
 
@@ -30,9 +30,9 @@ def init(args: Namespace) -> int:
     if args.schema:
         schema = Scenario.model_json_schema()
         del schema["$defs"]["Workload"]["properties"]["request_rate"]["default"]  # JSON has no infinity
-        text = files.to_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema})
+        text = markup.to_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema})
     elif args.json:
-        text = files.to_json({name: value for name, value in files.parse(text, "init").items() if value})
+        text = markup.to_json({name: value for name, value in markup.parse(text, "init").items() if value})
     sys.stdout.write(text)
     return 0
 

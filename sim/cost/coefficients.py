@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from sim.io import files
+from sim.io import markup
 from sim.scenario.loading import validated
 from sim.scenario.schema import Section, Share, key
 
@@ -147,6 +147,6 @@ class Profile(Section):
 
 
 def load_profile(path: Path) -> Profile:
-    data = files.read_mapping(path)
-    files.check_version(path, data.get("format_version"), PROFILE_VERSION)
+    data = markup.read_mapping(path)
+    markup.check_version(path, data.get("format_version"), PROFILE_VERSION)
     return validated(Profile, data, str(path))

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sim.core.errors import InputError, brief, suggest
 from sim.cost.precision import Arithmetic
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 from sim.scenario.loading import validated
 from sim.scenario.schema import Cards, Section, key
@@ -43,12 +43,12 @@ class Hardware(Section):
 
 @functools.cache
 def hardware_presets() -> dict[str, Document]:
-    return dict(files.read_packaged(PRESETS / "hardware.yaml"))
+    return dict(markup.read_packaged(PRESETS / "hardware.yaml"))
 
 
 def load_hardware(name: str) -> Hardware:
     if (path := Path(name)).is_absolute():
-        return validated(Hardware, {"name": path.stem} | files.read_mapping(path), name)
+        return validated(Hardware, {"name": path.stem} | markup.read_mapping(path), name)
     if (preset := name.lower().removesuffix("_sxm")) in hardware_presets():
         return Hardware(name=preset, **hardware_presets()[preset])
     raise InputError(f"hardware: no preset or file is called {brief(name)}. {suggest(name, hardware_presets())}")

@@ -13,7 +13,7 @@ from sim.cost.config.model import read_model
 from sim.cost.model_names import match_preset, model_presets, preset_name, quantization_in
 from sim.cost.precision import PLAIN, requested_quantization
 from sim.cost.shape import ModelShape
-from sim.io import files
+from sim.io import markup
 
 __all__ = ["choose_model", "load_shape", "model_presets", "preset_name"]
 
@@ -38,7 +38,7 @@ def _from_files(path: Path, name: str | None = None) -> ModelShape:
     path = path / "config.json" if path.is_dir() else path
     is_checkpoint = path.stem == "config"
     name = name or (path.parent.name if is_checkpoint else path.stem)
-    config = files.read_mapping(path)
+    config = markup.read_mapping(path)
     beside = [path.with_name(file) for file in _QUANTIZATION_FILES if is_checkpoint and path.with_name(file).exists()]
     shape = read_model(name, config, str(path), beside[0] if beside else None)
     if shape.quantization.formats != {PLAIN}:

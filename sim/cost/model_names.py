@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from sim.cost.hardware import PRESETS
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 
 # Endings, the most exact first, and the `engine.quantization` that each means.
@@ -33,7 +33,7 @@ class NamedModel(NamedTuple):
 
 @functools.cache
 def model_presets() -> dict[str, Document]:
-    return dict(files.read_packaged(PRESETS / "models.yaml"))
+    return dict(markup.read_packaged(PRESETS / "models.yaml"))
 
 
 def _last_name(name: str) -> str:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from sim.cost.coefficients import ENGINE_TIMES, Coefficients, Loads, Profile
 from sim.cost.hardware import PRESETS, Hardware
-from sim.io import files
+from sim.io import markup
 
 # Cards with a lower peak come nearer to it. This is an assumption, between the fits for the H100 and the RTX cards.
 _SLOW_CARD_TFLOPS = 500
@@ -62,7 +62,7 @@ def owners(card: Hardware, scheduler: str) -> list[str]:
 
 @functools.cache
 def shipped_fit() -> ShippedFit:
-    return ShippedFit.model_validate(files.read_packaged(PRESETS / "coefficients.yaml"))
+    return ShippedFit.model_validate(markup.read_packaged(PRESETS / "coefficients.yaml"))
 
 
 def shipped_profile(card: Hardware, scheduler: str) -> Profile:

@@ -15,7 +15,7 @@ from sim.cost.coefficients import Coefficients
 from sim.cost.deployment import Deployment, PlacedLayer
 from sim.cost.graphs import Graphs
 from sim.cost.terms import Times, charge, price
-from sim.io import files, values
+from sim.io import files, markup, values
 from sim.io.table import number_column, plain, read_table
 
 _ONCE_A_STEP = ("embedding", "final_layernorm")
@@ -94,7 +94,7 @@ class Tables:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.meta = files.read_mapping(folder / "meta.yaml") if (folder / "meta.yaml").exists() else {}
+        self.meta = markup.read_mapping(folder / "meta.yaml") if (folder / "meta.yaml").exists() else {}
         self.dense = _by_operator(folder / "dense.csv", "tokens")
         self.per_sequence = _by_operator(folder / "per_sequence.csv", "sequences")
         attention = list(_rows(folder / "attention.csv", *_ATTENTION_AXES))

@@ -11,3 +11,10 @@ Overrides = dict[str, Any]
 
 UserMapping = Mapping[str, Any]
 """A document or overrides from a caller of the public API. It is never changed."""
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under these nested keys, or None if the document has another shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sim.core import limits
 from sim.core.errors import InputError, brief
 from sim.cost.model_config import load_shape
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 from sim.models.weights import Layer, Model
 from sim_kernels.arrays import Floats
@@ -31,7 +31,7 @@ def load_checkpoint(name: str) -> Model:
             "numerics.model: checkpoints need the `checkpoints` extra. Run: pip install 'mixstep[checkpoints]'"
         ) from None
     folder = _fetch(name, "config.json").parent
-    config = files.read_mapping(folder / "config.json")
+    config = markup.read_mapping(folder / "config.json")
     _refuse_unsupported(config, name)
     shape = load_shape(str(folder))
     if any(0 < cache.window < shape.context for cache in shape.caches):
@@ -125,7 +125,7 @@ def _fetch_weights(name: str) -> None:
     except InputError:  # only a checkpoint of several shards has one
         _fetch(name, "model.safetensors")
         return
-    for shard in sorted(set(files.read_mapping(index).get("weight_map", {}).values())):
+    for shard in sorted(set(markup.read_mapping(index).get("weight_map", {}).values())):
         _fetch(name, shard)
 
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from sim.core import limits
 from sim.core.errors import InputError
-from sim.io import files
+from sim.io import files, markup
 from sim.io.documents import Document
 from sim.results.claims import claimed
 
@@ -97,7 +97,7 @@ def clear(path: Path) -> None:
 def save_report(path: Path, force: bool, summary: Mapping[str, object], texts: dict[str, str], dashboard: bool) -> None:
     """A folder for a result that is one document, such as a plan."""
     with writing(path, force) as staging:
-        for name, text in {"summary.json": files.to_json(summary), **texts}.items():
+        for name, text in {"summary.json": markup.to_json(summary), **texts}.items():
             files.write_whole(staging / name, text)
         if dashboard:
             add_dashboard(staging, path)
@@ -131,5 +131,5 @@ def read_json(path: Path, version: int) -> Document:
         document = json.loads(files.read_text(path, limits.JSON_BYTES))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path}: is damaged ({error}). Make the run again.") from None
-    files.check_version(path, document.get("format_version") if isinstance(document, dict) else None, version)
+    markup.check_version(path, document.get("format_version") if isinstance(document, dict) else None, version)
     return dict(document)

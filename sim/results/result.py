@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from sim.assembly.simulation import Simulation
-from sim.io import files
+from sim.io import files, markup
 from sim.results import folder
 from sim.results.latencies import Latencies
 from sim.results.record import Record, build_record
@@ -116,7 +116,7 @@ class Result:
         return build_record(self.simulation)
 
     def _write(self, staging: Path) -> None:
-        files.write_whole(staging / "summary.json", files.to_json(self.summary))
+        files.write_whole(staging / "summary.json", markup.to_json(self.summary))
         files.write_whole(staging / "scenario.yaml", self._scenario_yaml())
         files.write_whole(staging / "record.json", json.dumps(self._record, separators=(",", ":")))
         with (staging / "requests.csv").open("w", encoding="utf-8", newline="") as stream:
@@ -128,12 +128,12 @@ class Result:
         """A long list of requests is written without default values, to stay under a scenario's size limit."""
         requests = self.scenario.workload.requests
         if len(requests) <= _REQUESTS_IN_FULL:
-            return files.to_yaml(self.scenario.model_dump())
+            return markup.to_yaml(self.scenario.model_dump())
         document = self.scenario.model_dump(exclude={"workload": {"requests"}})
         workload = document.pop("workload")
         # JSON is YAML too, and is written fifty times as fast.
         lines = "".join(f"  - {request.model_dump_json(exclude_defaults=True)}\n" for request in requests)
-        return f"{files.to_yaml(document | {'workload': workload})}  requests:\n{lines}"
+        return f"{markup.to_yaml(document | {'workload': workload})}  requests:\n{lines}"
 
     def _csv_lines(self) -> Iterator[str]:
         """Several times as fast as the csv module, since only two columns may need quotes."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from sim.core.errors import InputError, brief, log, suggest
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document, Overrides, UserMapping
 from sim.scenario.launches.finding import anchored_line
 from sim.scenario.launches.programs import is_launch_line
@@ -31,7 +31,7 @@ def load(path: str | os.PathLike[str] | None = None, overrides: UserMapping | No
     if path is not None:
         file = Path(path)
         file = file / "scenario.yaml" if (file / "scenario.yaml").is_file() else file
-        data = _anchored("", files.read_mapping(file), file.parent)
+        data = _anchored("", markup.read_mapping(file), file.parent)
         if not data:
             log.warning(f"{path}: sets no key, so every default applies.")
         elif len(data.keys() & Engine.model_fields.keys()) > 1 and data.keys() & Scenario.model_fields.keys() <= {
@@ -80,7 +80,7 @@ def parse_assignments(assignments: list[str]) -> Overrides:
         if not equals or not name.strip():
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set engine.max_num_seqs=64.")
         is_line = _key_meant(name.strip()) == "engine.file" and is_launch_line(value) and value[0] not in "'\""
-        overrides[name.strip()] = value if is_line else files.parse(value, f"--set {name}")
+        overrides[name.strip()] = value if is_line else markup.parse(value, f"--set {name}")
     return overrides
 
 
@@ -164,7 +164,7 @@ def _assign(data: Document, dotted: str, value: Any) -> None:
     *parents, last = _split(dotted)
     for name in parents:
         if isinstance(text := data.get(name), str) and name == "speculative_config":
-            data[name] = files.parse(text, name)
+            data[name] = markup.parse(text, name)
         data[name] = dict(data[name]) if isinstance(data.get(name), dict) else {}
         data = data[name]
     data[last] = value

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sim.core.errors import InputError
-from sim.io import files
-from sim.io.documents import Document
+from sim.io import markup
+from sim.io.documents import Document, dig
 from sim.scenario.dialects import flags, reading
 from sim.scenario.dialects.reading import DIALECTS, Reading
 from sim.scenario.dialects.table import Table, table_of
 from sim.scenario.launches.finding import find_launches
 from sim.scenario.launches.records import Launch
-from sim.scenario.launches.values import dig, whole_number
+from sim.scenario.launches.values import whole_number
 from sim.scenario.schema import ENGINE_NAMES
 
 _ROLE_FLAGS = ("disaggregation_mode", "splitwise_role", "server_role")
@@ -214,7 +214,7 @@ def _config(path: str, launch: Launch) -> Document:
             "Correct the path, or put the ConfigMap that holds it in the same manifest."
         )
     name = f"{place.source}: {path}"
-    config = files.parse(place.read(path), name, Path(path).suffix.lower())
+    config = markup.parse(place.read(path), name, Path(path).suffix.lower())
     if not isinstance(config, dict | None):
         raise InputError(f"{name}: expected keys and values, such as 'key: value'. Is it the right file?")
     return config or {}

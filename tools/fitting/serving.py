@@ -16,11 +16,11 @@ from sim.assembly.uncertainty import kinds_of
 from sim.cost.coefficients import ENGINE_TIMES, Coefficients, Profile
 from sim.cost.shipped import Factors, owners
 from sim.cost.terms import TERMS
-from sim.io import files
+from sim.io import markup
 from sim.studies.calibration.cells import TracedRun, Trust, cells_of
 from sim.studies.calibration.regression import IS_EFFICIENCY, Array, Prior, costs_of, solve, values_of
 
-PRIOR = Factors(**files.read_mapping(Path(__file__).with_name("prior.yaml")))
+PRIOR = Factors(**markup.read_mapping(Path(__file__).with_name("prior.yaml")))
 # The weights are small because runs of one deployment repeat each other's errors.
 TRUST = {"mean_tpot_ms": Trust(noise=0.05, weight=0.08), "mean_ttft_ms": Trust(noise=0.3, weight=0.12)}
 

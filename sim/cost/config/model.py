@@ -15,7 +15,7 @@ from sim.cost.config.quantization import read_quantization
 from sim.cost.config.recurrent import recurrent
 from sim.cost.config.vision import vision_tower
 from sim.cost.shape import Layer, LayerGroup, Matrix, Mixer, Mlp, ModelShape
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 
 _GENERATES_TEXT = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel")
@@ -27,7 +27,7 @@ _TEXT_SECTIONS = ("text_config", "language_config", "llm_config")
 
 @functools.cache
 def _families_file() -> Document:
-    return dict(files.read_packaged(Path(__file__).with_name("families.yaml")))
+    return dict(markup.read_packaged(Path(__file__).with_name("families.yaml")))
 
 
 def _family(model_type: Any) -> Document | None:

@@ -8,7 +8,7 @@ from sim.core.errors import InputError, brief
 from sim.cost import precision
 from sim.cost.config.fields import Fields
 from sim.cost.precision import FORMATS, INT4, MXFP4, NVFP4, PLAIN, ROUTED_EXPERTS, Format, Modules, Quantization
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 
 _SKIPPED = ("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "exclude", "llm_int8_skip_modules")
@@ -24,7 +24,7 @@ def read_quantization(model: Fields, file: Path | None, has_experts: bool) -> Qu
     """`file`, such as a checkpoint's `hf_quant_config.json`, overrides the model's `quantization_config`."""
     inside = model.get("quantization_config", "compression_config")
     expert_dtype = model.get("expert_dtype")
-    config = files.read_mapping(file) if file else inside
+    config = markup.read_mapping(file) if file else inside
     source = str(file) if file else f"{model.source}: quantization_config"
     if not config:
         return Quantization()

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from sim.core.errors import InputError, brief
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 from sim.scenario.dialects.table import Flag, Spelling, Table
 
@@ -58,7 +58,7 @@ def from_words(words: list[str], table: Table, source: str) -> Document:
             settings[name] = first
         elif name == "set":  # TensorRT-LLM's PATH=VALUE
             key, _, text = given[0].partition("=")
-            overrides[key] = files.parse(text, f"{source}: --set {key}")
+            overrides[key] = markup.parse(text, f"{source}: --set {key}")
         else:
             settings.pop(name, None)  # so that the last of two names for one key holds
             settings[name] = _value(spelling, given if takes == "list" else first, source)
@@ -131,7 +131,7 @@ def _parsed(flag: Flag, text: str, source: str) -> Any:
         return text
     value = _json_or_scalar(text)
     if flag.treatment == "modelled" and isinstance(value, str) and re.match(r"\s*(\{(?!\{)|\[(?!ngram))", value):
-        return files.parse(text, f"{source}: {flag.name}")  # YAML is looser than JSON, and says where it fails
+        return markup.parse(text, f"{source}: {flag.name}")  # YAML is looser than JSON, and says where it fails
     return value
 
 

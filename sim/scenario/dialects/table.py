@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from sim.io import files
+from sim.io import markup
 from sim.scenario.schema import Engine, Speculation
 
 Treatment = Literal["modelled", "irrelevant", "not_modelled", "refused"]
@@ -87,8 +87,8 @@ class Table:
 
 @functools.cache
 def table_of(engine: str) -> Table:
-    document = files.read_packaged(Path(__file__).parent / "tables" / f"{engine}.yaml")
-    common = files.read_packaged(Path(__file__).parent / "tables" / "common.yaml")
+    document = markup.read_packaged(Path(__file__).parent / "tables" / f"{engine}.yaml")
+    common = markup.read_packaged(Path(__file__).parent / "tables" / "common.yaml")
     flags = _flags(common) | _flags(document)
     own = _spellings(flags)
     own |= {alias: Spelling(flags[name]) for alias, name in document.get("aliases", {}).items()}

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from sim.io import files
+from sim.io import markup
 from sim.io.documents import Document
 from sim.scenario.dialects.common import GIB, amount, engine_gpus, in_gib
 
@@ -25,7 +25,7 @@ def with_tier_as_flag(settings: Document, source: str) -> Document:
     """An offloading connector becomes `kv_offloading_size`. What else the connectors say stays, to be reported."""
     config = settings.get(_CONFIG)
     if isinstance(config, str) and "cpu_bytes_to_use" in config:  # 80G is no JSON, and vLLM takes it
-        config = files.parse(config, f"{source}: {_CONFIG}")
+        config = markup.parse(config, f"{source}: {_CONFIG}")
     connectors = _connectors(config)
     offloading = next(filter(_offloads, connectors), None)
     if offloading is None:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.io.documents import Document
+from sim.io.documents import Document, dig
 from sim.scenario.launches import docker, shell, values
 from sim.scenario.launches.records import Launch, Place
 from sim.scenario.launches.scripts import in_container
-from sim.scenario.launches.values import dig, mapping, mappings, text, whole_number
+from sim.scenario.launches.values import mapping, mappings, text, whole_number
 
 
 def is_compose(document: Document) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.io import files
+from sim.io import files, markup
 from sim.io.documents import Document
 from sim.scenario.launches import compose, helm, kubernetes
 from sim.scenario.launches.programs import is_launch_line
@@ -85,15 +85,15 @@ def _documents(content: str, source: str) -> list[Any]:
     """Callers must not change them."""
     suffix = Path(source).suffix.lower()
     if suffix in (".json", ".toml"):
-        return [files.parse(content, source, suffix)]
+        return [markup.parse(content, source, suffix)]
     documents = []
     lines_before = 0
     for part in re.split(r"(?m)^(?:---(?=\s|$)|\.\.\.$|%YAML.*)", content):
         if part.strip():
             try:
-                documents.append(files.parse(part, source))
+                documents.append(markup.parse(part, source))
             except InputError:
-                files.parse("\n" * lines_before + part, source)  # for a message with the file's own line number
+                markup.parse("\n" * lines_before + part, source)  # for a message with the file's own line number
                 raise
         lines_before += part.count("\n")
     return [document for document in documents if document is not None]

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.io.documents import Document
+from sim.io.documents import Document, dig
 from sim.scenario.dialects.flags import normalised
 from sim.scenario.dialects.table import table_of
 from sim.scenario.launches import values
 from sim.scenario.launches.kubernetes import Manifest, model_in
 from sim.scenario.launches.programs import engine_of_image
 from sim.scenario.launches.records import Launch, Place
-from sim.scenario.launches.values import dig, mapping, mappings, text, whole_number
+from sim.scenario.launches.values import mapping, mappings, text, whole_number
 from sim.scenario.schema import ENGINE_NAMES
 
 _HELM_ONLY_KEYS = {"servingEngineSpec", "modelArtifacts", "replicaCount", "extraArgs"}

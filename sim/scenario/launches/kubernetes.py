@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from sim.io.documents import Document
+from sim.io.documents import Document, dig
 from sim.scenario.launches import shell, values
 from sim.scenario.launches.cards import selected_cards
 from sim.scenario.launches.records import Launch, Place
 from sim.scenario.launches.scripts import in_container
-from sim.scenario.launches.values import dig, mapping, mappings, text, whole_number
+from sim.scenario.launches.values import mapping, mappings, text, whole_number
 
 _GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "kunlunxin.com/xpu", "baidu.com/xpu")
 _RUNTIMES = ("ServingRuntime", "ClusterServingRuntime")

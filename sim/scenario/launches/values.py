@@ -8,12 +8,6 @@ from sim.io.documents import Document
 from sim.scenario.launches import shell
 
 
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def mapping(value: Any) -> Document:
     return {str(key): inner for key, inner in value.items()} if isinstance(value, dict) else {}
 

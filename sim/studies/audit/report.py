@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sim.checks.findings import LISTED_FINDINGS
 from sim.engine.step_log import PEAKS, SUMMED
-from sim.io import files
+from sim.io import files, markup
 from sim.io.documents import Document
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION, Summary
@@ -126,8 +126,8 @@ def _request_rows(replay: Replay) -> Iterator[list[object]]:
 def save(replay: Replay, scenario: Scenario, summary: Document, path: Path, force: bool, dashboard: bool) -> None:
     heading = "# From an audit: only the pool and the numerics section apply. It does not repeat the recording.\n"
     with folder.writing(path, force) as staging:
-        files.write_whole(staging / "summary.json", files.to_json(summary))
-        files.write_whole(staging / "scenario.yaml", heading + files.to_yaml(scenario.model_dump()))
+        files.write_whole(staging / "summary.json", markup.to_json(summary))
+        files.write_whole(staging / "scenario.yaml", heading + markup.to_yaml(scenario.model_dump()))
         files.write_whole(staging / "record.json", json.dumps(_record(replay), separators=(",", ":")))
         with (staging / "requests.csv").open("w", encoding="utf-8", errors="replace", newline="") as stream:
             folder.write_csv(stream, _COLUMNS.split(), _request_rows(replay))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sim.core.errors import InputError, log
 from sim.cost.model_names import preset_name
-from sim.io import files
+from sim.io import files, markup
 from sim.io.bad_rows import BadRows
 from sim.io.documents import Overrides
 from sim.io.table import Table
@@ -40,7 +40,7 @@ def vllm_request_log(scenario: Scenario, path: Path, table: Table) -> Measuremen
             positive(row.get(name.replace("_", "")), f"{path}, line {line}: {name}") for name in names
         )
         timings.append(_Timing(first - queued, last - queued, tokens))
-    meta = files.read_mapping(path.with_name("meta.json")) if path.with_name("meta.json").exists() else {}
+    meta = markup.read_mapping(path.with_name("meta.json")) if path.with_name("meta.json").exists() else {}
     kwargs = meta["engine_kwargs"] if isinstance(meta.get("engine_kwargs"), dict) else {}
     suggested = {f"engine.{name}": value for name, value in kwargs.items() if name in FILE_KEYS}
     suggested |= {"engine.scheduler": "vllm", "frontend.latency_ms": 0, "workload.trace": str(path.absolute())}

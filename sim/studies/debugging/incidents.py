@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from sim.core.errors import InputError, suggest
-from sim.io import files
+from sim.io import files, markup
 from sim.io.documents import Document, Overrides
 from sim.results import folder
 from sim.results.summary import FORMAT_VERSION, Summary
@@ -143,7 +143,7 @@ def run_incident(name: str, overrides: Overrides, out: Path, force: bool, dashbo
     summaries = {label: result.summary for label, result in results.items()}
     found = IncidentResult(name=name, seen=incident.seen, cause=incident.cause, runs=summaries, curve=points)
     with folder.writing(out, force) as staging:
-        files.write_whole(staging / "summary.json", files.to_json(found.document()))
+        files.write_whole(staging / "summary.json", markup.to_json(found.document()))
         for label in ("before", "after"):
             results[label].save(staging / label, dashboard=False)
         if dashboard:

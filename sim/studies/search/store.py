@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from sim.core.errors import InputError
-from sim.io import files
+from sim.io import files, markup
 from sim.io.documents import Document
 from sim.results import folder
 from sim.scenario import loading
@@ -52,8 +52,8 @@ class Store:
         folder.check_free(path, force)
         folder.clear(path)
         files.write_whole(path / folder.MARKER, "\n".join(_FILES) + "\n")
-        files.write_whole(path / "scenario.yaml", files.to_yaml(given))
-        files.write_whole(path / "sweep.json", files.to_json({"format_version": FORMAT_VERSION, "inputs": digests}))
+        files.write_whole(path / "scenario.yaml", markup.to_yaml(given))
+        files.write_whole(path / "sweep.json", markup.to_json({"format_version": FORMAT_VERSION, "inputs": digests}))
 
     def finished(self) -> dict[int, Outcome]:
         """The stored runs. A last line that a kill cut short is dropped."""
@@ -72,7 +72,7 @@ class Store:
         table = io.StringIO()
         folder.write_csv(table, list(rows[0]), ([folder.as_text(value) for value in row.values()] for row in rows))
         files.write_whole(self._path / "results.csv", table.getvalue())
-        files.write_whole(self._path / "summary.json", files.to_json(summary))
+        files.write_whole(self._path / "summary.json", markup.to_json(summary))
         if dashboard:
             folder.add_dashboard(self._path, self._path)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sim.core import limits
 from sim.core.errors import InputError, log
-from sim.io import files
+from sim.io import files, markup
 from sim.io.bad_rows import BadRows
 from sim.io.table import Row, Table, plain
 from sim.scenario.schema import Workload
@@ -39,7 +39,7 @@ def yaml_runs(path: Path, keeps_records: bool = False) -> list[Run] | None:
     text = files.read_text(path, limits.JSON_BYTES)
     if "\nbenchmarks:" not in f"\n{text}":
         return None
-    report = files.parse(text, str(path))
+    report = markup.parse(text, str(path))
     return _settled(path, guidellm.read(path, report, keeps_records)) if guidellm.is_report(report) else None
 
 

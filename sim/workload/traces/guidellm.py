@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.io.documents import Document
+from sim.io.documents import Document, dig
 from sim.io.table import flat, plain
-from sim.scenario.launches.values import dig
 from sim.workload.traces.runs import Run, Sent, Totals, as_ns, first_of, scaled
 
 _CLOSED_LOOPS = ("synchronous", "concurrent", "throughput")

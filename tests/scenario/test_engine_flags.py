@@ -73,7 +73,7 @@ def test_each_flag_is_reported_as_its_table_says(caplog):
 
 @pytest.mark.parametrize("engine", ENGINE_NAMES)
 def test_a_table_lists_a_name_once(engine):
-    document = sim.io.files.read_mapping(Path(sim.__file__).parent / f"scenario/dialects/tables/{engine}.yaml")
+    document = sim.io.markup.read_mapping(Path(sim.__file__).parent / f"scenario/dialects/tables/{engine}.yaml")
     groups = [document[treatment] for treatment in ("modelled", "irrelevant", "not_modelled", "refused")]
     names = [name for group in groups for listed in group.values() for name in listed]
     assert len(names) == len(set(names)) > 100 and set(document["as_simulated"]) <= set(names)

@@ -264,3 +264,14 @@ def test_a_kernel_that_exits_fails_the_run(cli):
 def test_a_time_limit_under_five_minutes_holds():
     with pytest.raises(sim.InputError, match=r"about \d+ seconds.*raise numerics.max_minutes"):
         sim.run({"numerics": {"max_minutes": 0.001}, "workload": listed((4000, 2000))})
+
+
+@pytest.mark.parametrize("fault", ["missing_qkv_offset", "last_draft_kv_unwritten", "resample_reuses_noise"])
+def test_the_reference_finds_the_same_in_a_process_of_its_own(fault, monkeypatch):
+    path = CONFIGS / f"faults/{fault}.yaml"
+    here = sim.run(path)
+    monkeypatch.setattr("sim.assembly.numeric_run._OWN_PROCESS_SECONDS", 0)
+    monkeypatch.setattr("sim.io.processes.has_spare_core", lambda: True)
+    there = sim.run(path)
+    assert there.simulation.numeric.checker._pool and not here.passed
+    assert there.summary == here.summary and there._record == here._record
