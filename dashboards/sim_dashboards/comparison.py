@@ -58,14 +58,25 @@ def _differing_settings(runs: Mapping[str, Folder]) -> Block | None:
         known = [value for value, run in zip(values, runs.values()) if value is not None or not run.fuzz_report]
         if len(set(known)) > 1:  # the scenario that `fuzz` saves leaves out the defaults
             rows.append([key, *values])
-    return page.table("Settings that differ", ["Key", *runs], rows)
+    return page.table("Settings that differ", ["Key", *runs], rows, "Some defaults follow from other settings.")
 
 
 def _figures(runs: Mapping[str, Folder]) -> Block | None:
     header, rows = run_words.side_by_side({name: run.summary for name, run in runs.items()})
     rows[0][0] = "Checks"  # the banner's verdicts may be those of the SLO
     rows.insert(1, ["GPUs", *(run.summary["cards"] for run in runs.values())])
-    return page.table("Figures", header, [_with_changes(row) for row in rows], "Changes are from the first run.")
+    rows = [_with_changes(row) for row in rows if row[0] != words.LABELS["slo_attainment"]]
+    return page.table("Figures", header, [*rows[:2], *_slo_rows(runs), *rows[2:]], "Changes are from the first run.")
+
+
+def _slo_rows(runs: Mapping[str, Folder]) -> list[list[Any]]:
+    summaries = [run.summary for run in runs.values()]
+    shares = {
+        "SLO met, as predicted": [summary["slo_attainment"] for summary in summaries],
+        "SLO met, at the bad end": [(summary.get("slo_attainment_interval") or [None])[0] for summary in summaries],
+    }
+    rows = [[label, *(None if each is None else words.percent(each) for each in own)] for label, own in shares.items()]
+    return [row for row in rows if any(row[1:])]
 
 
 def _over_time(runs: Mapping[str, Folder]) -> Block | None:

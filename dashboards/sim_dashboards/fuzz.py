@@ -29,6 +29,7 @@ def _failed(folder: Folder) -> list[Block | None]:
         verdict = f"FAILED once: {run_words.finding(report['finding'])}"
         banner = page.banner("bad", verdict, "The same case passed when it was run again. This page shows that run.")
     shrunk = f"Its {report['requests_before']} requests were shrunk to {report['requests']}."
+    shrunk += " Settings that the finding does not need, such as the model, went back to their defaults."
     commands = [("Run it again:", report["replay"]), ("Its scenario:", folder.text("scenario.yaml"))]
     found = page.commands(f"Found by fuzz, in run {report['runs']:,} of seed {report['seed']}", commands, shrunk)
     return [banner, found, *rest]
@@ -37,7 +38,10 @@ def _failed(folder: Folder) -> list[Block | None]:
 def _coverage(report: Stored) -> list[Block | None]:
     reached = dict(sorted(report["reached"].items(), key=lambda item: item[1]))
     bars = charts.bars(list(reached), list(reached.values()), "Runs", row_height=22)
-    missed = [[name, report["needs"].get(name, "more runs")] for name in report["never_reached"]]
+    for trace in bars["data"]:
+        trace |= {"texttemplate": "%{x}", "textposition": "outside", "cliponaxis": False}
+    never_reached = report["never_reached"] if report["passed"] else []  # a finding ends the search early
+    missed = [[name, report["needs"].get(name, "more runs")] for name in never_reached]
     missed.sort(key=lambda row: (row[0] in report["needs"], row[1]))
     return [
         page.table("Never reached by the runs as they were drawn", ["Situation", "It needs"], missed, _NEEDS_NOTE),

@@ -43,14 +43,15 @@ def coverage(report: Summary) -> list[str]:
         return [line]
     covered = [f"Covered: {', '.join(report['covered'])}."] if report["covered"] else []
     margin = f"The largest error is {report['tolerance_used']:.1%} of what rounding can explain."
+    margin += f" It is in {report['closest_case']}." if report["closest_case"] else ""
     return [margin, f"Block ids were tried up to {report['largest_pool'] - 1:,}.", *covered]
 
 
 def not_asked(report: Summary) -> list[str]:
-    return [
-        f"{name}: {_FEATURES.get(name, 'a keyword; --features keywords tests those that the kernel takes')}"
-        for name in report["not_asked"]
-    ]
+    lines = [f"{name}: {_FEATURES[name]}" for name in report["not_asked"] if name in _FEATURES]
+    if keywords := [name for name in report["not_asked"] if name not in _FEATURES]:
+        lines.append(f"keywords: those of {', '.join(keywords)} that the kernel takes")
+    return lines
 
 
 def gaps(report: Summary) -> list[str]:
@@ -65,13 +66,17 @@ def gaps(report: Summary) -> list[str]:
 
 
 def from_scheduler(report: Summary) -> str:
-    built = [case for case in report["cases_run"] if case["case"].startswith(("vllm", "fastdeploy"))]
+    built = [case for case in report["cases_run"] if case["scheduled"]]
     if not built:
         why = " --quick has none." if report["quick"] else ""
         return f"None of the cases that ran is a step that a scheduler built.{why}"
+    mixed = sum(bool(case["prefills"] and case["decodes"]) for case in built)
+    failed = sum(bool(case["cause"]) for case in built)
     return (
-        f"{len(built)} of the cases are steps that vLLM's or FastDeploy's rules built, with chunks, drafts, shared "
-        "prefixes and recompute after a preemption. In their ids, k is the number of drafts. The rest are made by rule."
+        f"{len(built)} of the cases are steps that a scheduler built, by vLLM's or FastDeploy's rules. Of those, "
+        f"{mixed} mix prefills with decodes, and {failed or 'none'} failed. They have contexts of up to "
+        f"{max(case['longest'] for case in built):,}, and k in their ids is the number of drafts. The other cases are "
+        "designed to reach boundaries, long contexts and features."
     )
 
 
@@ -97,7 +102,9 @@ def clues(cause: Summary) -> list[str]:
         lines.append(line)
     if shared := "; ".join(cause["shared"]):
         count = len(cause["cases"])
-        evidence = f"That holds in {count} cases." if count > 1 else "That rests on one case. --keep-going finds more."
+        evidence = "That rests on one case. --keep-going finds more."
+        if count > 1:
+            evidence = f"Of the cases that have all of that, {count} failed and {cause['passing_alike']} passed."
         lines.append(f"Every failing batch has {shared}. {evidence}")
     return lines
 
@@ -105,8 +112,8 @@ def clues(cause: Summary) -> list[str]:
 def smallest(cause: Summary) -> list[str]:
     more = "".join(f", {words}" for words in settings(cause))
     lines = [
-        f"The smallest has {cause['q_heads']} query and {cause['kv_heads']} KV heads of size {cause['head_dim']}, "
-        f"block size {cause['block_size']}, a pool of {cause['blocks']}{more}. "
+        f"Shrunk from {cause['case']}, it has query heads {cause['q_heads']}, KV heads {cause['kv_heads']}, head size "
+        f"{cause['head_dim']}, block size {cause['block_size']}, blocks {cause['blocks']}{more}. "
         f"Unused slots hold {cause['unused_slots_hold']}."
     ]
     if cause["wrong_rows"]:
@@ -116,7 +123,14 @@ def smallest(cause: Summary) -> list[str]:
             + f" The largest error is {cause['largest_error']:.3g}."
             * (cause["kind"] == "mismatch")
         )
-    return lines + ([_keys_seen(cause["keys"])] if cause["keys"] else [])
+    if cause["keys"]:
+        lines.append(_keys_seen(cause["keys"]))
+    if wider := cause["wider"]:
+        lines.append(
+            f"More keys are wrong in a sequence with cached {wider['cached']} and rows {wider['rows']}, so look at "
+            f"where a loop or a tile starts and ends. {_keys_seen(wider)}"
+        )
+    return lines
 
 
 def settings(case: Summary) -> list[str]:

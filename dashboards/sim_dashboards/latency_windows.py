@@ -61,7 +61,9 @@ def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, 
     middles_s = compact(windows.starts_s + width / 2, 4)
 
     def line(own_name: str, values: Column, look: Plotly | str, in_legend: bool = False) -> Trace:
-        more = {"mode": "lines+markers", "marker": {"size": 4}, "showlegend": in_legend and not style}
+        more: Plotly = {"mode": "lines+markers", "marker": {"size": 4}, "showlegend": in_legend and not style}
+        if own_name == "SLO met" and run.trace.get("clock_s") is not None:
+            more["hovertext"] = [f"from {run.moment(float(start_s))}" for start_s in windows.starts_s]
         return charts.line(name or own_name, middles_s, compact(values, 4), style or look, legendgroup=name, **more)
 
     def bound(value: float, in_legend: bool = False) -> Trace:
@@ -121,5 +123,5 @@ def _backlog(requests: Requests, start_s: int, sent: int) -> str:
     come, end, usual = map(figure, (sent / _MINUTE_S, ended / _MINUTE_S, len(sent_s) / float(sent_s.max())))
     return (
         f" Work piles up in it: {come} requests come each second, and only {end} end. The run's mean is {usual}. "
-        "If the GPUs are full, a higher limit only moves the wait from the queue to decoding."
+        "That needs more or faster GPUs, unless a small max_num_seqs or token budget holds the batch back."
     )

@@ -33,11 +33,12 @@ def blocks(plan: Folder) -> Page:
     run = shlex.join(["mixstep", "run", str(Path(plan.label, "scenario.yaml")), "--open"])
     launch_notes = [note for note in summary["assumptions"] if "launch line" in note]
     assumptions = [note for note in summary["assumptions"] if note not in launch_notes]
+    safe = f"It is {plan_words.name(summary['safe'])}." if summary.get("safe") else ""
     return f"Plan {plan.label}", [
         page.banner(*plan_words.verdict(summary), *plan_words.load_warnings(summary), *plan_words.why(summary), *facts),
         page.table("Today and proposed", *plan_words.choices_table(summary)),
         page.commands("Launch, and confirm", _commands(summary), " ".join(launch_notes)),
-        page.commands("Or launch the safe choice", _lines(summary.get("safe_commands", []))),
+        page.commands("Or launch the safe choice", _lines(summary.get("safe_commands", [])), safe),
         page.commands("When, and for whom, it is slow", [("Open its run:", run)] if summary["proposed"] else []),
         page.table("What lost, and why", *plan_words.losers_table(summary)),
         page.chart("cost", "Cost against latency", _cost(summary), _COST_NOTE),
@@ -63,7 +64,9 @@ def _curves(summary: Summary) -> dict[str, list[Summary]]:
     curves: dict[str, list[Summary]] = {}
     for point in summary.get("frontier", []):
         curves.setdefault(plan_words.name(point), []).append(point)
-    return curves
+    names = list(curves)  # the chosen setting's curve is the first
+    role = "proposed" if summary["proposed"] else "nearest"
+    return {f"{name} ({role})" if name == names[0] else name: points for name, points in curves.items()}
 
 
 def _cost(summary: Summary) -> Figure:

@@ -18,6 +18,7 @@ _COSTS = {
 }
 _MEANS = {"mean_ttft_ms": "mean TTFT", "mean_tpot_ms": "mean TPOT"}
 _IN_LAYOUT = ("_parallel_size", "enable_expert_parallel", "replicas")
+_MEASURABLE = 1.03  # two runs of one benchmark may differ by this much
 _HOURS_A_MONTH = 730
 _BUDGET = "engine.max_num_batched_tokens"
 PER_USER, PER_GPU = "Tokens/s per user", "Tokens/s per GPU"
@@ -62,13 +63,18 @@ def why(summary: Summary) -> list[str]:
 def _changes(summary: Summary) -> list[str]:
     if "changes" not in summary:
         return []
-    changes = [f"{c['key']} from {value_text(c['today'])} to {value_text(c['proposed'])}" for c in summary["changes"]]
+    changes = [f"{c['key']} from {_setting(c['today'])} to {_setting(c['proposed'])}" for c in summary["changes"]]
     lines = [f"Change {'; '.join(changes)}." if changes else "Nothing needs to change."]
     before, after = summary["today"]["price_per_hour"], summary["proposed"]["price_per_hour"]
     if before and after and before != after:
         monthly = figure(_HOURS_A_MONTH * abs(after - before))
-        lines.append(f"That costs {monthly} {'less' if after < before else 'more'} a month than today.")
+        side = "less" if after < before else "more"
+        lines.append(f"That costs {figure(abs(after - before))} {side} an hour than today, or {monthly} a month.")
     return lines
+
+
+def _setting(value: object) -> str:
+    return "its default" if value is None else value_text(value)
 
 
 def losers_table(summary: Summary) -> Rows:
@@ -89,6 +95,10 @@ def choices_table(summary: Summary) -> Rows:
     rows: list[list[object]] = [["Answer", *map(answer, choices)]]
     rows.append(["Layout", *(choice.get("layout") for choice in choices)])
     rows.append(["GPU", *(choice.get("hardware") for choice in choices)])
+    rows.append(["Precision", *(choice.get("precision") for choice in choices)])
+    for key in summary.get("searched_keys", []):
+        if not key.endswith((*_IN_LAYOUT, "hardware", "quantization")):
+            rows.append([key, *(_value_in(summary, choice, key) for choice in choices)])
     rows += [[label, *(choice.get(key) for choice in choices)] for key, label in _COSTS.items()]
     prices = (choice.get("price_per_hour") for choice in choices)
     rows.append([f"Price per month of {_HOURS_A_MONTH} hours", *(price and _HOURS_A_MONTH * price for price in prices)])
@@ -102,6 +112,13 @@ def choices_table(summary: Summary) -> Rows:
     capacities = ((choice.get("highest_load") or {}).get("capacity") for choice in choices)
     rows.append(["Most requests/s, whatever the SLO", *capacities])
     return ["", *shown], [row for row in rows if any(cell is not None for cell in row[1:])]
+
+
+def _value_in(summary: Summary, choice: Summary, key: str) -> str:
+    if key in choice["settings"]:
+        return _setting(choice["settings"][key])
+    today = [change["today"] for change in summary.get("changes", []) if change["key"] == key]
+    return _setting(today[0]) if today else "as given"
 
 
 def _percent(share: float | None) -> float | None:
@@ -144,8 +161,8 @@ def facts(summary: Summary) -> list[str]:
     chosen = summary["proposed"] or summary["nearest"]
     if minute := chosen.get("worst_minute"):
         lines.append(
-            f"The worst minute starts at {minute['start_s']} s: {minute['missed']} "
-            f"of its {minute['requests']} requests miss."
+            f"With the {'proposed' if summary['proposed'] else 'nearest'} choice, the worst minute starts at "
+            f"{minute['start_s']} s: {minute['missed']} of its {minute['requests']} requests miss."
         )
     if set(fresh := chosen.get("fresh_seed_attainment") or ()) - {chosen.get("slo_attainment")}:
         lines.append(f"On fresh seeds, the SLO is met by {', '.join(percent(share) for share in fresh)}.")
@@ -159,7 +176,8 @@ def facts(summary: Summary) -> list[str]:
         lines.append(f"Today, {summary['today']['why']}")
     if fewer := summary.get("one_replica_fewer"):
         why = fewer["why"] or "the SLO is met too, but not in the search or not on fresh seeds."
-        lines.append(f"With one replica fewer, {why}{_budget_hint(summary, fewer)}")
+        is_today = why == summary["today"]["why"]
+        lines.append(f"With one replica fewer, {'it is as today.' if is_today else why}{_budget_hint(summary, fewer)}")
     if count := len(summary.get("not_sustained", [])):
         lines.append(f"Choices that meet the SLO only because the workload ends, and were passed over: {count}.")
     for label, choice in columns(summary).items():
@@ -197,12 +215,16 @@ def _how_to_decide(summary: Summary) -> list[str]:
         f"At the bad end of the prediction interval, {summary['doubt']}."
     ]
     condition = f" Expect the SLO to hold if {', and '.join(limits)}." if limits else ""
+    if any(each["at_most"] < _MEASURABLE * each["predicted"] for each in summary["to_measure"]):
+        condition += " That margin is within a benchmark's own noise, so treat the choice as having none."
     lines.append(
         f"To decide, run benchmark.sh on this deployment.{condition} Then narrow the interval with "
         "mixstep calibrate benchmark.yaml RESULT.json --out profile.yaml, and plan again with that profile."
     )
     if safe := summary["safe"]:
-        lines.append(f"Without measuring, {safe['cards']} GPUs meet it, as {name(safe)}.")
+        cost = "price_per_hour" if safe["price_per_hour"] else "cards"
+        more = safe[cost] / (summary["proposed"][cost] or safe[cost]) - 1
+        lines.append(f"Or pay {more:.0%} more: {safe['cards']} GPUs meet it at the bad end too, as {name(safe)}.")
     else:
         lines.append("No choice in the search, up to four times the cost, meets it at the bad end.")
     return lines

@@ -8,6 +8,10 @@ from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block, Figure, Page, TextRow
 from sim_dashboards.words import Stored
 
+_REMEDY_NOTE = (
+    "Change one at a time, and probe again. Skip what your server does not use. A probe cannot see your settings: "
+    "mixstep diagnose SCENARIO tries each known fault under them."
+)
 _LATENCY_NOTE = "The calibrate command reads these from this folder. The answers at these loads are not compared."
 
 
@@ -18,6 +22,7 @@ def blocks(probe: Folder) -> Page:
     again = f"mixstep probe {shlex.quote(report['url'])} {flags}"
     return f"Probe {probe.label}", [
         page.banner(*probe_words.verdict(report), *error, *probe_words.facts(report)),
+        page.table("Settings to try", *probe_words.remedies(report), _REMEDY_NOTE),
         *(block for finding in report["findings"] for block in _finding(finding)),
         page.table("What each of those faults needs", ["Fault", "Needs"], list(report["fault_needs"].items())),
         page.commands("", [("Send the same prompts again:", again)] if report["findings"] else []),

@@ -42,7 +42,7 @@ def finding(item: Summary) -> list[str]:
     lines = [f"{item['condition'].capitalize()}: {item['message']}."]
     if item["text"] is not None:
         lines += [f"Alone: {item['alone']!r}", f"Now:   {item['text']!r}"]
-    lines.append(f"{'Shown again by' if item['reproduced'] else 'Seen once, with'} {count}: {listed}")
+    lines.append(f"{'It happened again with' if item['reproduced'] else 'It was seen once, with'} {count}: {listed}")
     return [*lines, f"Known faults that fit, if your server has what they need: {', '.join(item['faults']) or 'none'}"]
 
 
@@ -50,6 +50,11 @@ def covered(report: Summary) -> Rows:
     keys = ("condition", "compared", "tokens", "wrong", "largest_difference", "preemptions")
     columns = ["Condition", "Answers", "Tokens", "Beyond noise", "Largest difference", "Preemptions"]
     return columns, [[row[key] for key in keys] for row in report["covered"]]
+
+
+def remedies(report: Summary) -> Rows:
+    rows = [[row["change"], row["vllm_flags"], ", ".join(row["faults"])] for row in report["remedies"]]
+    return ["Change", "In vLLM", "Known faults that it stops"], rows
 
 
 def by_batch(report: Summary) -> Rows:
@@ -88,10 +93,18 @@ def latency(report: Summary) -> Rows:
 def facts(report: Summary) -> list[str]:
     lines = [f"Sent {report['sent_requests']:,} requests and {report['sent_tokens']:,} tokens to {report['url']}."]
     lines += _only_with_preemptions(report["covered"]) + _onset(report["by_batch"])
+    if sum(finding["kind"] == "tokens" for finding in report["findings"]) > 1:
+        lines.append("One bug often shows under several conditions. Start from the finding with the fewest requests.")
+    for first in report["remedies"][:1]:
+        lines.append(
+            f"Try this first, and probe again: {first['change'][0].lower()}{first['change'][1:]} (vLLM: "
+            f"{first['vllm_flags']}). It would stop {len(first['faults'])} of the {len(report['fault_needs'])} known "
+            "faults that fit."
+        )
     if report["threshold"] is not None:
         lines.append(
             f"Noise: a typical answer's log-probabilities move by up to {report['noise']:.2g}. "
-            f"A move above {report['threshold']:.2g} is beyond it."
+            f"A move above {report['threshold']:.2g} counts as wrong."
         )
     if rows := report["acceptance"]:
         worst = min(rows, key=lambda row: (round(row["rate"] - row["rate_alone"]), -row["requests"]))

@@ -34,7 +34,7 @@ _LABELS = {
     "turn": "Turn",
 }
 _ONLY_IF_THEY_VARY = ("status", "cached_tokens", "preemptions", "replica", "session", "turn")
-_WRONG = "✗ wrong"
+_WRONG = "✗ wrong logits"
 _SLO_WORDS = {"True": "met", "False": "missed"}
 
 
@@ -86,7 +86,8 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
         "order": "check" if diverged.any() else next(iter(run.misses_by_bound), "e2el_ms"),
         "first": run.wanted_request,
     }
-    return {"kind": "requests", "title": "Which requests were slow", "note": note, "data": data}
+    title = "Which requests were wrong, or slow" if diverged.any() else "Which requests were slow"
+    return {"kind": "requests", "title": title, "note": note, "data": data}
 
 
 def _rows(requests: Requests, kinds: list[NDArray[np.bool_]], followed: list[int]) -> NDArray[np.intp]:

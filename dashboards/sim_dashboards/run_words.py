@@ -134,6 +134,8 @@ def facts(summary: Summary) -> list[str]:
         for name, ends in (summary.get("prediction_interval") or {}).items()
         if ends
     ]
+    if met := summary.get("slo_attainment_interval"):
+        intervals.append(f"SLO met by {percent(met[0])} to {percent(met[1])}")
     if intervals:
         lines.insert(0, f"80% of real runs should give: {'; '.join(intervals)}")
     if summary.get("aborted"):

@@ -6,15 +6,16 @@ from sim_dashboards import page, run_words
 from sim_dashboards.folder import Folder
 from sim_dashboards.latency_windows import WorstMinute
 from sim_dashboards.page import Block
-from sim_dashboards.words import LATENCIES, figure, percent
+from sim_dashboards.words import LATENCIES, figure, first_few, percent
 
 _MOSTLY_REUSED = 0.75
+_NAMED_REQUESTS = 20
 
 
 def banner(run: Folder, worst: WorstMinute | None) -> Block:
     summary = run.summary
     state, headline, *lines = verdicts(run)
-    lines += _cause(run)
+    lines += _who_is_wrong(run) + _cause(run)
     if faults := run.scenario.get("faults"):
         lines.append(f"Faults that are switched on: {', '.join(faults)}.")
     if misses := run.misses_by_bound:
@@ -47,7 +48,26 @@ def verdicts(run: Folder) -> list[str]:
     is_met = share >= run.target
     slo = f"SLO {'MET' if is_met else 'MISSED'}: {percent(share, run.target)} of requests meet it, "
     slo += f"against a target of {percent(run.target)}"
-    return [state, checks, f"{slo}."] if state == "bad" else ["good" if is_met else "bad", slo, f"{checks}."]
+    slo_state = "good" if is_met else "bad"
+    at_bad_end, _ = run.summary.get("slo_attainment_interval") or (share, share)
+    if is_met and at_bad_end < run.target:
+        slo = f"SLO MAY BE MET: {percent(share, run.target)} of requests meet it as predicted, but "
+        slo += f"{percent(at_bad_end, run.target)} at the bad end, against a target of {percent(run.target)}"
+        slo_state = "plain"
+    return [state, checks, f"{slo}."] if state == "bad" else [slo_state, slo, f"{checks}."]
+
+
+def _who_is_wrong(run: Folder) -> list[str]:
+    diverged = [check for check in run.record["checks"] if check["diverged"]]
+    other_text = [str(check["request"]) for check in diverged if "text" in check]
+    same_text = [str(check["request"]) for check in diverged if "text" not in check]
+    lines = []
+    if other_text:
+        lines.append(f"The text is wrong in {len(other_text):,}: request {first_few(other_text, _NAMED_REQUESTS)}.")
+    if same_text:
+        named = first_few(same_text, _NAMED_REQUESTS)
+        lines.append(f"The logits are wrong, but not the text, in {len(same_text):,}: request {named}.")
+    return [" ".join(lines)] if lines else []
 
 
 def _cause(run: Folder) -> list[str]:
@@ -67,7 +87,11 @@ def _how_sure(run: Folder) -> list[str]:
     ]
     if not (ranges and run.bounds):
         return []
-    return [f"80% of real runs should have {' and '.join(ranges)}. mixstep plan tests the SLO at the slow end."]
+    line = f"80% of real runs should have {' and '.join(ranges)}."
+    if shares := run.summary.get("slo_attainment_interval"):
+        bad, good = (percent(share, run.target) for share in shares)
+        line += f" At the slow, or bad, end of those, {bad} of requests meet the SLO. At the fast end, {good} do."
+    return [line]
 
 
 def _when_missed(run: Folder) -> str:

@@ -179,7 +179,7 @@ def _written_twice(block: int, earlier: Fill, stay: Stay, column: int) -> Violat
     if other is stay:
         return Violation("single_owner", stay.request, f"block {block} is twice in the table of request {stay.request}")
     message = (
-        f"requests {other.request} and {stay.request} both write block {block} in this step. It was given to them at "
-        f"steps {other.given[earlier.column]} and {stay.given[column]}"
+        f"requests {other.request} and {stay.request} both write block {block} in this step. The first got it at "
+        f"step {other.given[earlier.column]}, and the second at step {stay.given[column]}"
     )
     return Violation("single_owner", stay.request, message)

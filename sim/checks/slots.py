@@ -5,6 +5,7 @@ It is built only after a failure, from the forwards themselves. So unlike `block
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -132,6 +133,19 @@ class SlotHistory:
         """What the scheduler did with the block after that write, oldest first."""
         return list(self._events(write, block))[-_LATEST_EVENTS:]
 
+    def _holders_before(self, number: int, block: int) -> dict[int, int]:
+        """The requests whose tables had the block before that step, each with the step that first showed it."""
+        held_from: dict[int, int] = {}
+        for step in takewhile(lambda step: step.number < number, self._steps):
+            for request in step.batch.preempted:
+                held_from.pop(request, None)
+            for chunk in step.batch.prefills + step.batch.decodes:
+                if block in chunk.block_tables[0]:
+                    held_from.setdefault(chunk.request, step.number)
+                else:
+                    held_from.pop(chunk.request, None)
+        return held_from
+
     def _events(self, write: SlotWrite | None, block: int) -> Iterator[str]:
         holders = {write.request} if write else set()
         if write and write.stored:
@@ -139,10 +153,13 @@ class SlotHistory:
             yield f"it was loaded into block {block} before step {write.loaded_at}"
             holders.clear()
             write = write._replace(step=write.loaded_at)
+        held_from = self._holders_before(write.step, block) if write else {}
         for step in self._steps:
             if write and step.number < write.step:
                 continue
             batch = step.batch
+            for request in batch.preempted:
+                held_from.pop(request, None)
             if not write or step.number > write.step:
                 for request in sorted(holders.intersection(batch.preempted)):
                     holders.remove(request)
@@ -150,7 +167,9 @@ class SlotHistory:
             for chunk in batch.prefills + batch.decodes:
                 if chunk.request not in holders and block in (table := chunk.block_tables[0]):
                     holders.add(chunk.request)
-                    if (table.index(block) + 1) * self.block_size <= chunk.start:
+                    if (first := held_from.get(chunk.request)) is not None:
+                        yield f"request {chunk.request} still held the block, which it got at step {first}"
+                    elif (table.index(block) + 1) * self.block_size <= chunk.start:
                         yield f"request {chunk.request} took the block as cached at step {step.number}"
                     else:
                         yield f"the block was given to request {chunk.request} at step {step.number}"

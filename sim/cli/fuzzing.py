@@ -77,7 +77,7 @@ def fuzz(args: Namespace) -> int:
 def _situations(report: Report) -> None:
     if report["reached"]:
         table(["Situation reached", "Runs"], report["reached"].items())
-    if report["never_reached"]:
+    if report["passed"] and report["never_reached"]:  # a finding ends the search early
         say(f"Never reached: {'; '.join(report['never_reached'])}.", "yellow")
     if report["avoided"]:
         say(

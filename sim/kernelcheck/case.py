@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 _PLAIN_GROUP = 16  # query heads for one KV head
+_WIDER_BY = 19  # no multiple of a tile
 _LEAST_SHRUNK_WINDOW = 3  # a shorter one is a special case in some kernels
 
 
@@ -98,6 +99,11 @@ class Case:
         return f"{self.name}-d{self.head_dim}-b{self.block_size}"
 
     @property
+    def is_scheduled(self) -> bool:
+        """A scheduler built it."""
+        return self.name.startswith(("vllm", "fastdeploy"))
+
+    @property
     def size(self) -> int:
         """A rough measure of the work, by which the smallest cases run first."""
         return sum(seq.rows * (seq.cached + seq.rows) + 200 for seq in self.seqs) * self.q_heads + self.blocks
@@ -114,6 +120,24 @@ def smaller(case: Case) -> Iterator[Case]:
         _with_a_plainer_pool,
     ):
         yield from (simpler for simpler in simplify(case) if simpler != case)
+
+
+def wider(case: Case) -> Iterator[Case]:
+    """A case of one sequence, with more keys or more rows.
+
+    Shrinking stops at the edge of a tile, where one key is wrong. These show whether it is always one.
+    """
+    if len(case.seqs) > 1 or case.big_pool:
+        return
+    (seq,) = case.seqs
+    shapes = [(seq.cached + _WIDER_BY, seq.rows)]
+    if seq.rows > 1:  # the kernel may only decode
+        shapes += [(seq.cached, seq.rows + _WIDER_BY), (seq.cached - _WIDER_BY, seq.rows + _WIDER_BY)]
+    for cached, rows in shapes:
+        if cached > 0 or cached == seq.cached:
+            more = max(0, -(-(cached + rows) // case.block_size) - len(seq.table))
+            table = (*seq.table, *range(case.blocks, case.blocks + more))
+            yield replace(case, seqs=(seq._replace(cached=cached, rows=rows, table=table),), blocks=case.blocks + more)
 
 
 def _without_a_feature(case: Case) -> Iterator[Case]:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sim.kernelcheck.case import Case
+from sim.kernelcheck.case import Case, Seq
+from sim.kernelcheck.keys_seen import KeysSeen
 from sim.kernelcheck.slips import Diagnosis
 
 
@@ -26,8 +27,18 @@ class Cause:
     failure: Failure
     slips: tuple[str, ...]
     cases: list[Case] = field(default_factory=list)
+    failing_nearby: list[Case] = field(default_factory=list)  # those that shrinking tried
+    passing_nearby: list[Case] = field(default_factory=list)
     shared: list[str] = field(default_factory=list)
     cases_with_slips: int = 0
+    passing_alike: int = 0  # cases that passed, and have all of `shared`
+    wider: tuple[Seq, KeysSeen] | None = None  # a sequence near the shrunk one, in which more keys are wrong
+
+    @property
+    def likely_slips(self) -> tuple[str, ...]:
+        """A mistake that is off by one cannot lose or add several keys."""
+        slips = self.slips or self.failure.diagnosis.slips
+        return tuple(slip for slip in slips if not (self.wider and self.wider[1].wrong > 1 and "off by one" in slip))
 
 
 def causes_of(failures: Sequence[tuple[Case, Failure]], pass_when_plain: Collection[Case]) -> list[Cause]:
@@ -52,3 +63,18 @@ def causes_of(failures: Sequence[tuple[Case, Failure]], pass_when_plain: Collect
         if same_slip:
             cause.slips = tuple(slip for slip in cause.slips if slip in slips)
     return causes
+
+
+def merged(causes: Sequence[Cause]) -> list[Cause]:
+    """Causes are one if they shrank to the same lengths, with the same wrong keys."""
+    by_outcome: dict[object, Cause] = {}
+    for number, cause in enumerate(causes):
+        keys = cause.failure.diagnosis.keys
+        lengths = tuple((seq.cached, seq.rows) for seq in cause.case.seqs)
+        outcome = (lengths, cause.case.needs, keys.missed, keys.extra) if keys and keys.wrong else number
+        first = by_outcome.setdefault(outcome, cause)
+        if first is not cause:
+            first.cases += cause.cases
+            first.failing_nearby += cause.failing_nearby
+            first.passing_nearby += cause.passing_nearby
+    return list(by_outcome.values())

@@ -7,15 +7,16 @@ from itertools import takewhile
 from typing import NamedTuple, Self
 
 from sim.io import processes
-from sim.kernelcheck.case import Case, smaller
-from sim.kernelcheck.causes import Cause, Failure, causes_of
+from sim.kernelcheck.case import Case, smaller, wider
+from sim.kernelcheck.causes import Cause, Failure, causes_of, merged
 from sim.kernelcheck.child import COPIES_THE_POOL, Child
 from sim.kernelcheck.options import Options
-from sim.kernelcheck.traits import shared_by
+from sim.kernelcheck.traits import count_having, shared_by
 
 _SECONDS = 10  # for one call
 _PRESET_SECONDS = 300  # includes compiling or interpreting
 _SHRINK_SECONDS = 12
+_WIDEN_SECONDS = 4
 _MOST_SHRUNK = 6  # causes
 _CASES_PER_PROCESS = 12  # fewer would not repay its start
 
@@ -25,6 +26,8 @@ class Outcome(NamedTuple):
     not_run: list[Case]  # for want of memory
     causes: list[Cause]
     tolerance_used: float
+    closest_case: str  # the one that used it
+    wrong_rows: dict[str, int]  # by the id of a case that failed
 
 
 class Checker:
@@ -53,11 +56,17 @@ class Checker:
         not_run = [case for case, result in zip(cases, results) if result == COPIES_THE_POOL]
         passed = [case for case, result in zip(cases, results) if result is None]
         failures = [(case, result) for case, result in zip(cases, results) if result and case not in not_run]
+        tolerance_used, closest_case = max(child.tolerance_used for child in self._children)
+        wrong_rows = {case.id: len(failure.diagnosis.rows) for case, failure in failures}
         causes = causes_of(failures, self._pass_when_plain([case for case, _ in failures]))
-        for n, cause in enumerate(causes):
-            failing, passing = self._shrink(cause) if n < _MOST_SHRUNK else ([], [])
-            cause.shared = shared_by(cause.cases + failing, passed + passing)
-        return Outcome(passed, not_run, causes, max(child.tolerance_used for child in self._children))
+        for cause in causes[:_MOST_SHRUNK]:
+            self._shrink(cause)
+            self._widen(cause)
+        causes = merged(causes)
+        for cause in causes:
+            cause.shared = shared_by(cause.cases + cause.failing_nearby, passed + cause.passing_nearby)
+            cause.passing_alike = count_having(cause.shared, passed)
+        return Outcome(passed, not_run, causes, tolerance_used, closest_case, wrong_rows)
 
     def _pass_when_plain(self, failing: Sequence[Case]) -> list[Case]:
         """Tells a mistake in a feature from a plain one, when there are failures of both kinds."""
@@ -106,18 +115,17 @@ class Checker:
         self._children.sort(key=lambda child: child not in idle)
         return [results[n] for n in range(end)]
 
-    def _shrink(self, cause: Cause) -> tuple[list[Case], list[Case]]:
-        """Makes the cause's case as small as it can. Returns the cases on the way that failed, and that passed."""
+    def _shrink(self, cause: Cause) -> None:
+        """Makes the cause's case as small as it can."""
         child = self._children[0]
-        failing, passing = [], []
         deadline = time.monotonic() + _SHRINK_SECONDS
         candidates = smaller(cause.case)
         while time.monotonic() < deadline and (candidate := next(candidates, None)):
             again = child.call(candidate, self.seconds, "verdict")
             if again is None:
-                passing.append(candidate)
+                cause.passing_nearby.append(candidate)
             elif again.kind == cause.failure.kind:
-                failing.append(candidate)
+                cause.failing_nearby.append(candidate)
                 cause.case = candidate
                 cause.failure = again
                 candidates = smaller(candidate)
@@ -126,4 +134,16 @@ class Checker:
             if not explained or explained.kind != cause.failure.kind:  # it could not take the other values
                 explained = child.call(cause.case, self.seconds)
             cause.failure = explained or cause.failure
-        return failing, passing
+
+    def _widen(self, cause: Cause) -> None:
+        keys = cause.failure.diagnosis.keys
+        if keys is None or not keys.wrong:
+            return
+        most_wrong = keys.wrong
+        deadline = time.monotonic() + _WIDEN_SECONDS
+        for case in takewhile(lambda _: time.monotonic() < deadline, wider(cause.case)):
+            failure = self._children[0].call(case, self.seconds, "keys")
+            (cause.failing_nearby if failure else cause.passing_nearby).append(case)
+            if failure and (keys := failure.diagnosis.keys) and keys.wrong > most_wrong:
+                most_wrong = keys.wrong
+                cause.wider = case.seqs[0], keys

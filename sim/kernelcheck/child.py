@@ -138,7 +138,7 @@ class Child:
         self._options = options
         self._process: Any = None
         self._is_closed = False
-        self.tolerance_used = 0.0  # the largest share of it, in the cases that passed
+        self.tolerance_used = (0.0, "")  # the largest share of it in a case that passed, and that case
 
     def start(self) -> Abilities:
         context = multiprocessing.get_context("spawn")  # devices do not survive a fork
@@ -176,7 +176,7 @@ class Child:
                 self._receive()
                 if isinstance(result := self._receive(), Failure):
                     return result
-                self.tolerance_used = max(self.tolerance_used, result)
+                self.tolerance_used = max(self.tolerance_used, (result, case.id))
                 return None
             failure = Failure("hang", f"it did not return within {seconds:g} s (--timeout)")
         except (EOFError, OSError):

@@ -29,6 +29,10 @@ class KeysSeen(NamedTuple):
     extra: tuple[int, ...]  # in its own blocks
     reads_elsewhere: bool  # other blocks, or another KV head
 
+    @property
+    def wrong(self) -> int:
+        return len(self.missed) + len(self.extra)
+
 
 def keys_seen(case: Case, problem: Problem, row: int, head: int, run: Callable[[Problem], Array]) -> KeysSeen | None:
     """`run` gives the kernel's output. None if that takes too long, or is not finite."""

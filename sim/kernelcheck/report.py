@@ -9,6 +9,7 @@ from typing import Literal, TypedDict
 from sim.kernelcheck.case import Case, Seq
 from sim.kernelcheck.causes import Cause
 from sim.kernelcheck.check import Outcome
+from sim.kernelcheck.keys_seen import KeysSeen
 from sim.kernelcheck.options import FEATURES, KEYWORDS, Abilities
 from sim.kernelcheck.reproducer import file_names
 from sim.kernelcheck.traits import main_traits
@@ -45,7 +46,9 @@ class FailureReport(TypedDict):
     slips: tuple[str, ...]  # known ones that give the same output
     cases_with_slips: int  # 0 if they fit only the smallest batch
     keys: dict[str, object] | None  # the fields of `KeysSeen`
+    wider: dict[str, object] | None  # the same with `cached` and `rows`, for a batch in which more keys are wrong
     shared: list[str]  # what the failing cases have, and passing ones lack
+    passing_alike: int  # cases that passed, and have all of that
     cases: list[str]  # that failed for this cause
 
 
@@ -56,7 +59,11 @@ class CaseReport(TypedDict):
     kv_heads: int
     head_dim: int
     block_size: int
-    sequences: int
+    scheduled: bool  # a scheduler built it
+    prefills: int
+    decodes: int
+    rows: int
+    wrong_rows: int
     longest: int  # of their contexts
     settings: dict[str, float | str]
 
@@ -80,6 +87,7 @@ class KernelReport(TypedDict):
     device: str
     largest_pool: int
     tolerance_used: float  # the largest error of a case that passed, as a share of what is allowed
+    closest_case: str  # the one with that error
     source: str
     quick: bool
     covered: list[str]  # the features and keywords that were tested
@@ -112,6 +120,7 @@ def kernel_report(
         device=options.device,
         largest_pool=max(case.blocks for case in cases),
         tolerance_used=outcome.tolerance_used,
+        closest_case=outcome.closest_case,
         source=abilities.source,
         quick=quick,
         covered=[name for name in (*KEYWORDS, *FEATURES) if name in covered],
@@ -134,7 +143,11 @@ def case_reports(outcome: Outcome) -> list[CaseReport]:
             kv_heads=case.kv_heads,
             head_dim=case.head_dim,
             block_size=case.block_size,
-            sequences=len(case.seqs),
+            scheduled=case.is_scheduled,
+            prefills=sum(seq.prefill for seq in case.seqs),
+            decodes=sum(not seq.prefill for seq in case.seqs),
+            rows=sum(seq.rows for seq in case.seqs),
+            wrong_rows=outcome.wrong_rows.get(case.id, 0),
             longest=case.longest,
             settings=_settings(case),
         )
@@ -180,12 +193,18 @@ def _failure_report(cause: Cause, folder: Path, number: int) -> FailureReport:
         wrong_values=failure.diagnosis.wrong_values,
         values=failure.diagnosis.values,
         largest_error=failure.diagnosis.largest_error,
-        slips=cause.slips or failure.diagnosis.slips,
+        slips=cause.likely_slips,
         cases_with_slips=cause.cases_with_slips,
         keys=failure.diagnosis.keys._asdict() if failure.diagnosis.keys else None,
+        wider=_wider_report(*cause.wider) if cause.wider else None,
         shared=cause.shared,
+        passing_alike=cause.passing_alike,
         cases=[case.id for case in cause.cases],
     )
+
+
+def _wider_report(seq: Seq, keys: KeysSeen) -> dict[str, object]:
+    return {"cached": seq.cached, "rows": seq.rows, **keys._asdict()}
 
 
 def _sequence_report(seq: Seq) -> SequenceReport:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from sim.kernelcheck.case import Case
 
 _MOST_TRAITS = 4
+_MOST_LEFT = 0.8  # a trait that leaves this share of the passing cases may be shared by chance
 _MOST_BLOCKS = 32  # that a trait counts one by one
 _ROUND_COUNTS = {
-    "a context over {:,}": (128, 256, 512, 1024, 2048, 4096, 8192),
+    "a context over {:,}": (64, 128, 256, 512, 1024, 2048, 4096, 8192),
     "a chunk over {:,} rows": (16, 128),
     "over {:,} sequences": (8, 64),
     "a block id over {:,}": (255, 65_535),
@@ -24,11 +25,15 @@ def shared_by(failing: Sequence[Case], passing: Sequence[Case]) -> list[str]:
     while candidates and len(shared) < _MOST_TRAITS:
         best = min(candidates, key=lambda trait: sum(trait in traits for traits in left))
         still = [traits for traits in left if best in traits]
-        if len(still) == len(left):
+        if len(still) >= _MOST_LEFT * len(left):
             break
         shared.append(best)
         left = still
     return shared
+
+
+def count_having(traits: Sequence[str], cases: Sequence[Case]) -> int:
+    return sum(set(traits) <= set(_traits(case)) for case in cases)
 
 
 def _traits(case: Case) -> list[str]:

@@ -17,6 +17,7 @@ from sim.engine.gaps import Gaps
 from sim.engine.step_log import StepLog
 from sim.results.interval import PredictionInterval, prediction_interval
 from sim.results.latencies import Latencies, Statistics, statistics
+from sim.results.slowdown import attainment_interval
 from sim.results.time_shares import time_shares
 from sim.results.turns import TurnSummary, by_turn
 from sim.scheduling.base import SchedulerBase
@@ -106,6 +107,7 @@ class Summary(LatencyFigures, Acceptance):
     total_token_throughput: float
     request_goodput: float | None  # None without an SLO
     slo_attainment: float | None
+    slo_attainment_interval: list[float] | None
     steps: int
     mixed_steps: int
     peak_prefills_per_step: int
@@ -159,6 +161,9 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         notes.append("Overloaded: the queue grew without bound, so latencies grow with the length of the workload.")
     if _stores_outrun_the_link(run, duration):
         notes.append("The link to host memory could not carry all the evicted KV, so real hits there would be fewer.")
+    means = [figures["mean_ttft_ms"], figures["mean_tpot_ms"]]
+    interval = prediction_interval(run, latencies, figures["mean_ttft_ms"], figures["mean_tpot_ms"])
+    slo_interval = attainment_interval(latencies, scenario.slo, interval, means) if has_slo and judged else None
     return {
         "format_version": FORMAT_VERSION,
         "kind": "run",
@@ -185,6 +190,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "total_token_throughput": (prompt + output) * rate,
         "request_goodput": good * rate if has_slo else None,
         "slo_attainment": good / judged if has_slo and judged else None,
+        "slo_attainment_interval": slo_interval,
         **figures,
         **_acceptance(
             [log for log, role in zip(logs, roles) if role != "prefill"], scenario.engine.scheduler == "fastdeploy"
@@ -204,7 +210,7 @@ def summarise(run: Simulation, latencies: Latencies) -> Summary:
         "limit_shares": {name: ns / max(busy_ns, 1) for name, ns in limit_ns.items()},
         "time_shares": time_shares(run),
         "standing": setup.standing,
-        "prediction_interval": prediction_interval(run, latencies, figures["mean_ttft_ms"], figures["mean_tpot_ms"]),
+        "prediction_interval": interval,
         "rejections": dict(
             Counter(request.reason for request in run.requests if request.reason and not request.aborted)
         ),

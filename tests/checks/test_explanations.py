@@ -1,6 +1,7 @@
 """What the checks say about a wrong read or a stall, and healthy batches about which they say nothing."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 from conftest import listed
@@ -8,6 +9,7 @@ from planting import first_finding, simple_with
 
 import sim
 from sim.checks.schedule import ScheduleCheck
+from sim.checks.slots import SlotHistory, SlotWrite
 from sim.core.records import Batch, Chunk, Step, StepOutput, Usage
 from sim.core.settings import EngineSettings
 from sim.faults.catalogue import FAULTS
@@ -226,3 +228,17 @@ def test_a_count_that_outlives_a_preemption_is_named():
     script.launch([Chunk(0, 0, 8, 4, ((1, 2, 3),), samples=False)], preempted=[3])
     script.land()
     assert "may have outlived the preemption" in script.findings[0].message
+
+
+def test_a_block_that_its_owner_kept_is_not_said_to_be_given_again():
+    """Request 1 holds block 0 from step 0. Request 0 writes it at step 2, through a table that is wrong."""
+    own, wrong = (SimpleNamespace(request=request, start=0, block_tables=[(0,)]) for request in (1, 0))
+    forward = SimpleNamespace(replica=0, stage="base", step=2, order=2, depth=0)
+    steps = [
+        SimpleNamespace(
+            replica=0, number=n, finished=(), batch=SimpleNamespace(preempted=(), prefills=chunks, decodes=[])
+        )
+        for n, chunks in enumerate([[own], [own], [wrong, own]])
+    ]
+    history = SlotHistory(forward, [], steps, 4, None)
+    assert history.since(SlotWrite(2, 0, 0), 0) == ["request 1 still held the block, which it got at step 0"]

@@ -103,7 +103,15 @@ def test_a_kernel_check(cli, visit):
     assert "a window\t0" in visit("good").inner_text("main")
     flags = ("--quick", "--features", "keywords", "--keep-going", "--out", "all")
     cli("check-kernel", f"{ROOT}/tests/kernels_with_features.py:bad_window_too_long", *flags)
-    assert "window" in visit("all").inner_text("section:has-text('Which batches fail') tbody tr")
+    page = visit("all")
+    assert "window" in page.inner_text("section:has-text('Which batches fail') tbody tr")
+    cli("check-kernel", "sim_kernels:paged_attention", "--out", "whole")
+    page = visit("whole")
+    page.fill(".table-filter input", "Scheduler vllm")
+    cases = json.loads(Path("whole/summary.json").read_text())["cases_run"]
+    built = sum(case["case"].startswith("vllm") for case in cases)
+    assert page.inner_text(".table-filter output") == f"{built} of 128 rows"
+    assert page.locator("section:has-text('Cases that ran') tbody tr:visible").count() == built > 0
     assert cli("explain", "good").status == 2
 
 
@@ -114,6 +122,7 @@ def test_a_probe(cli, visit):
     report = json.loads(Path("probed/summary.json").read_text())
     page = visit("probed")
     assert page.inner_text("#verdict").startswith("FAILED") and page.locator("mark").count()
+    assert "Switch speculative decoding off\tno --speculative-config\tmissing_qkv_offset" in page.inner_text("main")
     assert "missing_qkv_offset" in page.inner_text("main") and page.locator("#differences .point").count() == len(
         report["covered"]
     )

@@ -182,3 +182,18 @@ def test_the_plugin_makes_each_case_a_test():
     assert "1 failed, 2 passed" in said and "the sinks are multiplied by the scale" in said
     write("pytest.ini", f"[pytest]\ncheck_kernel = {FILE}:tiled --quick\n")
     assert f"{len([case for case in cases(FEATURES, quick=True) if not case.needs])} passed" in pytest_says("-n", "2")
+
+
+def test_a_lost_tile_is_not_taken_for_a_mask_that_is_off_by_one(cli):
+    write(
+        "kernel.py",
+        "import numpy as np\n"
+        "from sim_kernels import paged_attention\n"
+        "def attention(q, k_cache, v_cache, *, cu_seqlens_q, seq_lens, block_table, scale):\n"
+        "    seq_lens = np.where(np.diff(cu_seqlens_q) == 1, np.minimum(seq_lens, 512), seq_lens).astype(np.int32)\n"
+        "    return paged_attention(q, k_cache, v_cache, cu_seqlens_q=cu_seqlens_q, seq_lens=seq_lens,\n"
+        "                           block_table=block_table, scale=scale)\n",
+    )
+    (cause,) = cli("check-kernel", "kernel.py:attention", "--keep-going", "--json").json["causes"]
+    assert cause["keys"]["missed"] == [512] and cause["wider"]["missed"] == list(range(512, 532))
+    assert not any("off by one" in slip for slip in cause["slips"]) and "a context over 512" in cause["shared"]

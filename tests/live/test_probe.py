@@ -81,6 +81,29 @@ def test_the_suspects_are_the_faults_within_reach():
     assert named == set(WITHIN_REACH) and len(named) >= 0.75 * (len(named) + len(BEYOND_A_PROBE))
 
 
+REMEDIES = {
+    "no --speculative-config": {"engine.speculative_config.num_speculative_tokens": 0},
+    "--enforce-eager": {"engine.cudagraph_capture_sizes": []},
+    "--no-async-scheduling": {"engine.async_scheduling": False},
+    "a lower --max-num-seqs": {"engine.max_num_seqs": 1},
+    "--no-enable-prefix-caching": {"engine.enable_prefix_caching": False},
+    "a higher --max-num-batched-tokens": {"engine.max_num_batched_tokens": 100_000},
+    "no --kv-offloading-size": {"engine.kv_offloading_size": None, "engine.kv_offloading_ratio": None},
+    "no --kv-transfer-config": {"cluster.prefill_replicas": 0},
+    "num_speculative_tokens 1": {"engine.speculative_config.num_speculative_tokens": 1},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("remedy", suspects.remedies(WITHIN_REACH), ids=lambda remedy: remedy["change"])
+def test_each_setting_to_try_stops_its_faults(remedy):
+    for name in remedy["faults"]:
+        broken = sim.run(FAULTS[name].scenario)
+        small_pool = {"engine.num_gpu_blocks_override": broken.summary["profile_blocks"], "engine.max_model_len": None}
+        assert not broken.passed
+        assert sim.run(FAULTS[name].scenario, REMEDIES.get(remedy["vllm_flags"], small_pool)).passed, name
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WITHIN_REACH)
 def test_a_fault_is_found_and_named(probe, name):

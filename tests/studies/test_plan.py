@@ -10,9 +10,9 @@ import pytest
 from conftest import write
 
 import sim
+from sim.results.slowdown import Slowdown
 from sim.scenario.loading import given_keys
 from sim.studies.parallel.replays import Replay
-from sim.studies.parallel.slo_detail import Slowdown
 from sim.studies.parallel.tasks import Probe, Task, run_task
 from sim.studies.planning import judging
 from sim.studies.planning.choices import Choice, Setting
@@ -349,4 +349,28 @@ def test_it_names_the_change_its_saving_and_a_priced_gpu_that_it_did_not_search(
     scenario["workload"] = {"num_prompts": 20, "request_rate": 1, "input_len": 100, "output_len": 10}
     scenario["plan"] = {"search": {"cluster.replicas": [1, 3]}, "prices": {"h100": 2, "h200": 3}}
     assert plan(scenario)["changes"] == [{"key": "cluster.replicas", "today": 3, "proposed": 1}]
-    assert "2,920 less a month" in plan.out and "h200 has a price and was not searched" in plan.out
+    assert (
+        "4 less an hour than today, or 2,920 a month" in plan.out
+        and "h200 has a price and was not searched" in plan.out
+    )
+
+
+def test_of_equally_cheap_choices_it_takes_the_nearest_to_today(plan):
+    scenario = SMALL | {"workload": {"num_prompts": 12, "max_concurrency": 12}}
+    search = {
+        "engine.block_size": [32, 16],
+        "engine.max_num_seqs": [8, 16],
+        "engine.max_num_batched_tokens": [4096, 8192],
+    }
+    scenario |= {"engine": SMALL["engine"] | {"block_size": 16}, "plan": {"search": search}}
+    slo = {"ttft_ms": 0.9 * sim.run(scenario).summary["p99_ttft_ms"]}
+    assert plan(scenario | {"slo": slo})["changes"] == [{"key": "engine.max_num_seqs", "today": 8, "proposed": 16}]
+
+
+def test_a_run_and_a_plan_agree_on_the_bad_end(plan, cli):
+    scenario = SMALL | {"workload": {"num_prompts": 12, "max_concurrency": 2}, "plan": ONE_REPLICA}
+    slowest = max(row["tpot_ms"] for row in sim.run(scenario).requests)
+    proposed = plan(scenario | {"slo": {"tpot_ms": 1.001 * slowest}})["proposed"]
+    run = cli("run", "plan/scenario.yaml", "--out", "run", "--json").json
+    assert run["slo_attainment_interval"] == proposed["slo_attainment_interval"] == [0, 1]
+    assert "SLO MAY BE MET: 100.0% of requests meet it as predicted, but 0.0%" in Path("run/dashboard.html").read_text()

@@ -56,6 +56,12 @@ class AcceptanceRow(TypedDict):
     drafted: int
 
 
+class Remedy(TypedDict):
+    change: str
+    vllm_flags: str
+    faults: list[str]  # those of the findings that it would stop
+
+
 class Report(TypedDict):
     format_version: int
     kind: Literal["probe"]
@@ -71,6 +77,7 @@ class Report(TypedDict):
     covered: list[Covered]
     by_batch: list[BatchRow]
     fault_needs: dict[str, str]  # what a server must have, for each fault that a finding names
+    remedies: list[Remedy]
     cut_short: list[str]  # the conditions that the budget stopped
     not_covered: dict[str, str]  # why, by condition
     acceptance: list[AcceptanceRow]

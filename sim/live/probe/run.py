@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sim.core.errors import InputError
 from sim.faults.catalogue import FAULTS
 from sim.io.documents import Document
-from sim.live.probe import latency
+from sim.live.probe import latency, suspects
 from sim.live.probe.client import Client, ServerError
 from sim.live.probe.conditions import AS_PROMPT, CACHE_HIT, PRESSURE, Conditions
 from sim.live.probe.prompts import Prompts
@@ -184,6 +184,7 @@ class Probe:
             covered=covered,
             by_batch=test.by_batch(),
             fault_needs={name: FAULTS[name].needs for finding in findings for name in finding["faults"]},
+            remedies=suspects.remedies({name for finding in findings for name in finding["faults"]}),
             cut_short=self._cut_short,
             not_covered=self._not_covered,
             acceptance=test.acceptance(),

@@ -104,7 +104,7 @@ class TokenTest:
         if noise.threshold is None:
             message += f", earlier than rounding explains. One parts at output token {worst.position}"
         else:
-            message += f". At output token {worst.position} of one, a log-probability moved by {worst.logprob:.3g}"
+            message += f". In one, at output token {worst.position}, a log-probability moved by {worst.logprob:.3g}"
         preempted = None if smallest.preemptions is None else smallest.preemptions > 0
         return Finding(
             kind="tokens",

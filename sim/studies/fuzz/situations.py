@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import takewhile
 
 from sim.assembly.simulation import Simulation
 from sim.core.records import Batch, BlockTable, Chunk, Step, Usage, images_in
@@ -31,7 +32,7 @@ class Situation(Enum):
     PREEMPTED_TWICE = "a request preempted twice"
     RESUMED_FROM_CACHE = "a preempted request that resumes from the cache"
     OVERTAKEN = "a late request of higher priority admitted first"
-    VICTIM_ALREADY_SCHEDULED = "a victim whose turn in the pass had come, and whose rows fitted"
+    VICTIM_ALREADY_SCHEDULED = "a request preempted after it had a place in the same batch"
     DRAFTS_ACCEPTED = "every draft accepted"
     DRAFTS_REJECTED = "a draft rejected"
     DRAFTS_CUT = "a decode with fewer drafts than the most"
@@ -51,7 +52,7 @@ class Situation(Enum):
     ABORTED_IN_FLIGHT = "a request aborted while its step runs"
     ABORTED_LOADING = "a request aborted while its KV loads from host memory"
     ABORTED_TRANSFER = "a request aborted while its KV is on another replica or a link"
-    ROW_MOVED = "a persistent row moved"
+    ROW_MOVED = "a request moved to another row of the worker's batch"
     MIXED_TEMPERATURES = "requests with different temperatures in one step"
     PAST_WINDOW = "a request longer than the sliding window"
     STATE_FROM_CACHE = "recurrent state taken from a cached block"
@@ -158,7 +159,8 @@ class Situations:
             any(i.digest not in encoded for i in images_in(spec.images, chunk.start, chunk.rows)),
         )
         admitted = {other.request for other in batch.prefills}
-        passed = (n for n, other in self._requests.items() if n < chunk.request and not (other.last or n in admitted))
+        came_earlier = takewhile(lambda request: request != chunk.request, self._requests)
+        passed = (n for n in came_earlier if not (self._requests[n].last or n in admitted))
         yield Situation.OVERTAKEN, any(self._specs[other].priority > spec.priority for other in passed)
         if chunk.start:
             hit = set(chunk.block_tables[0][: chunk.start // size])

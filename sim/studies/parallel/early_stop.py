@@ -4,7 +4,7 @@ from collections import Counter
 
 from sim.assembly.simulation import Simulation
 from sim.results.latencies import Latencies
-from sim.studies.parallel.slo_detail import Slowdown, meet_slo
+from sim.results.slowdown import Slowdown, meet_slo
 
 _LOOKS = 40  # in a whole run
 

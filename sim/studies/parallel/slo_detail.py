@@ -1,6 +1,6 @@
 """What a plan needs from a run beyond its summary."""
 
-from typing import Literal, NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,19 +8,10 @@ from numpy.typing import NDArray
 from sim.core.errors import InputError
 from sim.results.latencies import Latencies
 from sim.results.result import Result
-from sim.results.summary import Summary
+from sim.results.slowdown import MEANS, Slowdown, attainment_at, interval_end, judged_share, meet_slo
 from sim.scenario.schema import Slo
 
-Mean = Literal["mean_ttft_ms", "mean_tpot_ms"]
-MEANS: tuple[Mean, Mean] = ("mean_ttft_ms", "mean_tpot_ms")
 _HALVINGS = 12
-
-
-class Slowdown(NamedTuple):
-    """Factors on every request's latencies, in the order of `MEANS`."""
-
-    ttft: float = 1.0
-    tpot: float = 1.0
 
 
 class Load(TypedDict):
@@ -59,7 +50,8 @@ def slo_detail(result: Result) -> SloDetail:
     if not latencies.judged.any():
         raise InputError("workload: every request is aborted, so none shows whether the SLO is met. Abort fewer.")
     slo = result.scenario.slo
-    bad_end = _interval_end(result.summary, 1)
+    means = [result.summary[name] for name in MEANS]
+    bad_end = interval_end(result.summary["prediction_interval"], means, 1)
     minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)
     missed = latencies.judged & ~latencies.meets_slo
     misses = np.bincount(inverse, missed)
@@ -70,10 +62,10 @@ def slo_detail(result: Result) -> SloDetail:
         "requests": int(latencies.judged.sum()),
         "missed": np.flatnonzero(missed).tolist(),
         "late": np.flatnonzero(latencies.completed & ~latencies.meets_slo).tolist(),
-        "by_bound": {name: _share(within, latencies) for name, within in latencies.within.items()},
+        "by_bound": {name: judged_share(within, latencies) for name, within in latencies.within.items()},
         "bad_end": bad_end,
-        "if_slower": _attainment(latencies, slo, bad_end),
-        "if_faster": _attainment(latencies, slo, _interval_end(result.summary, 0)),
+        "if_slower": attainment_at(latencies, slo, bad_end),
+        "if_faster": attainment_at(latencies, slo, interval_end(result.summary["prediction_interval"], means, 0)),
         "tolerated": _tolerated(latencies, slo, bad_end),
         "offered_rate": _rate(latencies.sent_ns),
         "service_rate": _service_rate(latencies),
@@ -87,43 +79,11 @@ def slo_detail(result: Result) -> SloDetail:
     }
 
 
-def meet_slo(latencies: Latencies, slo: Slo, slowdown: Slowdown) -> NDArray[np.bool_]:
-    """Which requests would meet every bound on an engine that is slower by these factors."""
-    ttft_ms = latencies.ms["ttft_ms"]
-    decode_ms = latencies.ms["e2el_ms"] - ttft_ms
-    slower = {
-        "ttft_ms": slowdown.ttft * ttft_ms,
-        "tpot_ms": slowdown.tpot * latencies.ms["tpot_ms"],
-        "e2el_ms": latencies.ms["e2el_ms"] + (slowdown.ttft - 1) * ttft_ms + (slowdown.tpot - 1) * decode_ms,
-    }
-    met = latencies.completed.astype(bool)
-    for name, bound in slo.bounds.items():
-        met &= ~(slower[name] > bound)
-    return met
-
-
-def _attainment(latencies: Latencies, slo: Slo, slowdown: Slowdown) -> float:
-    return _share(meet_slo(latencies, slo, slowdown), latencies)
-
-
-def _share(met: NDArray[np.bool_], latencies: Latencies) -> float:
-    return int(met.sum()) / max(1, int(latencies.judged.sum()))
-
-
-def _interval_end(summary: Summary, end: int) -> Slowdown:
-    factors = []
-    for name in MEANS:
-        mean = summary[name]
-        interval = summary["prediction_interval"][name]
-        factors.append(interval[end] / mean if interval and mean else 1.0)
-    return Slowdown(*factors)
-
-
 def _tolerated(latencies: Latencies, slo: Slo, bad_end: Slowdown) -> Slowdown:
     """If one of the two latencies is harmless even at its bad end, it stays there and only the other is lowered."""
 
     def holds(slowdown: Slowdown) -> bool:
-        return _attainment(latencies, slo, slowdown) >= slo.attainment
+        return attainment_at(latencies, slo, slowdown) >= slo.attainment
 
     if holds(bad_end):
         return bad_end

@@ -13,11 +13,12 @@ from sim.core.errors import InputError, log
 from sim.cost.coefficients import Profile
 from sim.io.documents import Document, Overrides
 from sim.results.result import Result
+from sim.results.slowdown import Slowdown
 from sim.results.summary import Summary, findings_of
 from sim.scenario import loading
 from sim.scenario.schema import Scenario
 from sim.studies.parallel.early_stop import EarlyStop, SloMissed
-from sim.studies.parallel.slo_detail import SloDetail, Slowdown, slo_detail
+from sim.studies.parallel.slo_detail import SloDetail, slo_detail
 from sim.workload.build import Requests
 
 OUT_OF_MEMORY = "it ran out of memory, or its worker was killed. Use fewer requests, fewer --jobs or more memory."

@@ -1,6 +1,6 @@
 """Why a choice only may meet the SLO, and what to measure to decide."""
 
-from sim.studies.parallel.slo_detail import MEANS
+from sim.results.slowdown import MEANS
 from sim.studies.planning.choices import Choice
 from sim.studies.planning.judging import fresh_outcomes
 from sim.studies.planning.launch.benchmark import Benchmark

@@ -8,6 +8,7 @@ from sim.studies.planning.load import capacity
 from sim.studies.planning.summary import Answer, ChoiceSummary, MissedAlone, Verdict
 from sim.studies.planning.trials import Trial, Trials, attainment
 from sim.studies.search.points import plain
+from sim_dashboards.run_words import LIMITS
 from sim_dashboards.words import percent
 
 
@@ -52,6 +53,7 @@ def describe(trials: Trials, choice: Choice) -> ChoiceSummary:
         "output_throughput": summary["output_throughput"],
         "slo_attainment": summary["slo_attainment"],
         "slo_attainment_interval": [slo["if_slower"], slo["if_faster"]],
+        "precision": summary["precision"],
         "limited_by": summary["limited_by"],
         "rejections": summary["rejections"],
         "standing": summary["standing"],
@@ -112,7 +114,7 @@ def why_it_misses(outcome: Outcome, target: float, alone: MissedAlone | None) ->
     causes += [f"{percent(ran - share)} miss slo.{name}" for share, name in missed]
     is_beyond_replicas = too_many_miss_alone(alone, requests, target)
     if missed and summary["limited_by"] != "none" and not is_beyond_replicas:
-        causes.append(f"the engine is held back by: {summary['limited_by']}")
+        causes.append(f"the engine is held back by {LIMITS.get(summary['limited_by'], 'a stall')}")
     met = percent(attainment(outcome), target)
     why = f"{met} of requests meet the SLO, against {percent(target)}: {'; '.join(causes)}."
     if alone is None:

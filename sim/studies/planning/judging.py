@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from sim.studies.parallel.slo_detail import Slowdown
+from sim.results.slowdown import Slowdown
 from sim.studies.parallel.tasks import Outcome
 from sim.studies.planning.choices import Choice
 from sim.studies.planning.load import capacity

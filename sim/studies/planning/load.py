@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from sim.results.slowdown import Slowdown
 from sim.studies.parallel.replays import Replay
-from sim.studies.parallel.slo_detail import Slowdown
 from sim.studies.planning.choices import Choice
 from sim.studies.planning.summary import HighestLoad
 from sim.studies.planning.trials import Trial, Trials

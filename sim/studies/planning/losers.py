@@ -1,7 +1,7 @@
 """Why each setting of a search was not chosen. It reads the runs that the search made."""
 
 from sim.io.documents import Overrides
-from sim.studies.parallel.slo_detail import Slowdown
+from sim.results.slowdown import Slowdown
 from sim.studies.planning.cheapest import Search
 from sim.studies.planning.choices import Choice, Ladder
 from sim.studies.planning.describing import why_it_misses
@@ -9,7 +9,7 @@ from sim.studies.planning.judging import Judge
 from sim.studies.planning.summary import Candidate
 from sim.studies.planning.trials import Trial, Trials
 from sim.studies.search.points import plain
-from sim_dashboards.words import figure, percent
+from sim_dashboards.words import figure
 
 
 def losers(
@@ -33,7 +33,7 @@ def _why_lost(trials: Trials, search: Search, ladder: Ladder, best: Choice | Non
     cheaper = [choice for choice in ladder if best is None or choice.cost < best.cost]
     if not cheaper:
         return first, "Even at its smallest, it is no cheaper than the chosen one."
-    larger = " A larger one is no cheaper than the chosen one." if len(cheaper) < len(ladder) else ""
+    larger = " With more replicas it is no cheaper than the chosen one." if len(cheaper) < len(ladder) else ""
     for choice in ladder[len(cheaper) - 1 :]:
         if why := _why_rejected(trials, search, choice):
             return choice, why + (larger if choice in cheaper else " Fewer replicas can only do worse.")
@@ -58,8 +58,5 @@ def _why_rejected(trials: Trials, search: Search, choice: Choice) -> str | None:
     if "reason" in outcome:
         return f"It cannot run: {outcome['reason']}"
     if "stopped_at" in outcome:
-        met = (
-            f"{percent(outcome['stopped_at'], trials.target)} of requests met the SLO, against {percent(trials.target)}"
-        )
-        return f"{met}, when the run was stopped as lost. Most that missed {outcome['stopped_by']}."
+        return f"Too many requests {outcome['stopped_by']}, so its run was stopped early."
     return why_it_misses(outcome, trials.target, None)

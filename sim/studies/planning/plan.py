@@ -3,14 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from sim.assembly.setup import resolve
 from sim.core.errors import InputError
+from sim.results.slowdown import MEANS, Slowdown
 from sim.results.summary import FORMAT_VERSION
 from sim.scenario import loading
 from sim.scenario.schema import ENGINE_NAMES, Scenario
-from sim.studies.parallel.slo_detail import MEANS, Slowdown
 from sim.studies.parallel.tasks import captured_log
 from sim.studies.parallel.workers import Workers
 from sim.studies.planning.cheapest import Search
@@ -25,7 +24,8 @@ from sim.studies.planning.launch.files import launching
 from sim.studies.planning.load import highest_load
 from sim.studies.planning.losers import losers
 from sim.studies.planning.space import Space
-from sim.studies.planning.summary import Change, ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal
+from sim.studies.planning.summary import ChoiceSummary, Findings, NoProposal, PlanSummary, Proposal
+from sim.studies.planning.today import Today
 from sim.studies.planning.trials import Trial, Trials, attainment
 from sim.studies.search.points import plain
 from sim.studies.search.sweep import DRAFT_LENGTH, acceptance_across_lengths, grid_points
@@ -36,6 +36,7 @@ _STAGES |= {"safe": (60, 75), "loads": (75, 90), "frontier": (90, 100)}
 _SAFE_COST = 4  # times the proposed choice's; no dearer choice is tried
 _CURVES = 8
 _NEAREST_TRIED = 4
+_TIES_TRIED = 6
 
 
 class Planner:
@@ -50,16 +51,18 @@ class Planner:
         self._trials = Trials(self._given, workers, scenario.slo.attainment)
         self._judge = Judge(self._trials)
         prices = {name.lower(): price for name, price in scenario.plan.prices.items()}
-        self._today = Choice(Setting(self._given, {}, scenario.cluster.prefill_replicas > 0, as_given=True), {}, prices)
+        as_given = Setting(self._given, {}, scenario.cluster.prefill_replicas > 0, as_given=True)
+        self._today = Today(Choice(as_given, {}, prices))
         self._progress = progress
         self._percent = 0
 
     def plan(self) -> PlanSummary:
-        self._trials.traffic(self._today.setting)  # a bad workload is refused here, and its notes are given once
+        self._trials.traffic(self._today.choice.setting)  # a bad workload is refused here, and its notes are given once
         with suppress(InputError):  # only for its warnings: another choice may run where today's cannot
             resolve(self.scenario)
         search = Search(self._judge)
         ladders, best = self._search_grid(search) if self.scenario.plan.search else self._search_layouts(search)
+        best = best and self._least_changed(self._judge, best, ladders)
         findings: Findings = {
             "format_version": FORMAT_VERSION,
             "kind": "plan",
@@ -69,8 +72,8 @@ class Planner:
             "searched_keys": list(self.scenario.plan.search),
             "failed_on_fresh_seeds": [plain(c.overrides) for c in search.unconfirmed if self._judge.sustains(c)],
             "not_sustained": [plain(c.overrides) for c in search.unconfirmed if not self._judge.sustains(c)],
-            "today": self._with_highest_load(self._today),
-            "refused_today": [each.removeprefix("engine: ") for each in self._today.setting.started.refused],
+            "today": self._with_highest_load(self._today.choice),
+            "refused_today": [each.removeprefix("engine: ") for each in self._today.choice.setting.started.refused],
             "frontier": [],
             "candidates": [],
             "assumptions": [],
@@ -80,7 +83,7 @@ class Planner:
         winner = summary["nearest"] if summary["proposed"] is None else summary["proposed"]
         summary["candidates"] = losers(self._trials, search, ladders, best, winner["settings"])
         searched = {size.hardware for first, *_ in ladders for size in (first.setting.size, first.setting.prefill_size)}
-        if unsearched := sorted(self._today.prices.keys() - searched):
+        if unsearched := sorted(self._today.choice.prices.keys() - searched):
             self._assumptions.append(
                 f"{', '.join(unsearched)} has a price and was not searched. To compare GPUs, list them in plan.search."
             )
@@ -116,13 +119,13 @@ class Planner:
 
     def _search_grid(self, search: Search) -> tuple[list[Ladder], Choice | None]:
         plan = self.scenario.plan
-        ladders = grid_ladders(self._given, grid_points(plan.search, "plan.search"), self._today.prices)
+        ladders = grid_ladders(self._given, grid_points(plan.search, "plan.search"), self._today.choice.prices)
         ladders = [[c for c in ladder if c.gpus <= (plan.max_gpus or c.gpus)] for ladder in ladders]
         ladders = sorted(filter(None, ladders), key=lambda ladder: ladder[0].cost)
         return ladders, search.cheapest(ladders, self._unchanged(ladders), self._stage("grid"))
 
     def _search_layouts(self, search: Search) -> tuple[list[Ladder], Choice | None]:
-        space = Space(self._given, self._today, self.scenario.plan.max_gpus)
+        space = Space(self._given, self._today.choice, self.scenario.plan.max_gpus)
         if space.is_pinned:
             self._assumptions.append("The layout stays as it is, since the scenario fixes the size of the KV pool.")
         ladders = space.unsplit()
@@ -142,26 +145,9 @@ class Planner:
             self._assumptions.append(
                 "Speculation is off: no acceptance figures were given, and defaults cannot justify it."
             )
-        unchanged = next(filter(self._is_today, (choice for ladder in ladders for choice in ladder)), None)
+        unchanged = next(filter(self._today.is_same, (choice for ladder in ladders for choice in ladder)), None)
         is_enough = unchanged and self._judge.passes([unchanged])[0] and self._judge.confirms(unchanged)
         return unchanged if is_enough else None
-
-    @functools.cached_property
-    def _keys_today(self) -> Any:
-        return self._today.setting.as_read.model_dump()
-
-    def _value_today(self, dotted: str) -> Any:
-        return functools.reduce(lambda keys, name: (keys or {}).get(name), dotted.split("."), self._keys_today)
-
-    def _changes(self, choice: Choice) -> list[Change]:
-        today = plain({dotted: self._value_today(dotted) for dotted in choice.overrides})
-        changes = (Change(key=key, today=today[key], proposed=new) for key, new in plain(choice.overrides).items())
-        return [change for change in changes if change["today"] != change["proposed"]]
-
-    def _is_today(self, choice: Choice) -> bool:
-        if (choice.replicas, choice.prefill_replicas) != (self._today.replicas, self._today.prefill_replicas):
-            return False
-        return all(self._value_today(dotted) == value for dotted, value in choice.setting.overrides.items())
 
     def _with_highest_load(self, choice: Choice) -> ChoiceSummary:
         described = describe(self._trials, choice)
@@ -176,7 +162,7 @@ class Planner:
 
         A pipeline is slow to simulate, so it has a curve only if it was chosen or asked for.
         """
-        most = max(chosen.gpus, self._today.setting.size.gpus)
+        most = max(chosen.gpus, self._today.choice.setting.size.gpus)
         firsts = {ladder[0].setting: ladder[0] for ladder in ladders if not ladder[0].prefill_replicas}
         others = [c for setting, c in firsts.items() if setting is not chosen.setting and setting.size.gpus <= most]
         if not self.scenario.plan.search:
@@ -222,7 +208,15 @@ class Planner:
             [choice for choice in ladder if best.cost <= choice.cost <= _SAFE_COST * best.cost and choice is not best]
             for ladder in own_first
         ]
-        return Search(strict).cheapest(open_ladders, None, self._stage("safe"))
+        safe = Search(strict).cheapest(open_ladders, None, self._stage("safe"))
+        return safe and self._least_changed(strict, safe, ladders)
+
+    def _least_changed(self, judge: Judge, best: Choice, ladders: list[Ladder]) -> Choice:
+        """Of the choices that cost what `best` does, the nearest to today's that the judge passes too."""
+        changes = self._today.count_changes
+        ties = [c for ladder in ladders for c in ladder if c.cost == best.cost and changes(c) < changes(best)]
+        tried = sorted((tie for tie in ties if not tie.setting.started.problem), key=changes)[:_TIES_TRIED]
+        return next((tie for tie in tried if judge.passes([tie])[0] and judge.confirms(tie)), best)
 
     def _commands(self, choice: Choice) -> list[Command]:
         scenario = loading.override(self.scenario, choice.overrides)
@@ -265,7 +259,7 @@ class Planner:
             "answer": proposed["answer"],
             "verdict": proposed["verdict"],
             "proposed": proposed,
-            "changes": self._changes(best),
+            "changes": self._today.changes(best),
             "one_replica_fewer": describe(self._trials, fewer) if fewer else None,
             "safe": self._with_highest_load(safe) if safe and safe is not best else None,
             "safe_commands": self._commands(safe) if safe and safe is not best else [],

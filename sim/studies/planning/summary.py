@@ -41,6 +41,7 @@ class ChoiceFigures(TypedDict, total=False):
     cost_per_million_tokens: float | None  # prompts and outputs together
     gpu_hours_per_million_output_tokens: float | None
     hardware: str
+    precision: str
     mean_ttft_ms: float | None
     mean_tpot_ms: float | None
     prediction_interval: PredictionInterval

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sim.io.documents import Document, Overrides
+from sim.results.slowdown import Slowdown
 from sim.results.summary import passed
 from sim.studies.parallel.replays import Alone, Replay
-from sim.studies.parallel.slo_detail import Slowdown
 from sim.studies.parallel.tasks import Outcome, Probe, Task
 from sim.studies.parallel.workers import Workers
 from sim.studies.planning.choices import PREFILL_REPLICAS, REPLICAS, Choice, Setting

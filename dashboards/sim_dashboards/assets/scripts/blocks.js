@@ -1,4 +1,6 @@
 // The KV blocks behind a step's rows, and each block's history.
+const SUSPECT = "✗ written: a suspect for the first finding";
+
 function use(piece, place) {
   if (place * run.blockSize >= piece.start + piece.rows) return "held";
   return place >= Math.floor(piece.start / run.blockSize) ? "written" : "read";
@@ -9,6 +11,9 @@ function history(replica, id) {
   const entries = [];
   const open = new Map();
   for (const step of run.steps.filter((each) => each.replica === replica)) {
+    for (const request of step.preempted.filter((each) => open.delete(each))) {
+      entries.push({ request, what: "given up in a preemption", first: step, last: step });
+    }
     for (const piece of step.pieces.filter((each) => each.table.includes(id))) {
       const what = use(piece, piece.table.indexOf(id));
       if (open.get(piece.request)?.what !== what) {
@@ -17,19 +22,15 @@ function history(replica, id) {
       }
       open.get(piece.request).last = step;
     }
-    for (const request of step.preempted.filter((each) => open.delete(each))) {
-      entries.push({ request, what: "given up in a preemption", first: step, last: step });
-    }
   }
   // No table shows a stray write, but the checks traced it.
   for (const write of run.blame.writes.filter((each) => replica === run.blame.replica && each.blocks.includes(id))) {
     const step = { replica, step: write.step };
-    entries.push({
-      request: write.request ?? "a padding row",
-      what: "✗ written: a suspect for the first finding",
-      first: step,
-      last: step,
-    });
+    const suspect = { request: write.request ?? "a padding row", what: SUSPECT, first: step, last: step };
+    const isSame = ({ request, what, first, last }) =>
+      request === write.request && what === "written" && first.step === write.step && last.step === write.step;
+    if (entries.some(isSame)) entries.find(isSame).what = SUSPECT;
+    else entries.push(suspect);
   }
   return entries.sort((a, b) => a.first.step - b.first.step);
 }

@@ -10,6 +10,8 @@ const KINDS = {
   aborted: (request) => request.status === "aborted",
 };
 
+const timeOfDay = (seconds) => new Date(Math.round(1e3 * seconds)).toISOString().slice(11, 23);
+
 // A request reads its values from the columns, since copying them all would delay the page.
 function unpack({ columns, words, followed, pauses, clock_s }) {
   class Request {
@@ -17,7 +19,7 @@ function unpack({ columns, words, followed, pauses, clock_s }) {
       this.row = row;
     }
     get clock() {
-      return clock_s === null ? null : new Date(1e3 * (clock_s + this.arrival_s)).toISOString().slice(11, 23);
+      return clock_s === null ? null : timeOfDay(clock_s + this.arrival_s);
     }
     get is_followed() {
       return followed === null || followed.includes(this.request);
@@ -70,7 +72,8 @@ function setUp(data) {
     if (range) tests.push((request) => range[0] <= request.arrival_s && request.arrival_s < range[1]);
     const left = requests.filter((request) => tests.every((test) => test(request)));
     const rows = left.slice(0, shown).map((request) => names.map((name) => cell(request, name)));
-    const when = range ? ` that were sent from ${dom.figure(range[0])} to ${dom.figure(range[1])} s` : "";
+    let when = range ? ` that were sent from ${dom.figure(range[0])} to ${dom.figure(range[1])} s` : "";
+    if (range && data.clock_s !== null) when += ` (${range.map((at) => timeOfDay(data.clock_s + at)).join(" to ")})`;
     table.tBodies[0].replaceChildren(...rows.map((cells) => dom.row("td", cells)));
     byId("request-count").textContent = `${rows.length} of ${dom.count(left.length, "request")}${when}.`;
     byId("more-requests").hidden = left.length <= shown;

@@ -1,4 +1,4 @@
-// Tables sort by a click on a heading, or by Enter.
+// Tables sort by a click on a heading, or by Enter. A long one has a filter.
 dom.sortsBy = (heading, sort) => {
   const turn = () => {
     const sign = heading.ariaSort === "ascending" ? -1 : 1;
@@ -20,4 +20,18 @@ for (const heading of document.querySelectorAll(".sortable th")) {
   const body = heading.closest("table").tBodies[0];
   const cell = (row) => row.cells[heading.cellIndex];
   dom.sortsBy(heading, (sign) => body.append(...[...body.rows].sort((a, b) => sign * compare(cell(a), cell(b)))));
+}
+
+for (const filter of document.querySelectorAll(".table-filter")) {
+  const body = filter.closest("section").querySelector("tbody");
+  filter.oninput = ({ target }) => {
+    const words = target.value.toLowerCase().split(/\s+/);
+    const rows = [...body.rows];
+    for (const row of rows) {
+      const text = [...row.cells].map((cell) => cell.textContent.toLowerCase()).join(" ");
+      row.hidden = !words.every((word) => text.includes(word));
+    }
+    const left = rows.filter((row) => !row.hidden);
+    filter.querySelector("output").textContent = `${dom.figure(left.length)} of ${dom.count(rows.length, "row")}`;
+  };
 }
