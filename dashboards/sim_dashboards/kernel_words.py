@@ -126,9 +126,10 @@ def smallest(cause: Summary) -> list[str]:
     if cause["keys"]:
         lines.append(_keys_seen(cause["keys"]))
     if wider := cause["wider"]:
+        sizes = ", ".join(f"{key} {wider[key]}" for key in ("cached", "rows", "window") if wider[key] is not None)
         lines.append(
-            f"More keys are wrong in a sequence with cached {wider['cached']} and rows {wider['rows']}, so look at "
-            f"where a loop or a tile starts and ends. {_keys_seen(wider)}"
+            f"More keys are wrong in a larger batch ({sizes}), so look at where a loop or a tile starts and ends. "
+            + _keys_seen(wider)
         )
     return lines
 

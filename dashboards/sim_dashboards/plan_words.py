@@ -118,7 +118,9 @@ def _value_in(summary: Summary, choice: Summary, key: str) -> str:
     if key in choice["settings"]:
         return _setting(choice["settings"][key])
     today = [change["today"] for change in summary.get("changes", []) if change["key"] == key]
-    return _setting(today[0]) if today else "as given"
+    if today:
+        return _setting(today[0])
+    return _setting(summary["proposed"]["settings"][key]) if summary["proposed"] else "as given"
 
 
 def _percent(share: float | None) -> float | None:

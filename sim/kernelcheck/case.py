@@ -123,7 +123,7 @@ def smaller(case: Case) -> Iterator[Case]:
 
 
 def wider(case: Case) -> Iterator[Case]:
-    """A case of one sequence, with more keys or more rows.
+    """A case of one sequence, with more keys or more rows, and a longer window.
 
     Shrinking stops at the edge of a tile, where one key is wrong. These show whether it is always one.
     """
@@ -133,6 +133,8 @@ def wider(case: Case) -> Iterator[Case]:
     shapes = [(seq.cached + _WIDER_BY, seq.rows)]
     if seq.rows > 1:  # the kernel may only decode
         shapes += [(seq.cached, seq.rows + _WIDER_BY), (seq.cached - _WIDER_BY, seq.rows + _WIDER_BY)]
+    if case.window:
+        case = replace(case, window=case.window + _WIDER_BY)
     for cached, rows in shapes:
         if cached > 0 or cached == seq.cached:
             more = max(0, -(-(cached + rows) // case.block_size) - len(seq.table))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sim.kernelcheck.case import Case, Seq
+from sim.kernelcheck.case import Case
 from sim.kernelcheck.keys_seen import KeysSeen
 from sim.kernelcheck.slips import Diagnosis
 
@@ -32,7 +32,7 @@ class Cause:
     shared: list[str] = field(default_factory=list)
     cases_with_slips: int = 0
     passing_alike: int = 0  # cases that passed, and have all of `shared`
-    wider: tuple[Seq, KeysSeen] | None = None  # a sequence near the shrunk one, in which more keys are wrong
+    wider: tuple[Case, KeysSeen] | None = None  # a case near the shrunk one, in which more keys are wrong
 
     @property
     def likely_slips(self) -> tuple[str, ...]:

@@ -146,4 +146,4 @@ class Checker:
             (cause.failing_nearby if failure else cause.passing_nearby).append(case)
             if failure and (keys := failure.diagnosis.keys) and keys.wrong > most_wrong:
                 most_wrong = keys.wrong
-                cause.wider = case.seqs[0], keys
+                cause.wider = case, keys

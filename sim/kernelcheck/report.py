@@ -46,7 +46,7 @@ class FailureReport(TypedDict):
     slips: tuple[str, ...]  # known ones that give the same output
     cases_with_slips: int  # 0 if they fit only the smallest batch
     keys: dict[str, object] | None  # the fields of `KeysSeen`
-    wider: dict[str, object] | None  # the same with `cached` and `rows`, for a batch in which more keys are wrong
+    wider: dict[str, object] | None  # the same with its sizes, for a batch in which more keys are wrong
     shared: list[str]  # what the failing cases have, and passing ones lack
     passing_alike: int  # cases that passed, and have all of that
     cases: list[str]  # that failed for this cause
@@ -203,8 +203,9 @@ def _failure_report(cause: Cause, folder: Path, number: int) -> FailureReport:
     )
 
 
-def _wider_report(seq: Seq, keys: KeysSeen) -> dict[str, object]:
-    return {"cached": seq.cached, "rows": seq.rows, **keys._asdict()}
+def _wider_report(case: Case, keys: KeysSeen) -> dict[str, object]:
+    (seq,) = case.seqs
+    return {"cached": seq.cached, "rows": seq.rows, "window": case.window, **keys._asdict()}
 
 
 def _sequence_report(seq: Seq) -> SequenceReport:

@@ -8,6 +8,7 @@ _BY_NEED = {
     "a scheduler that caches blocks before their step has run": (S.HIT_IN_SAME_STEP,),
     "a scheduler that caches the blocks of outputs": (S.OUTPUT_HIT,),
     "a scheduler that reads priorities": (S.OVERTAKEN,),
+    "a scheduler that may preempt a request other than the last": (S.VICTIM_ALREADY_SCHEDULED,),
     "speculation": (S.DRAFTS_ACCEPTED, S.DRAFTS_REJECTED, S.DRAFTS_CUT, S.DRAFTS_PAST_END),
     "images": (S.IMAGE_CUT, S.IMAGES_TOGETHER, S.IMAGE_REUSED, S.IMAGE_EVICTED, S.IMAGE_PREEMPTED),
     "a CPU tier, under the built-in scheduler": (S.HOST_STORE, S.HOST_LOAD, S.ABORTED_LOADING),
