@@ -43,8 +43,9 @@ def _coverage(report: Stored) -> list[Block | None]:
     never_reached = report["never_reached"] if report["passed"] else []  # a finding ends the search early
     missed = [[name, report["needs"].get(name, "more runs")] for name in never_reached]
     missed.sort(key=lambda row: (row[0] in report["needs"], row[1]))
+    note = "" if report["passed"] else "These are of the runs up to the finding, before its case was shrunk."
     return [
         page.table("Never reached by the runs as they were drawn", ["Situation", "It needs"], missed, _NEEDS_NOTE),
         page.lines("Not drawn, as vLLM's own class fails there", report["avoided"]),
-        page.chart("reached", "Situations that the drawn runs reached, the rarest first", bars),
+        page.chart("reached", "Situations that the drawn runs reached, the rarest first", bars, note),
     ]

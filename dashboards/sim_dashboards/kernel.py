@@ -25,6 +25,8 @@ _COVERAGE_NOTE = "The rarest come first, and those that were not tested come las
 def blocks(check: Folder) -> Page:
     report = check.summary
     verdict = ("good", words.passed(report)) if report["passed"] else ("bad", _failed(report))
+    if report["passed"] and report["untested_keywords"]:
+        verdict = "plain", f"{verdict[1]}. NOT TESTED: {', '.join(report['untested_keywords'])}"
     scope = [*words.coverage(report), *words.gaps(report), words.from_scheduler(report), words.kernel(report)]
     found: list[Block | None] = [page.banner(*verdict, *scope)]
     for place, cause in enumerate(report["causes"]):

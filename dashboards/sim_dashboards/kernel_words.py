@@ -74,7 +74,7 @@ def from_scheduler(report: Summary) -> str:
     failed = sum(bool(case["cause"]) for case in built)
     return (
         f"{len(built)} of the cases are steps that a scheduler built, by vLLM's or FastDeploy's rules. Of those, "
-        f"{mixed} mix prefills with decodes, and {failed or 'none'} failed. They have contexts of up to "
+        f"{failed or 'none'} failed. {mixed} of the {len(built)} mix prefills with decodes. Their contexts reach "
         f"{max(case['longest'] for case in built):,}, and k in their ids is the number of drafts. The other cases are "
         "designed to reach boundaries, long contexts and features."
     )

@@ -123,5 +123,5 @@ def _backlog(requests: Requests, start_s: int, sent: int) -> str:
     come, end, usual = map(figure, (sent / _MINUTE_S, ended / _MINUTE_S, len(sent_s) / float(sent_s.max())))
     return (
         f" Work piles up in it: {come} requests come each second, and only {end} end. The run's mean is {usual}. "
-        "That needs more or faster GPUs, unless a small max_num_seqs or token budget holds the batch back."
+        "That needs more capacity, unless a small max_num_seqs or token budget holds the batch back."
     )

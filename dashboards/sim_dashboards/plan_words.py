@@ -19,6 +19,7 @@ _COSTS = {
 _MEANS = {"mean_ttft_ms": "mean TTFT", "mean_tpot_ms": "mean TPOT"}
 _IN_LAYOUT = ("_parallel_size", "enable_expert_parallel", "replicas")
 _MEASURABLE = 1.03  # two runs of one benchmark may differ by this much
+_NEAR_MISS = 0.75  # a deployment that serves fewer within the SLO is short of capacity
 _HOURS_A_MONTH = 730
 _BUDGET = "engine.max_num_batched_tokens"
 PER_USER, PER_GPU = "Tokens/s per user", "Tokens/s per GPU"
@@ -200,6 +201,8 @@ def _scope(summary: Summary) -> str:
 
 def _budget_hint(summary: Summary, fewer: Summary) -> str:
     if fewer.get("blocking_bound") != "tpot_ms" or _BUDGET in summary.get("searched_keys", [_BUDGET]):
+        return ""
+    if fewer["slo_attainment"] < _NEAR_MISS:
         return ""
     return f" Prefills slow the decoders beside them, so a smaller {_BUDGET} may be enough."
 

@@ -94,7 +94,7 @@ def facts(report: Summary) -> list[str]:
     lines = [f"Sent {report['sent_requests']:,} requests and {report['sent_tokens']:,} tokens to {report['url']}."]
     lines += _only_with_preemptions(report["covered"]) + _onset(report["by_batch"])
     if sum(finding["kind"] == "tokens" for finding in report["findings"]) > 1:
-        lines.append("One bug often shows under several conditions. Start from the finding with the fewest requests.")
+        lines.append("One bug often shows under several conditions. Start from the first finding.")
     for first in report["remedies"][:1]:
         lines.append(
             f"Try this first, and probe again: {first['change'][0].lower()}{first['change'][1:]} (vLLM: "

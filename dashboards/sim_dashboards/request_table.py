@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from sim_dashboards.charts import compact
 from sim_dashboards.folder import Folder
 from sim_dashboards.page import Block
-from sim_dashboards.request_columns import Column, Requests
+from sim_dashboards.request_columns import Requests
 from sim_dashboards.words import LATENCIES
 
 _MOST_ROWS = 30_000
@@ -34,7 +34,7 @@ _LABELS = {
     "turn": "Turn",
 }
 _ONLY_IF_THEY_VARY = ("status", "cached_tokens", "preemptions", "replica", "session", "turn")
-_WRONG = "✗ wrong logits"
+_CHECK_WORDS = ["", "✗ wrong logits", "✗ wrong text"]
 _SLO_WORDS = {"True": "met", "False": "missed"}
 
 
@@ -44,8 +44,9 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     followed = run.record.get("followed_requests", [])
     diverged = np.isin(requests.columns["request"], [c["request"] for c in run.record["checks"] if c["diverged"]])
     if diverged.any():
-        check: Column = diverged.astype(np.int32)
-        requests = Requests(requests.columns | {"check": check}, requests.words | {"check": ["", _WRONG]})
+        garbled = np.isin(requests.columns["request"], [c["request"] for c in run.record["checks"] if "text" in c])
+        check = (np.where(garbled, 2, 1) * diverged).astype(int)  # an index into its words
+        requests = Requests(requests.columns | {"check": check}, requests.words | {"check": _CHECK_WORDS})
     if len(set(lines := run.trace.get("lines", []))) > 1:
         requests = Requests(requests.columns | {"line": np.array(lines, float)}, requests.words)
     kinds = {

@@ -68,7 +68,9 @@ def _headline(run: Folder) -> Block:
                 }
             items.append(item)
     if (share := summary["slo_attainment"]) is not None:
-        target = f"{'misses' if share < run.target else 'meets'} the target of {words.percent(run.target)}"
+        target = (
+            f"{'misses' if share < run.target else 'meets'} the target of {words.percent(run.target)}, as predicted"
+        )
         items.append(
             {"key": "slo_met", "label": "SLO met (%)", "value": 100 * share, "bad": share < run.target, "note": target}
         )

@@ -89,7 +89,7 @@ class Checker:
         self.verdicts: MutableMapping[int, Verdict] = {}
         self.findings: list[Finding] = []  # earliest first, after `conclude`
         self.violations: list[Finding] = []  # every one, with the repeats that `findings` leaves out
-        self._steps: list[Step] = []
+        self.steps: list[Step] = []
         self._answers = answers
         self._prompts = prompts
         self._kernel_failure = ""
@@ -103,7 +103,7 @@ class Checker:
 
     def on_step(self, step: Step) -> None:
         if len(self.forwards) < self._most_forwards:
-            self._steps.append(step)
+            self.steps.append(step)
 
     def kernel_failed(self, message: str) -> None:
         """A user's kernel raised, or returned something unusable, in the forward now running."""
@@ -185,7 +185,7 @@ class Checker:
 
     def slot_history(self, origin: Forward) -> SlotHistory:
         assert self._scenario.engine.block_size
-        return SlotHistory(origin, self.forwards, self._steps, self._scenario.engine.block_size, self._spec_of)
+        return SlotHistory(origin, self.forwards, self.steps, self._scenario.engine.block_size, self._spec_of)
 
     def _with_what_it_read(self, finding: Finding) -> Finding:
         """Attention that goes wrong on right inputs has mostly read a wrong slot."""

@@ -48,7 +48,7 @@ class ReadJudge:
         stops_short = fill is not None and self.holds_text(fill, reader.request, read.column, fill.end)
         if fill and stops_short:
             first = fill.end
-        elif fill and max(fill.step, fill.writer.admitted) > reader.given[read.column]:
+        elif fill and self._came_while_held(read, fill):
             return Violation("single_owner", reader.request, self._overwritten(read, fill))
 
         wanted = f"{positions(first, read.end)} in block {read.block}"
@@ -69,6 +69,13 @@ class ReadJudge:
             return Violation("skipped_token", reader.request, message)
         message = f"{_arrival(reader)}, so it takes {wanted} as cached. {history}{self._difference(read, fill)}"
         return Violation("prefix_content", reader.request, message)
+
+    def _came_while_held(self, read: Read, fill: Fill) -> bool:
+        """A write in the step that gave the reader the block counts too, unless it took the block as cached."""
+        reader = read.reader
+        wrote_it_too = fill.writer is not reader and read.column * self._block_size >= reader.hit
+        written, given = max(fill.step, fill.writer.admitted), reader.given[read.column]
+        return written > given or (written == given and wrote_it_too)
 
     def _preempted_short_of(self, read: Read, fill: Fill | None) -> tuple[int, Release] | None:
         """A request with the reader's text that was preempted before it got this far. The reader itself comes first.

@@ -8,6 +8,7 @@ import numpy as np
 from sim.assembly.simulation import Simulation
 from sim.checks.blame import Blame, blame
 from sim.checks.continuation import Continuations
+from sim.checks.findings import LISTED_FINDINGS
 from sim.core.evidence import Forward
 from sim.core.records import Step
 from sim.engine.notable_steps import Pause, Wanted
@@ -83,7 +84,9 @@ def build_record(run: Simulation) -> Record:
     tables: dict[tuple[int, ...], int] = {}  # a table lasts many steps, so each is stored once
     notable = {(step.replica, step.number): step for step in run.notable.steps}
     sample = [step for log in logs for step in log.sample]
-    if not run.numeric:
+    if run.numeric:
+        notable |= _steps_with_findings(run.numeric)
+    else:
         sample = sample[:: len(sample) // SAMPLED_STEPS + 1]
     steps = []
     for key, step in sorted((notable | {(step.replica, step.number): step for step in sample}).items()):
@@ -108,6 +111,12 @@ def build_record(run: Simulation) -> Record:
         cluster_layout=cluster_layout(run.setup),
         trace=run.workload.source,
     )
+
+
+def _steps_with_findings(numeric: "NumericRun") -> dict[tuple[int, int], Step]:
+    """Wrong logits are found only when their request has ended, so a server's sample may lack their steps."""
+    places = {(finding.replica, finding.step) for finding in numeric.checker.findings[:LISTED_FINDINGS]}
+    return {place: step for step in numeric.checker.steps if (place := (step.replica, step.number)) in places}
 
 
 def _recorded(

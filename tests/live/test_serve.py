@@ -206,3 +206,15 @@ def test_an_answer_that_ends_at_a_stop_string_is_completed():
         _, summary = server.stop()
     assert (summary["completed"], summary["aborted"], usage["completion_tokens"]) == (1, 0, 3)
     assert 3 <= summary["total_output_tokens"] < 100 and summary["mean_ttft_ms"]
+
+
+def test_a_servers_record_has_the_step_of_each_finding(monkeypatch):
+    monkeypatch.setattr("sim.engine.step_log.SAMPLED_STEPS", 4)
+    scenario = {"faults": ["missing_qkv_offset"], "engine": {"speculative_config": mtp(1)}}
+    live = LiveSimulation(resolve(from_mapping(scenario)), observers=[])
+    with live.serving():
+        for n in range(40):
+            live.submit(RequestSpec(n, n * 50_000_000, 20, 20))
+    result = Result(live)
+    wanted = {finding["step"] for finding in result.summary["correctness"]["findings"]}
+    assert len(wanted) > 20 and wanted <= {step["step"] for step in result._record["steps"]}
