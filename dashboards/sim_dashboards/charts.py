@@ -32,8 +32,12 @@ def series_style(index: int) -> Plotly:
 
 def compact(values: ArrayLike, digits: int = 3) -> list[float | None]:
     """For JSON: NaN is None, and a whole number has no decimals."""
-    rounded = np.round(np.asarray(values, float), digits).tolist()
-    return [None if value != value else int(value) if value.is_integer() else value for value in rounded]
+    rounded = np.round(np.asarray(values, float), digits)
+    is_whole = (rounded == np.floor(rounded)) & (np.abs(rounded) < 2**63)
+    cells = rounded.astype(object)
+    cells[is_whole] = rounded[is_whole].astype(np.int64)
+    cells[np.isnan(rounded)] = None
+    return list(cells.tolist())
 
 
 def line(name: str, x: Sequence[object], y: Sequence[object], style: Plotly | str, **more: Any) -> Trace:

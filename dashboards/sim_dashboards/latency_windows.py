@@ -31,9 +31,14 @@ class Windows:
         self.rejected = np.bincount(self._places, requests.where("status", "rejected"))
 
     def percentile(self, name: str, rank: int) -> Column:
-        groups = np.split(self._requests.columns[name][np.argsort(self._places)], np.cumsum(self.sent)[:-1])
-        known = [group[~np.isnan(group)] for group in groups]
-        return np.array([np.percentile(group, rank) if len(group) else np.nan for group in known])
+        """As `np.percentile` gives it for each window, or NaN."""
+        values = self._requests.columns[name]
+        ordered = values[np.lexsort((values, self._places))]  # NaN goes last in its window
+        known = np.bincount(self._places, ~np.isnan(values))
+        firsts = np.cumsum(self.sent) - self.sent
+        places = firsts + np.maximum(known - 1, 0) * rank / 100
+        below, above = (ordered[nearest(places).astype(int)] for nearest in (np.floor, np.ceil))
+        return np.asarray(below + (above - below) * (places % 1), float)
 
 
 class TimeAxis(NamedTuple):

@@ -1,7 +1,7 @@
 """The parts that every page is made of."""
 
 from collections.abc import Iterator, Sequence
-from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -106,6 +106,8 @@ def render(title: str, blocks: Sequence[Block | None]) -> Iterator[str]:
 
 
 def _plotly_script() -> Iterator[str]:
-    with resources.files("plotly").joinpath("package_data/plotly.min.js").open(encoding="utf-8") as script:
+    plotly = find_spec("plotly")  # not imported, which would take as long as drawing a small page
+    assert plotly and plotly.origin
+    with (Path(plotly.origin).parent / "package_data/plotly.min.js").open(encoding="utf-8") as script:
         while piece := script.read(2**16):
             yield piece

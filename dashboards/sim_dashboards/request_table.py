@@ -1,5 +1,6 @@
 """The table of a run's requests."""
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -75,9 +76,10 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     note = "Choose a request to see its life. Zooming a time chart filters this table."
     if len(rows) < (total := len(requests.columns["request"])):
         note += f" Of {total:,} requests, it holds the slowest and a sample. requests.csv has them all."
+    numbers = {name: compact(column, 5 if name == "arrival_s" else 2) for name, column in columns.items()}
     data = {
         "labels": [[name, label] for name, label in _LABELS.items() if name not in hidden],
-        "columns": {name: compact(column, 5 if name == "arrival_s" else 2) for name, column in columns.items()},
+        "columns": msgspec.json.encode(numbers).decode(),  # far faster than the template's own JSON
         "words": words,
         "clock_s": clock_s,
         "kinds": ["all", *(kind for kind, chosen in kinds.items() if chosen.any())],

@@ -53,7 +53,7 @@ function matcher(text, labels) {
 function setUp(data) {
   const labels = Object.fromEntries(data.labels);
   const names = Object.keys(labels);
-  const requests = unpack(data);
+  const requests = unpack({ ...data, columns: JSON.parse(data.columns) });
   const table = byId("request-table");
   let range = null;
   let shown = ROWS;
