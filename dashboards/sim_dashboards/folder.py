@@ -79,6 +79,11 @@ class Folder:
         counts = {key: int((self.completed(key) > ms).sum()) for key, ms in self.bounds.items()}
         return {key: counts[key] for key in sorted(counts, key=lambda key: -counts[key]) if counts[key]}
 
+    @functools.cached_property
+    def diverged(self) -> dict[int, bool]:
+        """The requests whose logits are wrong, and whether their text is too."""
+        return {check["request"]: "text" in check for check in self.record["checks"] if check["diverged"]}
+
     @property
     def trace(self) -> Stored:
         """Where the requests are in their trace. Empty if there is none, or release 1 wrote the folder."""

@@ -66,9 +66,7 @@ def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, 
     middles_s = compact(windows.starts_s + width / 2, 4)
 
     def line(own_name: str, values: Column, look: Plotly | str, in_legend: bool = False) -> Trace:
-        more: Plotly = {"mode": "lines+markers", "marker": {"size": 4}, "showlegend": in_legend and not style}
-        if own_name == "SLO met" and run.trace.get("clock_s") is not None:
-            more["hovertext"] = [f"from {run.moment(float(start_s))}" for start_s in windows.starts_s]
+        more = {"mode": "lines+markers", "marker": {"size": 4}, "showlegend": in_legend and not style}
         return charts.line(name or own_name, middles_s, compact(values, 4), style or look, legendgroup=name, **more)
 
     def bound(value: float, in_legend: bool = False) -> Trace:
@@ -87,6 +85,8 @@ def rows(run: Folder, name: str = "", style: Plotly | None = None) -> dict[str, 
     judged = windows.met + windows.missed
     if judged.any():
         traces = [line("SLO met", 100 * windows.met / np.where(judged, judged, np.nan), "plain")]
+        if run.trace.get("clock_s") is not None:
+            traces[0]["hovertext"] = [f"from {run.moment(float(start_s))}" for start_s in windows.starts_s]
         found["SLO met\n(%)"] = traces + ([] if style else [bound(100 * run.target, True)])
     if run.requests.columns["arrival_s"].any():
         found["Arrivals\n(requests/s)"] = [line("arrivals", windows.sent / width, "plain")]

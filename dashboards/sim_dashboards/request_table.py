@@ -43,10 +43,10 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     if (requests := run.requests) is None:
         return None
     followed = run.record.get("followed_requests", [])
-    diverged = np.isin(requests.columns["request"], [c["request"] for c in run.record["checks"] if c["diverged"]])
+    diverged = np.isin(requests.columns["request"], list(run.diverged))
     if diverged.any():
-        garbled = np.isin(requests.columns["request"], [c["request"] for c in run.record["checks"] if "text" in c])
-        check = (np.where(garbled, 2, 1) * diverged).astype(int)  # an index into its words
+        garbled = np.isin(requests.columns["request"], [request for request, text in run.diverged.items() if text])
+        check = diverged.astype(int) + garbled  # an index into its words
         requests = Requests(requests.columns | {"check": check}, requests.words | {"check": _CHECK_WORDS})
     if len(set(lines := run.trace.get("lines", []))) > 1:
         requests = Requests(requests.columns | {"line": np.array(lines, float)}, requests.words)
@@ -67,10 +67,7 @@ def block(run: Folder, has_every_step: bool) -> Block | None:
     hidden = [name for name in _ONLY_IF_THEY_VARY if name not in columns or len(np.unique(columns[name])) == 1]
     if words["meets_slo"] == [""]:
         hidden.append("meets_slo")
-    if not diverged.any():
-        hidden.append("check")
-    if "line" not in columns:
-        hidden.append("line")
+    hidden += [name for name in ("check", "line") if name not in columns]
     if (clock_s := run.trace.get("clock_s")) is None:
         hidden.append("clock")
     note = "Choose a request to see its life. Zooming a time chart filters this table."

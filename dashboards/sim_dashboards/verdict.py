@@ -58,9 +58,8 @@ def verdicts(run: Folder) -> list[str]:
 
 
 def _who_is_wrong(run: Folder) -> list[str]:
-    diverged = [check for check in run.record["checks"] if check["diverged"]]
-    other_text = [str(check["request"]) for check in diverged if "text" in check]
-    same_text = [str(check["request"]) for check in diverged if "text" not in check]
+    other_text = [str(request) for request, has_wrong_text in run.diverged.items() if has_wrong_text]
+    same_text = [str(request) for request, has_wrong_text in run.diverged.items() if not has_wrong_text]
     lines = []
     if other_text:
         lines.append(f"The text is wrong in {len(other_text):,}: request {first_few(other_text, _NAMED_REQUESTS)}.")

@@ -123,7 +123,7 @@ def dates_ns(column: Sequence[Any], date_order: str | None) -> list[int]:
 
 def time_of_day_ns(date: str) -> int:
     """Of a date that `dates_ns` reads, in the date's own time zone."""
-    if _ISO.fullmatch(date.strip()):
+    if _ISO.fullmatch(date.strip()):  # saves the import of dateutil
         return dates_ns([date], None)[0] % DAY_NS
     return _parse_dates([date.strip()], False, in_utc=False)[0] % DAY_NS
 

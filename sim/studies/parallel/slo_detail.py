@@ -52,6 +52,8 @@ def slo_detail(result: Result) -> SloDetail:
     slo = result.scenario.slo
     means = [result.summary[name] for name in MEANS]
     bad_end = interval_end(result.summary["prediction_interval"], means, 1)
+    assert result.summary["slo_attainment_interval"]  # a plan has an SLO, and some requests are judged
+    if_slower, if_faster = result.summary["slo_attainment_interval"]
     minutes, inverse, sent = np.unique(latencies.sent_ns // (60 * 10**9), return_inverse=True, return_counts=True)
     missed = latencies.judged & ~latencies.meets_slo
     misses = np.bincount(inverse, missed)
@@ -64,8 +66,8 @@ def slo_detail(result: Result) -> SloDetail:
         "late": np.flatnonzero(latencies.completed & ~latencies.meets_slo).tolist(),
         "by_bound": {name: judged_share(within, latencies) for name, within in latencies.within.items()},
         "bad_end": bad_end,
-        "if_slower": attainment_at(latencies, slo, bad_end),
-        "if_faster": attainment_at(latencies, slo, interval_end(result.summary["prediction_interval"], means, 0)),
+        "if_slower": if_slower,
+        "if_faster": if_faster,
         "tolerated": _tolerated(latencies, slo, bad_end),
         "offered_rate": _rate(latencies.sent_ns),
         "service_rate": _service_rate(latencies),

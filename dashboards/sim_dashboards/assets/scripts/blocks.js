@@ -26,11 +26,11 @@ function history(replica, id) {
   // No table shows a stray write, but the checks traced it.
   for (const write of run.blame.writes.filter((each) => replica === run.blame.replica && each.blocks.includes(id))) {
     const step = { replica, step: write.step };
-    const suspect = { request: write.request ?? "a padding row", what: SUSPECT, first: step, last: step };
     const isSame = ({ request, what, first, last }) =>
       request === write.request && what === "written" && first.step === write.step && last.step === write.step;
-    if (entries.some(isSame)) entries.find(isSame).what = SUSPECT;
-    else entries.push(suspect);
+    const listed = entries.find(isSame);
+    if (listed) listed.what = SUSPECT;
+    else entries.push({ request: write.request ?? "a padding row", what: SUSPECT, first: step, last: step });
   }
   return entries.sort((a, b) => a.first.step - b.first.step);
 }
