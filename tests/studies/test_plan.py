@@ -374,3 +374,11 @@ def test_a_run_and_a_plan_agree_on_the_bad_end(plan, cli):
     run = cli("run", "plan/scenario.yaml", "--out", "run", "--json").json
     assert run["slo_attainment_interval"] == proposed["slo_attainment_interval"] == [0, 1]
     assert "SLO MAY BE MET: 100.0% of requests meet it as predicted, but 0.0%" in Path("run/dashboard.html").read_text()
+
+
+def test_the_first_curve_is_the_proposals_when_a_safe_choice_costs_the_same(plan):
+    scenario = SMALL | {"workload": {"num_prompts": 12, "max_concurrency": 12}}
+    slo = {"ttft_ms": 1.01 * max(row["ttft_ms"] for row in sim.run(scenario).requests)}
+    found = plan(scenario | {"slo": slo, "plan": {"search": {"engine.max_num_seqs": [8, 16]}}})
+    assert (found["today"]["answer"], found["answer"]) == ("may meet", "meets")
+    assert found["frontier"][0]["settings"] == {"engine.max_num_seqs": 16}

@@ -78,8 +78,11 @@ class Planner:
             "candidates": [],
             "assumptions": [],
         }
+        safe = best and self._safe(best, ladders)
+        if best and safe and safe.cost == best.cost:
+            best = safe
         chosen = best or self._nearest(ladders)
-        summary = self._proposal(findings, best, ladders) if best else self._no_proposal(findings, chosen)
+        summary = self._proposal(findings, best, safe) if best else self._no_proposal(findings, chosen)
         winner = summary["nearest"] if summary["proposed"] is None else summary["proposed"]
         summary["candidates"] = losers(self._trials, search, ladders, best, winner["settings"])
         searched = {size.hardware for first, *_ in ladders for size in (first.setting.size, first.setting.prefill_size)}
@@ -223,10 +226,7 @@ class Planner:
         with captured_log():
             return launching(resolve(scenario), scenario.engine).launch["commands"]
 
-    def _proposal(self, findings: Findings, best: Choice, ladders: list[Ladder]) -> Proposal:
-        safe = self._safe(best, ladders)
-        if safe and safe.cost == best.cost:
-            best = safe
+    def _proposal(self, findings: Findings, best: Choice, safe: Choice | None) -> Proposal:
         self._advance("loads", 0)
         proposed = self._with_highest_load(best)
         self._advance("loads", 0.8)
