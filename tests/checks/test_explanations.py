@@ -242,3 +242,10 @@ def test_a_block_that_its_owner_kept_is_not_said_to_be_given_again():
     ]
     history = SlotHistory(forward, [], steps, 4, None)
     assert history.since(SlotWrite(2, 0, 0), 0) == ["request 1 still held the block, which it got at step 0"]
+
+
+def test_a_block_lost_in_the_step_that_gave_it_is_not_called_uncomputed():
+    script = Script()
+    script.step(chunk(0, 0, 4, [0], samples=False), chunk(3, 0, 4, [0], samples=False))
+    script.step(chunk(0, 4, 4, [0, 1], samples=False))
+    assert script.findings and {finding.check for finding in script.findings} == {"single_owner"}

@@ -10,11 +10,15 @@ import pytest
 from conftest import ROOT, write
 from kernels_with_features import BUGS
 
+from sim.kernelcheck.case import Case, Seq
 from sim.kernelcheck.catalogue import Selection, choose
+from sim.kernelcheck.causes import Cause, Failure, merged
 from sim.kernelcheck.drawing import draw
+from sim.kernelcheck.keys_seen import KeysSeen
 from sim.kernelcheck.options import FEATURES, KEYWORDS, Abilities, Options
 from sim.kernelcheck.quick import QUICK
 from sim.kernelcheck.reference import attend
+from sim.kernelcheck.slips import Diagnosis
 
 FILE = ROOT / "tests/kernels_with_features.py"
 PLAIN = ROOT / "tests/kernels_under_test.py"
@@ -197,3 +201,13 @@ def test_a_lost_tile_is_not_taken_for_a_mask_that_is_off_by_one(cli):
     (cause,) = cli("check-kernel", "kernel.py:attention", "--keep-going", "--json").json["causes"]
     assert cause["keys"]["missed"] == [512] and cause["wider"]["missed"] == list(range(512, 532))
     assert not any("off by one" in slip for slip in cause["slips"]) and "a context over 512" in cause["shared"]
+
+
+def test_causes_that_shrink_to_the_same_wrong_keys_are_one():
+    def cause(name, missed):
+        case = Case(name, 32, 16, (Seq(512, 1, False),), 40)
+        keys = KeysSeen(0, 0, 0, 512, missed, (), False)
+        return Cause(case, Failure("mismatch", "", Diagnosis(keys=keys)), (), [case])
+
+    causes = merged([cause("a", (512,)), cause("b", (0,)), cause("c", (512,)), cause("d", ()), cause("e", ())])
+    assert [[case.name for case in each.cases] for each in causes] == [["a", "c"], ["b"], ["d"], ["e"]]

@@ -10,7 +10,11 @@ import yaml
 from conftest import listed, write
 from planting import simple_with
 
+from sim.core.records import Batch, Chunk, Usage
+from sim.core.settings import EngineSettings
 from sim.faults.catalogue import FAULTS
+from sim.studies.fuzz.situations import Situation, Situations
+from sim.workload.spec import RequestSpec
 
 
 def test_the_built_in_scheduler_passes_whatever_the_jobs(fuzz):
@@ -106,3 +110,15 @@ def test_vllm_is_not_installed(fuzz, monkeypatch):
     write("mine.py", "from vllm.v1.core.sched.scheduler import Scheduler as Mine")
     done = fuzz({"engine": {"scheduler_cls": "mine.py:Mine"}})
     assert done.status == 2 and "python -m sim.scheduling.vllm_install" in done.err
+
+
+@pytest.mark.parametrize(("added", "is_overtaken"), [((0, 1), True), ((1, 0), False)])
+def test_only_a_request_that_came_earlier_can_be_overtaken(added, is_overtaken):
+    """A session's later turn has a low number, and may come after requests with higher ones."""
+    settings = EngineSettings(4, 12, 8, 64, 0, 0, True, rules="vllm", draft_model=False)
+    reached = set()
+    situations = Situations(settings, [RequestSpec(0, 0, 4, 2, priority=1), RequestSpec(1, 0, 4, 2)], reached)
+    for request in added:
+        situations.on_add(request)
+    situations.on_schedule(0, Batch((Chunk(1, 0, 0, 4, ((0,),), True),), ()), Usage(1, 1, 1))
+    assert (Situation.OVERTAKEN in reached) == is_overtaken
